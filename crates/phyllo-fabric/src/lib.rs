@@ -1,0 +1,1 @@
+//! Safe Rust over libfabric. It knows nothing of PEs or JavaScript.
