@@ -1,0 +1,184 @@
+// The compact form: small, plain values in one pass, at a fraction of cbor-x's cost a call. The writer gives up on
+// anything unusual, and leaves it to the general form to carry or to refuse. It runs no getter and no proxy trap, so
+// nothing can re-enter while it writes.
+import { types } from "node:util";
+import { binaryCode, bytesOf, utf8Encoder } from "./binary.ts";
+import { isHandle, PACK, type Parcel } from "./handles.ts";
+import { hasOnlyElements, mayHaveGetter, plainKeys } from "./shape.ts";
+
+/** The first byte of each item. Bytes below `UNDEFINED` stand for themselves, as integers. */
+export const UNDEFINED = 0xe0;
+export const NULL = 0xe1;
+export const FALSE = 0xe2;
+export const TRUE = 0xe3;
+export const INT32 = 0xe4;
+export const FLOAT64 = 0xe5;
+export const INT64 = 0xe6;
+/** Followed by a length in one byte, as are object keys. */
+export const LATIN1 = 0xe7;
+/** These are followed by a length or count in two bytes. */
+export const UTF8 = 0xe8;
+export const ARRAY = 0xe9;
+export const OBJECT = 0xea;
+export const BINARY = 0xeb;
+export const HANDLE = 0xec;
+
+/** Small enough that every length fits in two bytes. */
+export const MAX_COMPACT_BYTES = 0xffff;
+export const MAX_COMPACT_DEPTH = 16;
+/** Past this a native copy beats a loop. */
+const MAX_LOOPED_STRING = 40;
+export const GAVE_UP = -1;
+
+export const wordBytes = new Uint8Array(8);
+export const wordAsFloat = new Float64Array(wordBytes.buffer);
+export const wordAsBigInt = new BigInt64Array(wordBytes.buffer);
+
+/** Returns the end offset, or `GAVE_UP` with `parcels` as they were. */
+export function writeCompact(value: unknown, isRest: boolean, parcels: Parcel[], out: Uint8Array, at: number): number {
+  const parcelCount = parcels.length;
+  const limit = Math.min(out.length, at + MAX_COMPACT_BYTES);
+  const end = isRest
+    ? writeElements(value as unknown[], true, parcels, out, at, limit, 0)
+    : writeItem(value, parcels, out, at, limit, 0);
+  if (end === GAVE_UP) parcels.length = parcelCount;
+  return end;
+}
+
+function writeItem(value: unknown, parcels: Parcel[], out: Uint8Array, at: number, limit: number, depth: number) {
+  if (typeof value === "number") return writeNumber(value, out, at, limit);
+  if (typeof value === "string") return writeString(value, out, at, limit);
+  if (typeof value === "object" && value !== null) return writeObject(value, parcels, out, at, limit, depth);
+  if (typeof value === "bigint") {
+    wordAsBigInt[0] = value;
+    return wordAsBigInt[0] === value ? writeWord(INT64, out, at, limit) : GAVE_UP;
+  }
+  if (typeof value === "function" || typeof value === "symbol" || at >= limit) return GAVE_UP;
+  out[at] = value === undefined ? UNDEFINED : value === null ? NULL : value ? TRUE : FALSE;
+  return at + 1;
+}
+
+function writeNumber(value: number, out: Uint8Array, at: number, limit: number): number {
+  if (!Object.is(value | 0, value)) {
+    wordAsFloat[0] = value;
+    return writeWord(FLOAT64, out, at, limit);
+  }
+  if (value >= 0 && value < UNDEFINED && at < limit) {
+    out[at] = value;
+    return at + 1;
+  }
+  if (at + 5 > limit) return GAVE_UP;
+  out[at] = INT32;
+  for (let i = 0; i < 4; i++) out[at + 1 + i] = value >> (8 * i);
+  return at + 5;
+}
+
+function writeWord(tag: number, out: Uint8Array, at: number, limit: number): number {
+  if (at + 9 > limit) return GAVE_UP;
+  out[at] = tag;
+  for (let i = 0; i < 8; i++) out[at + 1 + i] = wordBytes[i];
+  return at + 9;
+}
+
+function writeHead(tag: number, count: number, out: Uint8Array, at: number): number {
+  out[at] = tag;
+  out[at + 1] = count;
+  out[at + 2] = count >> 8;
+  return at + 3;
+}
+
+function writeLatin1(text: string, out: Uint8Array, at: number, limit: number): number {
+  const length = text.length;
+  if (length > 0xff || at + 1 + length > limit) return GAVE_UP;
+  out[at] = length;
+  for (let i = 0; i < length; i++) {
+    const unit = text.charCodeAt(i);
+    if (unit > 0xff) return GAVE_UP;
+    out[at + 1 + i] = unit;
+  }
+  return at + 1 + length;
+}
+
+function writeString(text: string, out: Uint8Array, at: number, limit: number): number {
+  const end = text.length <= MAX_LOOPED_STRING ? writeLatin1(text, out, at + 1, limit) : GAVE_UP;
+  if (end !== GAVE_UP) {
+    out[at] = LATIN1;
+    return end;
+  }
+  if (at + 3 + text.length > limit || !text.isWellFormed()) return GAVE_UP;
+  const { read, written } = utf8Encoder.encodeInto(text, out.subarray(at + 3, limit));
+  return read === text.length ? writeHead(UTF8, written, out, at) + written : GAVE_UP;
+}
+
+function writeObject(
+  value: object,
+  parcels: Parcel[],
+  out: Uint8Array,
+  at: number,
+  limit: number,
+  depth: number,
+): number {
+  if (depth >= MAX_COMPACT_DEPTH || at + 4 > limit || types.isProxy(value)) return GAVE_UP;
+  const prototype = Object.getPrototypeOf(value);
+  if (prototype === Array.prototype && Array.isArray(value))
+    return writeElements(value, false, parcels, out, at, limit, depth);
+  const keys = prototype === Object.prototype ? plainKeys(value) : undefined;
+  if (!keys) return writeInstance(value, prototype, parcels, out, at, limit);
+  let end = writeHead(OBJECT, keys.length, out, at);
+  for (let i = 0; i < keys.length; i++) {
+    const key = keys[i];
+    if (key === "__proto__" || mayHaveGetter(value, key)) return GAVE_UP;
+    end = writeLatin1(key, out, end, limit);
+    if (end === GAVE_UP) return GAVE_UP;
+    end = writeItem((value as Record<string, unknown>)[key], parcels, out, end, limit, depth + 1);
+    if (end === GAVE_UP) return GAVE_UP;
+  }
+  return end;
+}
+
+/** The array of a rest parameter is known to be plain, which saves a third of the time for a small message. */
+function writeElements(
+  array: unknown[],
+  isRest: boolean,
+  parcels: Parcel[],
+  out: Uint8Array,
+  at: number,
+  limit: number,
+  depth: number,
+): number {
+  if (at + 3 + array.length > limit) return GAVE_UP;
+  let end = writeHead(ARRAY, array.length, out, at);
+  for (let i = 0; i < array.length; i++) {
+    if (!isRest && (mayHaveGetter(array, i) || !(i in array))) return GAVE_UP;
+    end = writeItem(array[i], parcels, out, end, limit, depth + 1);
+    if (end === GAVE_UP) return GAVE_UP;
+  }
+  return isRest || hasOnlyElements(array) ? end : GAVE_UP;
+}
+
+function writeInstance(
+  value: object,
+  prototype: unknown,
+  parcels: Parcel[],
+  out: Uint8Array,
+  at: number,
+  limit: number,
+) {
+  const code = binaryCode(prototype);
+  if (code !== undefined && ArrayBuffer.isView(value)) {
+    const length = value.byteLength;
+    // An empty view may be a detached one.
+    if (length === 0 || at + 4 + length > limit) return GAVE_UP;
+    out[writeHead(BINARY, length, out, at)] = code;
+    out.set(bytesOf(value), at + 4);
+    return at + 4 + length;
+  }
+  if (!isHandle(value)) return GAVE_UP;
+  const parcel = value[PACK]();
+  parcels.push(parcel);
+  let end = writeNumber(parcel.type, out, writeHead(HANDLE, parcel.fields.length, out, at), limit);
+  for (const field of parcel.fields) {
+    if (end !== GAVE_UP) end = writeNumber(field, out, end, limit);
+  }
+  return end;
+}

@@ -1,0 +1,37 @@
+/** A handle (team, region, array, Darc) has the method `[PACK](): Parcel`, which may throw. */
+export const PACK: unique symbol = Symbol("phyllo.pack");
+
+/** A handle as it travels. Packing has no effect until `sent`, for a parcel may be dropped unsent. */
+export interface Parcel {
+  readonly type: number;
+  readonly fields: readonly number[];
+  /** Called once the bytes really go out. */
+  sent(copies: number): void;
+}
+
+/** What a handle learns of the message that brought it. */
+export interface Arrival {
+  /** A world PE. */
+  readonly source: number;
+  /** Where to leave a handle that is only lent to a handler; null if the receiver keeps it. */
+  readonly borrowed: Disposable[] | null;
+}
+
+type Unpack = (fields: number[], arrival: Arrival) => object;
+
+const unpackers = new Map<number, Unpack>();
+
+export function registerHandleType(type: number, unpack: Unpack): void {
+  if (unpackers.has(type)) throw new Error(`handle type ${type} is registered twice`);
+  unpackers.set(type, unpack);
+}
+
+export function isHandle(value: object): value is { [PACK](): Parcel } {
+  return PACK in value;
+}
+
+export function unpackHandle(type: number, fields: number[], arrival: Arrival): object {
+  const unpack = unpackers.get(type);
+  if (!unpack) throw new Error(`there is no handle type ${type}`);
+  return unpack(fields, arrival);
+}

@@ -1,0 +1,117 @@
+// Values to bytes and back. A small plain value takes the compact form, and any other the general form.
+import { DistributedError } from "../base/errors.ts";
+import { CompactReader } from "./compact-read.ts";
+import { GAVE_UP, MAX_COMPACT_BYTES, writeCompact } from "./compact-write.ts";
+import { GENERAL, readGeneral, writeGeneral } from "./general.ts";
+import type { Arrival, Parcel } from "./handles.ts";
+import { Lowering } from "./lower.ts";
+
+export { type Arrival, PACK, type Parcel, registerHandleType } from "./handles.ts";
+export { MAX_VALUE_BYTES } from "./limits.ts";
+
+const scratch = new Uint8Array(MAX_COMPACT_BYTES);
+const NO_ROOM = new Uint8Array(0);
+
+/**
+ * The caller owns the result. Appends one parcel for each handle that `decode` will unpack, and none if it throws.
+ */
+export function encode(value: unknown, parcels: Parcel[]): Uint8Array {
+  return write(value, false, parcels, NO_ROOM, 0) as Uint8Array;
+}
+
+/**
+ * Returns the end offset or, if the value did not fit, the whole encoding as `encode` does. Bytes of `target` past the
+ * end offset may be overwritten.
+ *
+ * A getter in the value may re-enter the caller and use `target` itself. So once a getter may have run, `target` is left
+ * alone and the whole encoding is returned, as though it did not fit.
+ */
+export function encodeInto(value: unknown, parcels: Parcel[], target: Uint8Array, offset: number): number | Uint8Array {
+  return write(value, false, parcels, target, offset);
+}
+
+/** A quicker `encodeInto` for the array that a rest parameter made. Its errors speak of `args[0]` and so on. */
+export function encodeArgsInto(
+  args: unknown[],
+  parcels: Parcel[],
+  target: Uint8Array,
+  offset: number,
+): number | Uint8Array {
+  return write(args, true, parcels, target, offset);
+}
+
+function write(value: unknown, isRest: boolean, parcels: Parcel[], target: Uint8Array, offset: number) {
+  const parcelCount = parcels.length;
+  try {
+    const end = writeCompact(value, isRest, parcels, target, offset);
+    if (end !== GAVE_UP) return end;
+    return writeOtherwise(value, isRest, parcels, target === NO_ROOM ? target : target.subarray(offset), offset);
+  } catch (error) {
+    parcels.length = parcelCount;
+    throw error;
+  }
+}
+
+function writeOtherwise(value: unknown, isRest: boolean, parcels: Parcel[], room: Uint8Array, offset: number) {
+  const end = room.length < scratch.length ? writeCompact(value, isRest, parcels, scratch, 0) : GAVE_UP;
+  if (end !== GAVE_UP) {
+    if (end > room.length) return scratch.slice(0, end);
+    // The writer asks for a few spare bytes.
+    room.set(scratch.subarray(0, end));
+    return offset + end;
+  }
+  const lowering = new Lowering(isRest ? "args" : "value", false);
+  const tree = lowering.lower(value);
+  const fits = (length: number) => length <= room.length && !lowering.ranUserCode;
+  const out = writeGeneral(tree, lowering.attachments, (length) =>
+    fits(length) ? room.subarray(0, length) : allocate(length),
+  );
+  for (const parcel of lowering.parcels) parcels.push(parcel);
+  return fits(out.length) ? offset + out.length : out;
+}
+
+function allocate(length: number): Uint8Array {
+  return new Uint8Array(length);
+}
+
+/** The result shares no memory with `bytes`. Bad bytes give a communication error that names `arrival.source`. */
+export function decode(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
+  try {
+    if (!(start >= 0 && start < end && end <= bytes.length)) throw new Error("it is cut short");
+    if (bytes[start] === GENERAL) return readGeneral(bytes.subarray(start, end), arrival);
+    return new CompactReader(bytes, start, end, arrival).readAll();
+  } catch (cause) {
+    // A handle's own complaint, such as that it was freed.
+    if (cause instanceof DistributedError) throw cause;
+    const message = `a value from PE ${arrival.source} is corrupt: ${(cause as Error).message}`;
+    throw new DistributedError("communication", message, { pes: [arrival.source], cause });
+  }
+}
+
+/** Whatever a handler threw, with descriptions in place of handles and of what cannot be carried. Never throws. */
+export function encodeThrown(thrown: unknown): Uint8Array {
+  try {
+    return encodeLeniently(thrown);
+  } catch {
+    return encodeLeniently(summarize(thrown));
+  }
+}
+
+function encodeLeniently(value: unknown): Uint8Array {
+  const lowering = new Lowering("error", true);
+  return writeGeneral(lowering.lower(value), lowering.attachments, allocate);
+}
+
+/** For what is too large to carry, or throws when looked at. */
+function summarize(thrown: unknown): Error {
+  const summary = new Error("a handler threw a value that cannot be carried");
+  try {
+    for (const key of ["name", "message", "stack"] as const) {
+      const text = (thrown as Error)[key];
+      if (typeof text === "string") summary[key] = text.slice(0, 1 << 16);
+    }
+  } catch {
+    // The summary says all that is known.
+  }
+  return summary;
+}

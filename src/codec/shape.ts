@@ -1,0 +1,30 @@
+// What makes an object or array plain enough to arrive as it left. Both forms go by these tests.
+import { inspect } from "node:util";
+
+const NO_ELEMENTS = { maxArrayLength: 0, depth: 0, customInspect: false, showHidden: false, colors: false };
+
+// Half the cost of getOwnPropertyDescriptor, as it allocates nothing.
+const lookupGetter = (Object.prototype as { __lookupGetter__?: unknown }).__lookupGetter__ as (
+  key: PropertyKey,
+) => unknown;
+
+/** Looking up a higher index costs many times what encoding its element does. */
+const MAX_CHECKED_INDEX = 500;
+
+export function mayHaveGetter(value: object, key: string | number): boolean {
+  return (typeof key === "number" && key > MAX_CHECKED_INDEX) || lookupGetter.call(value, key) !== undefined;
+}
+
+/** Undefined if the object also has symbol keys or properties that are not enumerable. */
+export function plainKeys(value: object): string[] | undefined {
+  const keys = Object.keys(value);
+  return Reflect.ownKeys(value).length === keys.length ? keys : undefined;
+}
+
+/** Whether an array without holes has no named properties, as the result of a RegExp's `exec` has. */
+export function hasOnlyElements(array: unknown[]): boolean {
+  if (Object.getOwnPropertySymbols(array).length > 0) return false;
+  // Listing the properties makes a string of every index. Only inspect can list the named ones alone.
+  if (array.length > 32 && inspect(array, NO_ELEMENTS) === `[ ... ${array.length} more items ]`) return true;
+  return Object.keys(array).length === array.length;
+}
