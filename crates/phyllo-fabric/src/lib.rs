@@ -1,1 +1,26 @@
-//! Safe Rust over libfabric. It knows nothing of PEs or JavaScript.
+//! Safe Rust over libfabric's reliable datagram endpoints. It knows nothing of PEs or JavaScript.
+//!
+//! The library is loaded on first use. Nothing of it is needed to build, and one binary serves 1.17 and 2.x.
+
+mod atomic;
+mod choice;
+mod endpoint;
+mod error;
+mod info;
+mod interfaces;
+mod library;
+mod memory;
+mod objects;
+mod queue;
+mod registry;
+mod signals;
+mod slots;
+mod sys;
+
+pub use atomic::{Atomic, AtomicOp, AtomicType};
+pub use choice::{Options, Survey, survey};
+pub use endpoint::{Endpoint, Peer, Wait};
+pub use error::{Error, ErrorKind, Result};
+pub use info::Offer;
+pub use memory::{Access, Memory, Pages, Registration, Span, Window};
+pub use queue::{Completion, Operation, Target};

@@ -2,3 +2,4 @@
 
 mod elements;
 mod error;
+mod fabric;

@@ -1,0 +1,143 @@
+//! Memory that the provider may read and write.
+
+use std::ffi::c_void;
+use std::ops::Range;
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The owner of a range of bytes.
+///
+/// # Safety
+/// The range never changes, and is readable and writable until the owner is dropped. Transfers change it
+/// unannounced, so the owner lends no reference to a part that one may touch.
+pub unsafe trait Memory: Send + Sync {
+    fn bytes(&self) -> NonNull<[u8]>;
+}
+
+/// Private zeroed pages, which cost nothing until touched or pinned.
+pub struct Pages(NonNull<[u8]>);
+
+// SAFETY: the mapping is owned, and reached only through raw pointers.
+unsafe impl Send for Pages {}
+// SAFETY: as above.
+unsafe impl Sync for Pages {}
+
+// SAFETY: the mapping lasts until `drop`, and no reference to it is lent.
+unsafe impl Memory for Pages {
+    fn bytes(&self) -> NonNull<[u8]> {
+        self.0
+    }
+}
+
+impl Pages {
+    pub fn new(length: usize) -> Result<Arc<Pages>> {
+        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        // SAFETY: a new mapping at an address of the kernel's choice.
+        let start = unsafe { libc::mmap(null_mut(), length, access, kind, -1, 0) };
+        match NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED) {
+            Some(start) => Ok(Arc::new(Pages(NonNull::slice_from_raw_parts(start, length)))),
+            None => {
+                let cause = std::io::Error::last_os_error();
+                Err(Error::new(ErrorKind::Memory, format!("could not map {length} bytes for libfabric: {cause}")))
+            }
+        }
+    }
+}
+
+impl Drop for Pages {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `new` made.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), self.0.len()) };
+    }
+}
+
+/// Who may use a registration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Only this endpoint's own operations.
+    Local,
+    /// Also any peer that knows its `Window`.
+    Remote,
+}
+
+/// What a peer needs to reach a registration: byte `n` is at `base + n`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    pub base: u64,
+    pub key: u64,
+}
+
+/// Ids of dropped registrations. Only the endpoint's holder may call libfabric, so it closes them later.
+pub(crate) type Retired = Arc<Mutex<Vec<u64>>>;
+
+pub(crate) struct Registered {
+    pub id: u64,
+    pub memory: Arc<dyn Memory>,
+    pub descriptor: *mut c_void,
+    pub window: Window,
+    pub retired: Retired,
+}
+
+// SAFETY: the descriptor is only handed back to libfabric, by the endpoint's holder.
+unsafe impl Send for Registered {}
+// SAFETY: as above.
+unsafe impl Sync for Registered {}
+
+impl Drop for Registered {
+    fn drop(&mut self) {
+        self.retired.lock().push(self.id);
+    }
+}
+
+/// Registered memory. Operations in flight hold a clone, and any thread may drop the last one.
+#[derive(Clone)]
+pub struct Registration(pub(crate) Arc<Registered>);
+
+impl Registration {
+    pub fn window(&self) -> Window {
+        self.0.window
+    }
+
+    pub fn bytes(&self) -> NonNull<[u8]> {
+        self.0.memory.bytes()
+    }
+
+    /// Panics if the range is not within the memory.
+    pub fn span(&self, range: Range<usize>) -> Span<'_> {
+        let bytes = self.bytes();
+        assert!(range.start <= range.end && range.end <= bytes.len(), "a span lies outside its registration");
+        Span { registration: self, start: bytes.as_ptr().cast::<u8>().wrapping_add(range.start), length: range.len() }
+    }
+
+    pub(crate) fn descriptor(&self) -> *mut c_void {
+        self.0.descriptor
+    }
+}
+
+/// A part of a registration.
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    pub(crate) registration: &'a Registration,
+    pub(crate) start: *mut u8,
+    pub(crate) length: usize,
+}
+
+impl Span<'_> {
+    /// Copies `source` to the start of the span.
+    pub fn write(self, source: &[u8]) {
+        assert!(source.len() <= self.length);
+        // SAFETY: the range was checked, and the registration keeps it mapped.
+        unsafe { self.start.copy_from(source.as_ptr(), source.len()) }
+    }
+
+    /// Fills `target` from the start of the span.
+    pub fn read(self, target: &mut [u8]) {
+        assert!(target.len() <= self.length);
+        // SAFETY: as in `write`.
+        unsafe { self.start.copy_to(target.as_mut_ptr(), target.len()) }
+    }
+}
