@@ -1,0 +1,124 @@
+import { choice, count, duration, type SettingType, size, text, toggle } from "./settings-types.ts";
+
+/** What `init` takes. A flag of `phyllo run` or a `PHYLLO_*` variable overrides the option of the same meaning. */
+export interface InitOptions {
+  /** Under plain `bun run`, restarts the program as that many PEs. Ignored under a launcher. */
+  pes?: number;
+  /** "auto": mapped memory within a host, libfabric between hosts. "fabric": libfabric for every pair. */
+  transport?: "auto" | "shm" | "fabric";
+  /** The libfabric provider, such as "verbs;ofi_rxm". */
+  provider?: string;
+  /** The libfabric domain, such as "mlx5_0". */
+  domain?: string;
+  /** The network interface, such as "eth0". */
+  interface?: string;
+  /** Bytes a PE, or a size such as "4GiB". A static heap never grows past it. */
+  heapSize?: number | string;
+  /** Whether the heap grows on demand or is fixed at `heapSize`. */
+  heapMode?: "dynamic" | "static";
+  /** A collective that waits longer prints a warning that names the missing PEs. */
+  stallWarningMs?: number;
+  /** A collective that waits longer fails and names the missing PEs. */
+  timeoutMs?: number;
+  /** A host that is silent for longer counts as lost. */
+  heartbeatTimeoutMs?: number;
+  /** Writes one Chrome trace of the whole job to this file. */
+  trace?: string;
+  /** Prints each PE's bytes, messages and time spent waiting when the job ends. */
+  stats?: boolean;
+  /** With `pes`, starts each line of output with its PE's number. */
+  tagOutput?: boolean;
+}
+
+/** Every setting, checked and with its default filled in. */
+export interface Settings {
+  readonly pes: number;
+  readonly transport: "auto" | "shm" | "fabric";
+  readonly provider: string | undefined;
+  readonly domain: string | undefined;
+  readonly interface: string | undefined;
+  /** Undefined: no cap. */
+  readonly heapSize: number | undefined;
+  readonly heapMode: "dynamic" | "static";
+  /** This and the other times are Infinity for never. */
+  readonly stallWarningMs: number;
+  readonly timeoutMs: number;
+  readonly heartbeatTimeoutMs: number;
+  readonly trace: string | undefined;
+  readonly stats: boolean;
+  readonly tagOutput: boolean;
+}
+
+export interface Setting<T = unknown> {
+  readonly type: SettingType<T>;
+  readonly default: T;
+  /** Without its dashes. The variable is PHYLLO_ and the same words in capitals. */
+  readonly flag: string;
+  readonly short?: string;
+  readonly help: string;
+  /** "variable": no flag or option, and never shown. "launcher": no option of `init`. */
+  readonly only?: "variable" | "launcher";
+}
+
+/** The parser, `--help` and docs/settings.md all come from this. */
+export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } = {
+  pes: { type: count(1, 4096), default: 1, flag: "pes", short: "n", help: "How many PEs to start on this host" },
+  transport: {
+    type: choice("auto", "shm", "fabric"),
+    default: "auto",
+    flag: "transport",
+    help: "shm maps memory, fabric uses libfabric for every pair, and auto uses it only between hosts",
+  },
+  provider: {
+    type: text("NAME"),
+    default: undefined,
+    flag: "provider",
+    help: "The libfabric provider, if not the best one found",
+  },
+  domain: { type: text("NAME"), default: undefined, flag: "domain", help: "The libfabric domain, such as mlx5_0" },
+  interface: {
+    type: text("NAME"),
+    default: undefined,
+    flag: "interface",
+    help: "The network interface for libfabric, such as eth0",
+  },
+  heapSize: { type: size, default: undefined, flag: "heap-size", help: "The most that one PE's heap may hold" },
+  heapMode: {
+    type: choice("dynamic", "static"),
+    default: "dynamic",
+    flag: "heap-mode",
+    help: "Whether the heap grows on demand or is fixed at its size",
+  },
+  stallWarningMs: {
+    type: duration,
+    default: 60_000,
+    flag: "stall-warning",
+    help: "Warn when a collective has waited this long, and name the missing PEs",
+  },
+  timeoutMs: {
+    type: duration,
+    default: Infinity,
+    flag: "timeout",
+    help: "Fail a collective that has waited this long, and name the missing PEs",
+  },
+  heartbeatTimeoutMs: {
+    type: duration,
+    default: 30_000,
+    flag: "heartbeat-timeout",
+    help: "Take a host for lost when it has been silent this long",
+  },
+  trace: { type: text("FILE"), default: undefined, flag: "trace", help: "Write one Chrome trace of the whole job" },
+  stats: {
+    type: toggle,
+    default: false,
+    flag: "stats",
+    help: "Print each PE's bytes, messages and time spent waiting at the end",
+  },
+  tagOutput: { type: toggle, default: false, flag: "tag-output", help: "Start each line of output with its PE" },
+};
+
+export const SETTING_ENTRIES = Object.entries(SETTINGS) as [keyof Settings, Setting][];
+
+export function variableOf(setting: Setting): string {
+  return `PHYLLO_${setting.flag.toUpperCase().replaceAll("-", "_")}`;
+}

@@ -1,0 +1,55 @@
+import { DistributedError } from "./errors.ts";
+import { show } from "./format.ts";
+import { type InitOptions, SETTING_ENTRIES, type Setting, type Settings, variableOf } from "./settings-table.ts";
+import { closest, didYouMean } from "./suggest.ts";
+
+export type { InitOptions, Settings };
+
+export type Environment = Record<string, string | undefined>;
+
+const VARIABLES = SETTING_ENTRIES.map(([, setting]) => variableOf(setting));
+const OPTIONS: string[] = SETTING_ENTRIES.filter(([, setting]) => !setting.only).map(([name]) => name);
+
+/** `source` is what the user wrote to give the value: the flag, the variable or the option. */
+export function parseSetting<T>(setting: Setting<T>, given: unknown, source: string): T {
+  const value = setting.type.parse(given);
+  if (value !== undefined) return value;
+  const actual = setting.only === "variable" ? "" : `, but is ${show(given)}`;
+  throw new DistributedError("configuration", `${source} must be ${setting.type.expected}${actual}`);
+}
+
+/** PHYLLO_TEST_* belong to `phyllo/testing`. */
+export function unknownVariables(env: Environment = process.env): string[] {
+  return Object.keys(env).filter((name) => /^PHYLLO_(?!TEST_)/.test(name) && env[name] && !VARIABLES.includes(name));
+}
+
+/** A variable far from every setting may be someone else's (Kubernetes names some after a service), so it passes. */
+function checkNames(options: object, env: Environment): void {
+  for (const name of unknownVariables(env)) {
+    const meant = closest(name, VARIABLES);
+    if (meant) throw new DistributedError("configuration", `${name} is not a setting. Did you mean ${meant}?`);
+  }
+  for (const name of Object.keys(options)) {
+    if (OPTIONS.includes(name)) continue;
+    const hint = didYouMean(name, OPTIONS) || ` It takes ${OPTIONS.join(", ")}.`;
+    throw new DistributedError("configuration", `init has no option ${show(name)}.${hint}`);
+  }
+}
+
+/**
+ * A variable overrides an option, which overrides the default. `phyllo run` hands its flags on as variables, so they
+ * override both. An empty variable counts as unset.
+ */
+export function resolveSettings(options: InitOptions = {}, env: Environment = process.env): Settings {
+  if (typeof options !== "object" || options === null || Array.isArray(options)) {
+    throw new DistributedError("configuration", `init takes an object such as { pes: 4 }, not ${show(options)}`);
+  }
+  checkNames(options, env);
+  const entries = SETTING_ENTRIES.map(([name, setting]) => {
+    const option = (options as Record<string, unknown>)[name];
+    const chosen = option === undefined ? setting.default : parseSetting(setting, option, `init's option ${name}`);
+    const variable = variableOf(setting);
+    return [name, env[variable] ? parseSetting(setting, env[variable], variable) : chosen];
+  });
+  return Object.fromEntries(entries);
+}

@@ -1,0 +1,49 @@
+#!/usr/bin/env bun
+import { DistributedError } from "../base/errors.ts";
+import { didYouMean } from "../base/suggest.ts";
+import { complain } from "../launch/bootstrap.ts";
+
+interface Command {
+  readonly summary: string;
+  /** Loaded on demand, to keep the start of a job short. `main` resolves to the exit status. */
+  load(): Promise<{ main(args: string[]): Promise<number> }>;
+}
+
+const COMMANDS: Record<string, Command> = {
+  run: { summary: "Run a program as several PEs on this host", load: () => import("./run.ts") },
+};
+
+const USAGE_ERROR = 2;
+
+const help = (): string => `Usage: phyllo COMMAND [flags]
+
+${Object.entries(COMMANDS)
+  .map(([name, { summary }]) => `  ${name.padEnd(8)}${summary}`)
+  .join("\n")}
+
+\`phyllo COMMAND --help\` lists a command's flags, and \`phyllo --version\` prints the version.`;
+
+async function dispatch([name, ...args]: string[]): Promise<number> {
+  if (name === undefined) {
+    console.error(help());
+    return USAGE_ERROR;
+  }
+  if (Object.hasOwn(COMMANDS, name)) return (await COMMANDS[name].load()).main(args);
+  if (name === "help" && args.length > 0) return dispatch([args[0], "--help"]);
+  if (["help", "--help", "-h"].includes(name)) console.log(help());
+  else if (["--version", "-v", "-V"].includes(name)) console.log((await import("../../package.json")).version);
+  else {
+    const hint = didYouMean(name, [...Object.keys(COMMANDS), "--help", "--version"]);
+    complain(`there is no command ${name}.${hint || " To start a job: `phyllo run -n 4 app.ts`."}`);
+    return USAGE_ERROR;
+  }
+  return 0;
+}
+
+try {
+  process.exit(await dispatch(process.argv.slice(2)));
+} catch (error) {
+  if (!(error instanceof DistributedError)) throw error;
+  complain(error.message);
+  process.exit(error.kind === "configuration" ? USAGE_ERROR : 1);
+}

@@ -1,0 +1,44 @@
+import { resolve } from "node:path";
+import { resolveSettings } from "../base/settings.ts";
+import { complain } from "../launch/bootstrap.ts";
+import { launch } from "../launch/job.ts";
+import { describeFlags, environmentWith, parseFlags, SETTING_FLAGS, usageError } from "./flags.ts";
+
+const NOT_FOUND = 127;
+
+const help = (): string => `Usage: phyllo run [flags] PROGRAM [arguments]
+
+Runs PROGRAM as several PEs on this host. Standard input goes to PE 0.
+
+${describeFlags(SETTING_FLAGS)}
+
+-np is the same as -n. Each flag has a variable, such as PHYLLO_HEAP_SIZE for --heap-size.
+A SIZE is written as 4GiB, and a TIME as 500ms, 30s or never.`;
+
+/** Bun would take any other word for a script of package.json or a command, which would not join the job. */
+function findProgram(name: string): string | undefined {
+  try {
+    return Bun.resolveSync(resolve(name), process.cwd());
+  } catch {
+    return undefined;
+  }
+}
+
+export async function main(args: string[]): Promise<number> {
+  const line = parseFlags(args, SETTING_FLAGS);
+  if (line.help) {
+    console.log(help());
+    return 0;
+  }
+  const [name, ...rest] = line.rest;
+  if (name === undefined) throw usageError("run needs a program, as in `phyllo run -n 4 app.ts`");
+  const env = environmentWith(line.values);
+  const settings = resolveSettings({}, env);
+  const file = findProgram(name);
+  if (!file) {
+    complain(`there is no file ${name}${name === "bun" ? ". Give the program alone: `phyllo run -n 4 app.ts`" : ""}`);
+    return NOT_FOUND;
+  }
+  // Bun drops one "--" after the file, so the program gets `rest` as it is.
+  return launch({ args: [...process.execArgv, file, "--", ...rest], env }, settings);
+}

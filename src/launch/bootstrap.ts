@@ -1,0 +1,58 @@
+import { writeSync } from "node:fs";
+
+/** How the PEs of a job find each other. */
+export interface Bootstrap {
+  readonly pe: number;
+  readonly size: number;
+  /** Every PE's card, in PE order. Cards are small, and may differ in length. */
+  allgather(card: Uint8Array): Promise<Uint8Array[]>;
+  barrier(): Promise<void>;
+  /** This PE has finished cleanly, and may now exit without failing the job. */
+  close(): Promise<void>;
+  /** Ends every PE. */
+  abort(reason: string, exitCode: number): never;
+}
+
+/** Writes one line to standard error before it returns, so that it can be a process's last act. */
+export function complain(message: string): void {
+  try {
+    writeSync(2, `phyllo: ${message}\n`);
+  } catch {
+    // Nobody is reading, and there is nowhere else to say so.
+  }
+}
+
+/** The status that reports a failure. A shell sees only the low byte, and must not see 0. */
+export function failureStatus(exitCode: number): number {
+  return exitCode & 0xff || 1;
+}
+
+/** A job of one PE, with no launcher. */
+export const alone: Bootstrap = {
+  pe: 0,
+  size: 1,
+  allgather: async (card) => [card.slice()],
+  barrier: async () => {},
+  close: async () => {},
+  abort(reason, exitCode) {
+    complain(`PE 0 aborted the job: ${reason}`);
+    process.exit(failureStatus(exitCode));
+  },
+};
+
+/**
+ * Calls `report` as this process exits, with what would complete "PE 3 ..." if the exit is a failure: an uncaught
+ * error, or an exit before the job had finished.
+ */
+export function watchExit(report: (cause: string, exitCode: number) => void): void {
+  let thrown: string | undefined;
+  process.on("uncaughtExceptionMonitor", (error: unknown) => {
+    // A program with a handler of its own goes on, and may exit for another reason.
+    if (process.listenerCount("uncaughtException") > 0) return;
+    thrown ??= `threw ${error instanceof Error ? `${error.name}: ${error.message}` : Bun.inspect(error)}`;
+  });
+  process.on("exit", (code) => {
+    const early = "exited with status 0 before the job had finished. Await world.shutdown() before process.exit().";
+    report(thrown ?? (code === 0 ? early : `exited with status ${code}`), failureStatus(code));
+  });
+}

@@ -1,0 +1,110 @@
+import type { Environment } from "../base/settings.ts";
+import type { Output } from "./output.ts";
+
+/** What each PE runs. */
+export interface Program {
+  /** All that follows `bun` on its command line. */
+  readonly args: readonly string[];
+  readonly env: Environment;
+  readonly cwd?: string;
+}
+
+export interface PeOptions {
+  /** The process's name in `ps`, and its `process.argv0`. */
+  readonly title: string;
+  /** Goes before each line of its output. */
+  readonly tag: string;
+  /** Whether it gets this process's standard input. */
+  readonly stdin: boolean;
+}
+
+/** The descriptor on which a PE finds its launcher. */
+export const LAUNCHER_FD = 3;
+/** How long a PE has to act on a signal before it is killed. */
+const KILL_AFTER_MS = 500;
+
+/** One running PE. It dies with this process, however that ends, and its own children die with it. */
+export class PeProcess {
+  /** Our end of the PE's `LAUNCHER_FD`. The caller owns it. */
+  readonly socket: number;
+  readonly exited: Promise<void>;
+  /** It has exited, and all its output is written. */
+  readonly drained: Promise<unknown>;
+  readonly #child: Bun.Subprocess<"inherit" | "ignore", "pipe", "pipe">;
+  #alive = true;
+
+  /** Call it on the main thread: the parent-death signal follows the thread that spawned. */
+  constructor(program: Program, output: Output, { title, tag, stdin }: PeOptions) {
+    this.#child = Bun.spawn([process.execPath, "--no-orphans", ...program.args], {
+      argv0: title,
+      cwd: program.cwd,
+      env: { ...program.env, PHYLLO_PES: undefined },
+      stdio: [stdin ? "inherit" : "ignore", "pipe", "pipe", "socket-fd"],
+      // In a process group of its own, it gets Ctrl-C once, from the launcher, and not from the terminal as well.
+      detached: true,
+    });
+    this.socket = this.#child.stdio[LAUNCHER_FD] as number;
+    this.exited = this.#child.exited.then(() => {
+      this.signal("SIGKILL");
+      this.#alive = false;
+    });
+    this.drained = Promise.all([
+      this.exited,
+      output.relay(this.#child.stdout, 1, tag, this.exited),
+      output.relay(this.#child.stderr, 2, tag, this.exited),
+    ]);
+  }
+
+  /** Once it has exited: its status as a shell would give it. */
+  get status(): number {
+    const { signalCode, exitCode } = this.#child;
+    return signalCode ? signalStatus(signalCode) : (exitCode ?? 1);
+  }
+
+  /** Once it has exited: what completes "PE 3 ...". */
+  get fate(): string {
+    const { signalCode } = this.#child;
+    if (!signalCode) return `exited with status ${this.status}`;
+    return `was killed by ${signalCode}${signalCode === "SIGKILL" ? " (if nobody sent it, memory ran out)" : ""}`;
+  }
+
+  /** Signals its whole process group. */
+  signal(name: NodeJS.Signals): void {
+    try {
+      if (this.#alive) process.kill(-this.#child.pid, name);
+    } catch {
+      // The group is empty already.
+    }
+  }
+
+  /** Signals it, and kills it if that is not enough. */
+  stop(name: NodeJS.Signals = "SIGTERM"): Promise<void> {
+    this.signal(name);
+    setTimeout(() => this.signal("SIGKILL"), KILL_AFTER_MS).unref();
+    return this.exited;
+  }
+}
+
+export function signalStatus(name: NodeJS.Signals | number): number {
+  return 128 + (require("node:os").constants.signals[name] ?? name);
+}
+
+/**
+ * Treats `pes()` as part of this process: Ctrl-Z suspends them and `fg` resumes them, and `end` gets each signal
+ * that asks the job to end.
+ */
+export function forwardSignals(pes: () => Iterable<PeProcess>, end: (signal: NodeJS.Signals) => void): void {
+  const signalAll = (name: NodeJS.Signals): void => {
+    for (const pe of pes()) pe.signal(name);
+  };
+  const on = (name: NodeJS.Signals, handler: () => void): void => {
+    // A program that became the launcher inside `init` has left handlers that are meant for its PEs.
+    process.removeAllListeners(name).on(name, handler);
+  };
+  for (const name of ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"] as const) on(name, () => end(name));
+  for (const name of ["SIGUSR2", "SIGCONT"] as const) on(name, () => signalAll(name));
+  on("SIGTSTP", () => {
+    signalAll("SIGSTOP");
+    process.kill(process.pid, "SIGSTOP");
+  });
+}

@@ -1,0 +1,94 @@
+import { type Bootstrap, complain, failureStatus, watchExit } from "./bootstrap.ts";
+import { PmiClient } from "./pmi-client.ts";
+import { decodeValue, encodeValue } from "./pmi-wire.ts";
+
+/** In a job larger than this, one PE in each group of this many fetches the group's cards for everybody. */
+const GROUP = 16;
+/** The bytes of a cause that fit in a line once encoded. */
+const CAUSE_MAX = 700;
+
+export interface PmiPlace {
+  readonly fd: number;
+  readonly pe: number;
+  readonly size: number;
+  /** Phyllo's own launcher prints the first cause and drops its echoes. Under the others, each PE prints its own. */
+  readonly ownLauncher: boolean;
+}
+
+const range = (begin: number, end: number): number[] => Array.from({ length: end - begin }, (_, i) => begin + i);
+
+/** A process can connect only once, so the connection lasts until it exits and serves one world after another. */
+export class PmiBootstrap implements Bootstrap {
+  readonly pe: number;
+  readonly size: number;
+  #rounds = 0;
+  #finished = false;
+  #failed = false;
+
+  private constructor(
+    private readonly client: PmiClient,
+    private readonly place: PmiPlace,
+  ) {
+    this.pe = place.pe;
+    this.size = place.size;
+    watchExit((cause, exitCode) => (this.#finished ? client.finalize() : this.#fail(cause, exitCode)));
+  }
+
+  static async connect(place: PmiPlace): Promise<PmiBootstrap> {
+    const client = await PmiClient.connect(place.fd, () => {
+      complain(`PE ${place.pe} lost its launcher`);
+      process.exit(1);
+    });
+    return new PmiBootstrap(client, place);
+  }
+
+  async allgather(card: Uint8Array): Promise<Uint8Array[]> {
+    const key = `phyllo-${this.#rounds++}`;
+    await this.client.put(`${key}-pe${this.pe}`, encodeValue(card));
+    await this.barrier();
+    const cards = await (this.size > GROUP ? this.#fetchByGroups(key) : this.#fetch(key, 0));
+    return cards.map((value) => new Uint8Array(decodeValue(value)));
+  }
+
+  #fetch(key: string, first: number): Promise<string[]> {
+    const pes = range(first, Math.min(first + GROUP, this.size));
+    return Promise.all(pes.map((pe) => this.client.get(`${key}-pe${pe}`)));
+  }
+
+  /** Cards are much alike, so a group's compress to a piece or two, and N PEs make far fewer than N² requests. */
+  async #fetchByGroups(key: string): Promise<string[]> {
+    if (this.pe % GROUP === 0) {
+      const packed = Bun.deflateSync((await this.#fetch(key, this.pe)).join(","));
+      await this.client.put(`${key}-group${this.pe / GROUP}`, encodeValue(packed));
+    }
+    await this.barrier();
+    const groups = range(0, Math.ceil(this.size / GROUP)).map((group) => this.client.get(`${key}-group${group}`));
+    return (await Promise.all(groups)).flatMap((packed) =>
+      new TextDecoder().decode(Bun.inflateSync(new Uint8Array(decodeValue(packed)))).split(","),
+    );
+  }
+
+  barrier(): Promise<void> {
+    this.#finished = false;
+    return this.client.barrier();
+  }
+
+  async close(): Promise<void> {
+    this.#finished = true;
+  }
+
+  abort(reason: string, exitCode: number): never {
+    this.#finished = false;
+    this.#fail(`aborted the job: ${reason}`, failureStatus(exitCode));
+    process.exit(failureStatus(exitCode));
+  }
+
+  #fail(cause: string, exitcode: number): void {
+    if (this.#failed) return;
+    this.#failed = true;
+    const bytes = Buffer.from(cause);
+    const { ownLauncher } = this.place;
+    if (!ownLauncher || bytes.length > CAUSE_MAX) complain(`PE ${this.pe} ${cause}`);
+    this.client.abort(ownLauncher ? { exitcode, message: encodeValue(bytes.subarray(0, CAUSE_MAX)) } : { exitcode });
+  }
+}

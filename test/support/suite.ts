@@ -1,0 +1,1 @@
+export { suite } from "../../src/testing/suite.ts";
