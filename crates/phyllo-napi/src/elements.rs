@@ -4,6 +4,7 @@ use std::ptr::{NonNull, null_mut};
 
 use napi::bindgen_prelude::*;
 use napi::{check_status, sys};
+use phyllo_core::span::Span;
 use phyllo_core::{DType, bail};
 
 /// Unlike napi-rs's own array types, this makes no reference and takes every element type.
@@ -22,6 +23,13 @@ impl Elements {
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `bytes`. A caller with two arrays checks `overlaps` first.
         unsafe { self.bytes.as_mut() }
+    }
+
+    /// For code that allows overlap, as tasks do.
+    #[inline]
+    pub fn span(&self) -> Span<'_> {
+        // SAFETY: as in `bytes`; `bytes_mut` cannot be called while the span borrows `self`.
+        unsafe { Span::from_raw(self.bytes.cast(), self.bytes.len()) }
     }
 
     pub fn overlaps(&self, other: &Elements) -> bool {
@@ -52,8 +60,9 @@ impl FromNapiValue for Elements {
     unsafe fn from_napi_value(env: sys::napi_env, value: sys::napi_value) -> Result<Self> {
         let (mut kind, mut length, mut data) = (0, 0, null_mut());
         // SAFETY: the caller passes a live environment and value, and Node-API skips null outputs.
-        let status =
-            unsafe { sys::napi_get_typedarray_info(env, value, &mut kind, &mut length, &mut data, null_mut(), null_mut()) };
+        let status = unsafe {
+            sys::napi_get_typedarray_info(env, value, &mut kind, &mut length, &mut data, null_mut(), null_mut())
+        };
         check_status!(status, "expected a typed array")?;
         let dtype = match kind {
             sys::TypedarrayType::int8_array => DType::I8,
@@ -73,4 +82,10 @@ impl FromNapiValue for Elements {
         let size = if data.is_null() { 0 } else { length * dtype.width() };
         Ok(Elements { dtype, bytes: NonNull::slice_from_raw_parts(start, size) })
     }
+}
+
+/// A task's buffers, from the arguments that it was given.
+#[inline]
+pub fn lend<const N: usize>(arrays: [Option<&Elements>; N]) -> phyllo_core::runtime::Buffers<'_> {
+    std::array::from_fn(|index| arrays.get(index).copied().flatten().map_or(Span::EMPTY, Elements::span))
 }

@@ -1,5 +1,10 @@
 //! The Node-API binding. It only converts; the work is in `phyllo-core`.
 
-mod elements;
-mod error;
-mod fabric;
+pub mod elements;
+pub mod error;
+pub mod fabric;
+pub mod memory;
+pub mod region;
+pub mod runtime;
+pub mod view;
+pub mod world;

@@ -1,0 +1,138 @@
+//! Where the PEs of the job are, and the memory of those on this host.
+
+mod card;
+mod neighbour;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use rustix::fs::{OFlags, fstat};
+use rustix::io::Errno;
+
+pub use self::card::Card;
+pub use self::neighbour::{CONTROL_BYTES, Neighbour, WATCHING};
+use crate::heap::{Heap, Mapping};
+use crate::{Error, Kind, Result, bail};
+
+/// The most PEs on one host.
+pub const MAX_NEIGHBOURS: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TransportSetting {
+    Auto,
+    Shm,
+    Fabric,
+}
+
+pub struct Host {
+    pub pe: u32,
+    /// For each PE of the job, the lowest PE of its host.
+    pub leaders: Vec<u32>,
+    /// Whether any pair of PEs uses libfabric.
+    pub uses_fabric: bool,
+    /// Whether more PEs share this one's cores than there are cores.
+    pub crowded: bool,
+    /// Random, and the same on every PE.
+    pub job: u64,
+    neighbours: Vec<Neighbour>,
+    rank: usize,
+    /// For each PE of the job, its rank here if it is reached by mapped memory.
+    mapped_ranks: Vec<Option<u16>>,
+}
+
+impl Host {
+    /// `doorbell` is the writing end of this PE's own.
+    pub fn meet(pe: u32, cards: &[Card], transport: TransportSetting, heap: &Heap, doorbell: OwnedFd) -> Result<Host> {
+        let own = &cards[pe as usize];
+        if let Some(other) = cards.iter().position(|card| card.transport != cards[0].transport) {
+            bail!(Configuration, "PE 0 and PE {other} were given different transport settings");
+        }
+        let mut first_on_host = FxHashMap::default();
+        let leaders: Vec<u32> =
+            (0..).zip(cards).map(|(pe, card)| *first_on_host.entry(card.host).or_insert(pe)).collect();
+        let stranger = leaders.iter().position(|&leader| leader != 0);
+        if let (Some(other), TransportSetting::Shm) = (stranger, transport) {
+            bail!(
+                Configuration,
+                "the transport is \"shm\", but PE 0 and PE {other} cannot map each other's memory. Use \"auto\"."
+            );
+        }
+        let members: Vec<u32> = (0..).zip(cards).filter(|(_, card)| card.host == own.host).map(|(pe, _)| pe).collect();
+        if members.len() > MAX_NEIGHBOURS {
+            bail!(Configuration, "{} PEs are on one host, but the limit is {MAX_NEIGHBOURS}", members.len());
+        }
+        let rank = members.partition_point(|&member| member < pe);
+        let mut mapped_ranks = vec![None; cards.len()];
+        let mut neighbours = Vec::new();
+        for (index, &member) in members.iter().enumerate() {
+            if member != pe {
+                neighbours.push(open_neighbour(member, index, &cards[member as usize])?);
+            }
+            if member == pe || transport != TransportSetting::Fabric {
+                mapped_ranks[member as usize] = Some(index as u16);
+            }
+        }
+        neighbours.insert(rank, Neighbour { pe, rank, heap: heap.mapping().clone(), doorbell });
+        Ok(Host {
+            pe,
+            leaders,
+            uses_fabric: stranger.is_some() || transport == TransportSetting::Fabric,
+            crowded: cards.iter().filter(|card| card.shares_cores_with(own)).count() > own.cores.into(),
+            job: cards[0].nonce,
+            neighbours,
+            rank,
+            mapped_ranks,
+        })
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.leaders.len()
+    }
+
+    #[inline]
+    pub fn own(&self) -> &Neighbour {
+        &self.neighbours[self.rank]
+    }
+
+    /// Every PE of this host, this one too, whatever the transport.
+    #[inline]
+    pub fn neighbours(&self) -> &[Neighbour] {
+        &self.neighbours
+    }
+
+    /// A PE that is reached by mapped memory. This one always is.
+    #[inline]
+    pub fn mapped(&self, pe: u32) -> Option<&Neighbour> {
+        let rank = (*self.mapped_ranks.get(pe as usize)?)?;
+        self.neighbours.get(usize::from(rank))
+    }
+
+    pub fn require_mapped(&self, pe: u32) -> Result<&Neighbour> {
+        self.mapped(pe).ok_or_else(|| Error::new(Kind::Topology, format!("PE {pe} is not reached by mapped memory")))
+    }
+
+    #[inline]
+    pub fn check_pe(&self, pe: u32) -> Result<()> {
+        if pe as usize >= self.size() {
+            bail!(Topology, "there is no PE {pe} in a job of {}", self.size());
+        }
+        Ok(())
+    }
+}
+
+fn open_neighbour(pe: u32, rank: usize, card: &Card) -> Result<Neighbour> {
+    let failed = |cause| {
+        let error = match cause {
+            Errno::NOENT | Errno::NXIO | Errno::SRCH => {
+                Error::new(Kind::Network, format!("PE {pe} ended while the job started"))
+            }
+            _ => Error::system(&format!("open the memory of PE {pe}"), cause),
+        };
+        error.blaming([pe])
+    };
+    let file = card.heap.open(OFlags::RDWR).map_err(failed)?;
+    let heap = Arc::new(Mapping::new(&file, fstat(&file).map_err(failed)?.st_size as usize)?);
+    Ok(Neighbour { pe, rank, heap, doorbell: card.doorbell.open(OFlags::WRONLY).map_err(failed)? })
+}

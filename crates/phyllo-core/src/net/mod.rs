@@ -1,0 +1,226 @@
+//! The command queues over both transports: routing, backlogs, the mailbox and the services.
+//! One lock guards it all, held by the JavaScript thread or the progress thread.
+
+mod backlog;
+pub mod port;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Instant;
+
+use self::backlog::Backlog;
+use self::port::{Replies, Service};
+use crate::host::Host;
+use crate::transport::mapped::Mapped;
+use crate::transport::{Lane, MAX_BODY, Rest, Tag, Transport};
+use crate::{Error, Result, bail};
+
+/// What this PE has sent to others.
+#[derive(Clone, Copy, Default)]
+pub struct Traffic {
+    pub frames: u64,
+    pub bytes: u64,
+}
+
+pub struct Transports {
+    host: Arc<Host>,
+    mapped: Mapped,
+    pub fabric: Option<Box<dyn Transport>>,
+}
+
+impl Transports {
+    #[inline]
+    fn try_send(&mut self, pe: u32, lane: Lane, tag: Tag, body: &[u8]) -> Result<bool> {
+        match &mut self.fabric {
+            Some(fabric) if self.host.mapped(pe).is_none() => fabric.try_send(pe, lane, tag, body),
+            _ => self.mapped.try_send(pe, lane, tag, body),
+        }
+    }
+}
+
+pub struct Net {
+    pub transports: Transports,
+    pub traffic: Traffic,
+    /// Counts what a task could be waiting for, so that JavaScript never sleeps through any of it.
+    pub events: u64,
+    backlogs: [Backlog; 2],
+    /// By source. Tasks mostly take frames in the order of arrival, so a search ends at once.
+    mailbox: Vec<VecDeque<(Tag, Vec<u8>)>>,
+    services: [Option<Box<dyn Service>>; port::COUNT],
+    replies: Replies,
+    deferring: bool,
+    failure: Option<Error>,
+}
+
+impl Net {
+    pub fn new(host: Arc<Host>, fabric: Option<Box<dyn Transport>>) -> Net {
+        Net {
+            mailbox: vec![VecDeque::new(); host.size()],
+            transports: Transports { mapped: Mapped::new(host.clone()), fabric, host },
+            traffic: Traffic::default(),
+            events: 0,
+            backlogs: Default::default(),
+            services: Default::default(),
+            replies: Replies::default(),
+            deferring: false,
+            failure: None,
+        }
+    }
+
+    pub fn add_service(&mut self, port: u8, service: impl Service + 'static) {
+        self.services[usize::from(port)] = Some(Box::new(service));
+    }
+
+    /// Never waits: a frame without credit is copied to the backlog.
+    #[inline]
+    pub fn send(&mut self, pe: u32, lane: Lane, tag: Tag, body: &[u8]) -> Result<()> {
+        if !self.try_send(pe, lane, tag, body)? {
+            self.count(pe, body.len());
+            self.backlogs[lane as usize].push(pe, tag, body.to_vec());
+        }
+        Ok(())
+    }
+
+    /// False, with nothing sent, while the lane has no credit.
+    #[inline]
+    pub fn try_send(&mut self, pe: u32, lane: Lane, tag: Tag, body: &[u8]) -> Result<bool> {
+        self.transports.host.check_pe(pe)?;
+        if body.len() > MAX_BODY {
+            bail!(Runtime, "a frame of {} bytes is over the limit of {MAX_BODY}", body.len());
+        }
+        if self.failure.is_some() || self.backlogs[lane as usize].holds(pe) {
+            return Ok(false);
+        }
+        let sent = self.transports.try_send(pe, lane, tag, body);
+        let sent = self.or_fail(sent).unwrap_or(false);
+        if sent {
+            self.count(pe, body.len());
+        }
+        Ok(sent)
+    }
+
+    #[inline]
+    fn count(&mut self, pe: u32, bytes: usize) {
+        if pe != self.transports.host.pe {
+            self.traffic.frames += 1;
+            self.traffic.bytes += bytes as u64;
+        }
+    }
+
+    /// The oldest frame in the mailbox with this source and tag.
+    #[inline]
+    pub fn take(&mut self, source: u32, tag: Tag) -> Option<Vec<u8>> {
+        let queue = self.mailbox.get_mut(source as usize)?;
+        let index = queue.iter().position(|frame| frame.0 == tag)?;
+        queue.remove(index).map(|frame| frame.1)
+    }
+
+    pub fn backlog_bytes(&self, lane: Lane) -> usize {
+        self.backlogs[lane as usize].bytes()
+    }
+
+    /// Serves the native lane and retries the backlogs. True if anything happened.
+    #[inline]
+    pub fn progress(&mut self) -> bool {
+        if self.failure.is_some() {
+            return false;
+        }
+        let worked = self.try_progress();
+        let worked = self.or_fail(worked).unwrap_or(true);
+        self.events += u64::from(worked);
+        worked
+    }
+
+    #[inline]
+    fn try_progress(&mut self) -> Result<bool> {
+        let Net { transports, mailbox, services, replies, deferring, .. } = self;
+        let mut served = false;
+        let mut deliver = |source: u32, tag: Tag, body: &[u8]| {
+            if tag.port <= port::REPLY {
+                mailbox[source as usize].push_back((tag, body.to_vec()));
+                return Ok(());
+            }
+            served = true;
+            match services.get_mut(usize::from(tag.port)) {
+                Some(Some(service)) => service.serve(source, tag, body, replies),
+                _ => bail!(Communication, "PE {source} sent a corrupt frame, for the unknown port {}", tag.port),
+            }
+        };
+        let mut worked = transports.mapped.poll(&mut deliver)?;
+        if let Some(fabric) = &mut transports.fabric {
+            worked |= fabric.poll(&mut deliver)?;
+        }
+        if served || *deferring {
+            *deferring = false;
+            for service in services.iter_mut().flatten() {
+                *deferring |= service.resume(replies)?;
+            }
+            for (pe, tag, body) in std::mem::take(&mut self.replies.0) {
+                self.send(pe, Lane::Native, tag, &body)?;
+                worked = true;
+            }
+        }
+        for lane in [Lane::Native, Lane::Messages] {
+            let backlog = &mut self.backlogs[lane as usize];
+            if !backlog.is_empty() {
+                worked |= backlog.drain(|pe, tag, body| self.transports.try_send(pe, lane, tag, body))?;
+            }
+        }
+        Ok(worked)
+    }
+
+    #[inline]
+    pub fn has_messages(&mut self) -> bool {
+        let Transports { mapped, fabric, .. } = &mut self.transports;
+        self.failure.is_none() && (mapped.has_messages() || fabric.as_mut().is_some_and(|fabric| fabric.has_messages()))
+    }
+
+    /// Offers batches of messages with their source, after a flag that is set for those from the fabric.
+    pub fn take_messages(&mut self, mut accept: impl FnMut(bool, u32, &[u8]) -> bool) {
+        let Transports { mapped, fabric, .. } = &mut self.transports;
+        let mut taken = mapped.take_messages(&mut |source, body| accept(false, source, body));
+        if let Some(fabric) = fabric {
+            taken = taken.and_then(|()| fabric.take_messages(&mut |source, body| accept(true, source, body)));
+        }
+        self.or_fail(taken);
+    }
+
+    /// Arms the doorbell, and says how the progress thread may wait.
+    pub fn rest(&mut self) -> Rest {
+        let Transports { mapped, fabric, .. } = &mut self.transports;
+        let rest = match (mapped.rest(), fabric) {
+            (Ok(Rest::Doorbell), Some(fabric)) => fabric.rest(),
+            (rest, _) => rest,
+        };
+        self.or_fail(rest).unwrap_or(Rest::NotYet)
+    }
+
+    /// Whether something waits that no signal will announce: returning credit, or a service's lock.
+    pub fn needs_polling(&self) -> bool {
+        self.deferring || self.backlogs.iter().any(|backlog| !backlog.is_empty())
+    }
+
+    pub fn tick(&mut self, now: Instant) -> Option<Instant> {
+        let next = self.transports.fabric.as_mut()?.tick(now);
+        self.or_fail(next)?
+    }
+
+    /// The first failure stands, and nothing is sent or served after it.
+    pub fn fail(&mut self, error: Error) {
+        if self.failure.is_none() {
+            self.failure = Some(error);
+            self.events += 1;
+            self.transports.host.own().ring();
+        }
+    }
+
+    #[inline]
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    #[inline]
+    pub fn or_fail<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.fail(error)).ok()
+    }
+}

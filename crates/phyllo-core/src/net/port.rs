@@ -1,0 +1,37 @@
+//! Who takes a frame of the native lane.
+
+use crate::Result;
+use crate::transport::Tag;
+
+/// Kept in the mailbox until a task asks for it; the channel is a team's number.
+pub const TEAM: u8 = 0;
+/// Kept in the mailbox too; the channel is the number of the request that it answers.
+pub const REPLY: u8 = 1;
+// The other ports belong to services.
+pub const REGION: u8 = 2;
+pub const COUNT: usize = 8;
+
+/// Answers requests on whichever thread makes progress, so it must never wait.
+pub trait Service: Send {
+    /// An error ends the job.
+    fn serve(&mut self, source: u32, tag: Tag, body: &[u8], replies: &mut Replies) -> Result<()>;
+
+    /// Takes up requests that it had to put off. True while any is left, so that it is called again soon.
+    fn resume(&mut self, _replies: &mut Replies) -> Result<bool> {
+        Ok(false)
+    }
+}
+
+/// Frames that go out once the service has returned.
+#[derive(Default)]
+pub struct Replies(pub(super) Vec<(u32, Tag, Vec<u8>)>);
+
+impl Replies {
+    pub fn answer(&mut self, source: u32, request: Tag, body: Vec<u8>) {
+        self.0.push((source, reply_to(request), body));
+    }
+}
+
+pub fn reply_to(request: Tag) -> Tag {
+    Tag { port: REPLY, ..request }
+}

@@ -1,0 +1,98 @@
+//! One open world, as the JavaScript thread sees it.
+
+mod messages;
+mod spin;
+pub mod start;
+mod task;
+mod wait;
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::MutexGuard;
+
+use self::task::Tasks;
+pub use self::task::{Buffers, Patience, Step};
+use crate::Result;
+use crate::heap::{Block, Heap};
+use crate::host::Host;
+use crate::net::Net;
+use crate::progress::{Progress, Shared};
+use crate::registry::Registry;
+use crate::window::Window;
+
+/// Words at the start of the exchange area; batches of messages follow them.
+pub const REGISTERS: usize = 16;
+const EXCHANGE_BYTES: usize = 320 << 10;
+
+pub struct Runtime {
+    pub heap: Arc<Heap>,
+    pub host: Arc<Host>,
+    pub windows: Registry<Window>,
+    /// Memory that JavaScript reads and writes too, as that is cheaper than arguments and results.
+    pub exchange: Arc<Block>,
+    shared: Arc<Shared>,
+    progress: RefCell<Option<Progress>>,
+    tasks: Tasks,
+    output: RefCell<Vec<u8>>,
+    /// The count of events at JavaScript's last poll.
+    seen_events: Cell<u64>,
+}
+
+impl Runtime {
+    fn new(heap: Arc<Heap>, shared: Arc<Shared>, progress: Progress) -> Result<Runtime> {
+        Ok(Runtime {
+            exchange: heap.allocate_scratch(EXCHANGE_BYTES)?,
+            heap,
+            host: shared.host.clone(),
+            windows: Registry::default(),
+            shared,
+            progress: RefCell::new(Some(progress)),
+            tasks: Tasks::default(),
+            output: RefCell::default(),
+            seen_events: Cell::new(0),
+        })
+    }
+
+    /// Locks the command queues. Never hold this across an `await`.
+    #[inline]
+    pub fn net(&self) -> MutexGuard<'_, Net> {
+        self.shared.net.lock()
+    }
+
+    /// For scalars: JavaScript fills these before a call, and reads them as soon as a task has finished.
+    #[inline]
+    pub fn registers(&self) -> &[Cell<u64>] {
+        &self.exchange.span().cells().expect("a block is aligned")[..REGISTERS]
+    }
+
+    /// For a result of any length, set as the task's last act.
+    pub fn set_output(&self, bytes: Vec<u8>) {
+        self.output.replace(bytes);
+    }
+
+    pub fn take_output(&self) -> Vec<u8> {
+        self.output.take()
+    }
+
+    /// From here on a peer that goes is no failure.
+    pub fn mark_finishing(&self) {
+        self.shared.finishing.store(true, SeqCst);
+    }
+
+    /// Drops the tasks, which hold the runtime, and stops the progress thread.
+    pub fn close(&self) {
+        self.progress.take();
+        self.tasks.clear();
+    }
+
+    /// Where a failure is not survivable, calls just stay pending while the progress thread ends the process.
+    #[inline]
+    fn check(&self, net: &Net) -> Result<()> {
+        match net.failure() {
+            Some(failure) if self.shared.survivable => Err(failure.clone()),
+            _ => Ok(()),
+        }
+    }
+}

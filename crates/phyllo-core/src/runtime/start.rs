@@ -1,0 +1,97 @@
+//! Starting a world, in three steps between which the launcher exchanges what each returns.
+
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::pipe::{PipeFlags, pipe_with};
+
+use super::Runtime;
+use crate::heap::{Heap, HeapSettings};
+use crate::host::{Card, Host, MAX_NEIGHBOURS, TransportSetting};
+use crate::net::{Net, port};
+use crate::progress::{Progress, Shared};
+use crate::region::RegionService;
+use crate::{Error, Result, bail};
+
+pub struct Settings {
+    pub pe: u32,
+    pub size: u32,
+    pub transport: TransportSetting,
+    pub provider: Option<String>,
+    pub domain: Option<String>,
+    pub interface: Option<String>,
+    pub heap: HeapSettings,
+    pub heartbeat_timeout: Duration,
+    pub survivable: bool,
+}
+
+/// A PE with a heap, which knows no other.
+pub struct Prepared {
+    settings: Settings,
+    heap: Arc<Heap>,
+    doorbell: (OwnedFd, OwnedFd),
+    card: Card,
+}
+
+impl Prepared {
+    pub fn new(settings: Settings) -> Result<Prepared> {
+        if settings.pe >= settings.size {
+            bail!(Topology, "there is no PE {} in a job of {}", settings.pe, settings.size);
+        }
+        let heap = Heap::new(settings.pe, MAX_NEIGHBOURS.min(settings.size as usize), settings.heap)?;
+        let doorbell =
+            pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|cause| Error::system("make a pipe", cause))?;
+        let card = Card::new(heap.file(), &doorbell.1, settings.transport as u32)?;
+        Ok(Prepared { settings, heap, doorbell, card })
+    }
+
+    pub fn card(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.card)
+    }
+
+    pub fn meet(self, cards: &[&[u8]]) -> Result<Met> {
+        let Prepared { settings, heap, doorbell: (doorbell, ringer), .. } = self;
+        if cards.len() != settings.size as usize {
+            bail!(Topology, "{} PEs answered, but the job has {}", cards.len(), settings.size);
+        }
+        let cards = cards.iter().enumerate().map(|(pe, card)| Card::parse(pe, card)).collect::<Result<Vec<_>>>()?;
+        let host = Arc::new(Host::meet(settings.pe, &cards, settings.transport, &heap, ringer)?);
+        Ok(Met { settings, heap, doorbell, host })
+    }
+}
+
+/// A PE that has mapped its neighbours, and opened the fabric if the job needs it.
+pub struct Met {
+    settings: Settings,
+    heap: Arc<Heap>,
+    doorbell: OwnedFd,
+    host: Arc<Host>,
+}
+
+impl Met {
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn provider(&self) -> Option<String> {
+        None
+    }
+
+    /// This PE's address on the fabric; none on every PE if the job does without.
+    pub fn address(&self) -> Option<Vec<u8>> {
+        None
+    }
+
+    pub fn start(self, _addresses: &[&[u8]], wake: Box<dyn Fn() + Send>) -> Result<Rc<Runtime>> {
+        if self.host.uses_fabric {
+            bail!(Configuration, "this build has no fabric transport");
+        }
+        let mut net = Net::new(self.host.clone(), None);
+        net.add_service(port::REGION, RegionService::new(self.heap.clone(), self.host.clone()));
+        let shared = Arc::new(Shared::new(net, self.host, self.settings.survivable));
+        let progress = Progress::start(shared.clone(), self.doorbell, wake)?;
+        Runtime::new(self.heap, shared, progress).map(Rc::new)
+    }
+}

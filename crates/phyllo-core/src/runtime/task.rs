@@ -1,0 +1,152 @@
+//! Operations that wait for peers, written as futures and stepped by the JavaScript thread.
+//!
+//! There are no wakers: JavaScript steps every task until it sleeps, and any event wakes it. It lends a
+//! task its typed arrays anew for each step, so Rust never keeps a pointer into JavaScript's memory.
+
+use std::cell::{Cell, RefCell};
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::Runtime;
+use super::spin::Spin;
+use crate::registry::next_id;
+use crate::span::Span;
+use crate::{Result, bail};
+
+type Task = Pin<Box<dyn Future<Output = Result<()>>>>;
+
+/// The typed arrays of a task; those that it has no use for are empty.
+pub type Buffers<'a> = [Span<'a>; 4];
+
+/// How long a step may wait for the task to finish.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    None,
+    /// Some microseconds, and only while no message waits for JavaScript.
+    Brief,
+    /// Some milliseconds, for calls that block.
+    Blocking,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Done,
+    Waiting,
+    /// Not done, but it got further.
+    Working,
+}
+
+pub(super) struct Tasks {
+    pending: RefCell<FxHashMap<u64, Task>>,
+    /// Empty outside a step.
+    buffers: Cell<Buffers<'static>>,
+    pub worked: Cell<bool>,
+    /// Set by a task that wants JavaScript to take a turn.
+    pub paused: Cell<bool>,
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        let (pending, worked, paused) = Default::default();
+        Tasks { pending, buffers: Cell::new([Span::EMPTY; 4]), worked, paused }
+    }
+}
+
+impl Tasks {
+    pub fn clear(&self) {
+        self.pending.take();
+    }
+}
+
+/// Takes the buffers back when a step ends, even by a panic.
+struct Loan<'a>(&'a Cell<Buffers<'static>>);
+
+impl Drop for Loan<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.set([Span::EMPTY; 4]);
+    }
+}
+
+impl Runtime {
+    /// Takes a task's first step. Returns its number, or 0 if it has finished already.
+    #[inline]
+    pub fn spawn(
+        &self,
+        task: impl Future<Output = Result<()>> + 'static,
+        patience: Patience,
+        buffers: Buffers<'_>,
+    ) -> Result<u64> {
+        let mut task: Task = Box::pin(task);
+        if self.drive(&mut task, patience, buffers)? == Step::Done {
+            return Ok(0);
+        }
+        let id = next_id();
+        self.tasks.pending.borrow_mut().insert(id, task);
+        Ok(id)
+    }
+
+    /// A task that finishes or fails is gone.
+    pub fn step(&self, id: u64, patience: Patience, buffers: Buffers<'_>) -> Result<Step> {
+        let Some(mut task) = self.tasks.pending.borrow_mut().remove(&id) else {
+            bail!(Runtime, "this operation has ended");
+        };
+        let step = self.drive(&mut task, patience, buffers)?;
+        if step != Step::Done {
+            self.tasks.pending.borrow_mut().insert(id, task);
+        }
+        Ok(step)
+    }
+
+    pub fn cancel(&self, id: u64) {
+        self.tasks.pending.borrow_mut().remove(&id);
+    }
+
+    /// Lends the running task its typed arrays. One that JavaScript has detached meanwhile is empty.
+    #[inline]
+    pub fn with_buffers<R>(&self, user: impl for<'a> FnOnce(Buffers<'a>) -> R) -> R {
+        user(self.tasks.buffers.get())
+    }
+
+    fn drive(&self, task: &mut Task, patience: Patience, buffers: Buffers<'_>) -> Result<Step> {
+        let tasks = &self.tasks;
+        // SAFETY: the loan ends with this call, and `with_buffers` lets no span escape its closure.
+        tasks.buffers.set(unsafe { std::mem::transmute::<Buffers<'_>, Buffers<'static>>(buffers) });
+        let _loan = Loan(&tasks.buffers);
+        let limit = match patience {
+            Patience::None => Duration::ZERO,
+            Patience::Brief => super::spin::BRIEF,
+            Patience::Blocking => Duration::from_millis(20),
+        };
+        let mut spin = Spin::new(limit, self.host.crowded);
+        let mut step = Step::Waiting;
+        loop {
+            tasks.paused.set(false);
+            if let Poll::Ready(result) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
+                // The task may leave frames in a backlog, which a parked progress thread would never see.
+                if self.host.uses_fabric || tasks.worked.take() {
+                    self.shared.renew_lease();
+                }
+                return result.map(|()| Step::Done);
+            }
+            self.shared.renew_lease();
+            let mut worked = tasks.worked.take();
+            let mut interrupted = patience == Patience::None;
+            if !interrupted {
+                let mut net = self.net();
+                worked |= net.progress();
+                self.check(&net)?;
+                interrupted = patience == Patience::Brief && (tasks.paused.get() || net.has_messages());
+            }
+            if worked {
+                step = Step::Working;
+            }
+            if interrupted || !spin.again(worked) {
+                return Ok(step);
+            }
+        }
+    }
+}

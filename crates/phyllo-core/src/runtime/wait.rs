@@ -1,0 +1,47 @@
+//! What a task awaits.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use super::Runtime;
+use crate::Result;
+use crate::net::port;
+use crate::registry::next_id;
+use crate::transport::{Lane, Tag};
+
+impl Runtime {
+    /// Waits until `ready` returns a value. It may test the command queues, the fabric's completions, or
+    /// shared memory whose writer calls `Neighbour::nudge`.
+    #[inline]
+    pub async fn until<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let value = poll_fn(|_| ready().transpose().map_or(Poll::Pending, Poll::Ready)).await;
+        self.tasks.worked.set(true);
+        value
+    }
+
+    /// Lets handlers and timers run. A long computation calls this every few hundred microseconds.
+    pub async fn pause(&self) {
+        self.tasks.worked.set(true);
+        self.tasks.paused.set(true);
+        let mut waited = false;
+        poll_fn(|_| if std::mem::replace(&mut waited, true) { Poll::Ready(()) } else { Poll::Pending }).await
+    }
+
+    /// Sends a frame on the native lane without waiting. The caller bounds how many go unanswered.
+    #[inline]
+    pub fn post(&self, pe: u32, tag: Tag, body: &[u8]) -> Result<()> {
+        self.tasks.worked.set(true);
+        self.net().send(pe, Lane::Native, tag, body)
+    }
+
+    #[inline]
+    pub async fn receive(&self, source: u32, tag: Tag) -> Result<Vec<u8>> {
+        self.until(|| Ok(self.net().take(source, tag))).await
+    }
+
+    /// Posts a request to a service, and returns the tag to `receive` its answer by.
+    pub fn request(&self, pe: u32, port: u8, body: &[u8]) -> Result<Tag> {
+        let tag = Tag { port, channel: next_id(), step: 0 };
+        self.post(pe, tag, body).map(|()| port::reply_to(tag))
+    }
+}

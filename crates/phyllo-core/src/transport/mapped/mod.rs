@@ -1,0 +1,122 @@
+//! Frames between PEs of one host, through rings in the receiver's heap.
+
+mod ring;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use self::ring::{Reader, Writer};
+use super::{Lane, MAX_BODY, Rest, Tag, Transport};
+use crate::Result;
+use crate::host::{CONTROL_BYTES, Host, MAX_NEIGHBOURS, Neighbour};
+use crate::span::Span;
+
+const RING_STRIDE: usize = 576 << 10;
+const _: () = assert!(CONTROL_BYTES + 2 * MAX_NEIGHBOURS * RING_STRIDE <= crate::heap::SCRATCH_START);
+/// One busy sender does not keep a poll from the others, or from returning.
+const FRAMES_A_POLL: usize = 64;
+
+struct Incoming {
+    pe: u32,
+    rank: usize,
+    readers: [Reader; 2],
+}
+
+pub struct Mapped {
+    host: Arc<Host>,
+    ring_bytes: usize,
+    /// By the neighbour's rank on the host; none until first contact.
+    writers: Vec<Option<[Writer; 2]>>,
+    /// Only the rings that a neighbour has announced are read, so the others never get pages.
+    incoming: Vec<Incoming>,
+    next_sender: usize,
+}
+
+impl Mapped {
+    pub fn new(host: Arc<Host>) -> Mapped {
+        let count = host.neighbours().len();
+        let bodies = if count <= 8 { 8 } else { 2 };
+        let ring_bytes = ring::BYTES_AT + bodies * MAX_BODY;
+        Mapped { host, ring_bytes, writers: vec![None; count], incoming: Vec::new(), next_sender: 0 }
+    }
+
+    #[inline]
+    fn meet_new_senders(&mut self) {
+        let contacts = self.host.own().contacts();
+        while let Some(entry) = contacts.get(self.incoming.len())
+            && let Some(rank) = (entry.load(Acquire) as usize).checked_sub(1)
+            && let Some(sender) = self.host.neighbours().get(rank)
+        {
+            self.incoming.push(Incoming { pe: sender.pe, rank, readers: Default::default() });
+        }
+    }
+
+    #[inline]
+    fn has_frames(&mut self, lane: Lane) -> bool {
+        self.meet_new_senders();
+        self.incoming.iter().any(|from| {
+            let ring = ring(self.host.own(), from.rank, lane, self.ring_bytes);
+            matches!(ring.and_then(|ring| from.readers[lane as usize].peek(ring)), Ok(Some(_)))
+        })
+    }
+}
+
+#[inline]
+fn ring(receiver: &Neighbour, sender_rank: usize, lane: Lane, bytes: usize) -> Result<Span<'_>> {
+    receiver.heap.span().slice(CONTROL_BYTES + (2 * sender_rank + lane as usize) * RING_STRIDE, bytes)
+}
+
+impl Transport for Mapped {
+    #[inline]
+    fn try_send(&mut self, pe: u32, lane: Lane, tag: Tag, body: &[u8]) -> Result<bool> {
+        let receiver = self.host.mapped(pe).expect("frames are routed here only for mapped PEs");
+        let rank = self.host.own().rank;
+        let writers = self.writers[receiver.rank].get_or_insert_with(|| {
+            receiver.announce(rank);
+            Default::default()
+        });
+        let sent = writers[lane as usize].try_push(ring(receiver, rank, lane, self.ring_bytes)?, tag, body)?;
+        if sent {
+            receiver.ring_if_armed();
+        }
+        Ok(sent)
+    }
+
+    #[inline]
+    fn poll(&mut self, deliver: &mut dyn FnMut(u32, Tag, &[u8]) -> Result<()>) -> Result<bool> {
+        self.meet_new_senders();
+        let mut any = false;
+        for from in &mut self.incoming {
+            let ring = ring(self.host.own(), from.rank, Lane::Native, self.ring_bytes)?;
+            let reader = &mut from.readers[Lane::Native as usize];
+            for _ in 0..FRAMES_A_POLL {
+                if !reader.pop(ring, |tag, body| deliver(from.pe, tag, body).map(|()| true))? {
+                    break;
+                }
+                any = true;
+            }
+        }
+        Ok(any)
+    }
+
+    #[inline]
+    fn has_messages(&mut self) -> bool {
+        self.has_frames(Lane::Messages)
+    }
+
+    fn take_messages(&mut self, accept: &mut dyn FnMut(u32, &[u8]) -> bool) -> Result<()> {
+        let count = self.incoming.len();
+        self.next_sender = if self.next_sender + 1 < count { self.next_sender + 1 } else { 0 };
+        for index in (self.next_sender..count).chain(0..self.next_sender) {
+            let from = &mut self.incoming[index];
+            let ring = ring(self.host.own(), from.rank, Lane::Messages, self.ring_bytes)?;
+            while from.readers[Lane::Messages as usize].pop(ring, |_, body| Ok(accept(from.pe, body)))? {}
+        }
+        Ok(())
+    }
+
+    fn rest(&mut self) -> Result<Rest> {
+        self.host.own().arm();
+        Ok(if self.has_frames(Lane::Native) { Rest::NotYet } else { Rest::Doorbell })
+    }
+}

@@ -1,0 +1,70 @@
+//! Heap memory: plain buffers, and windows that other PEs reach.
+
+use napi::bindgen_prelude::*;
+use napi_derive::napi;
+use phyllo_core::window::Window;
+
+use crate::elements::Elements;
+use crate::view::View;
+use crate::world::with_runtime;
+
+/// A size or offset. A negative one becomes too large for any check to pass.
+#[inline]
+pub fn size(value: i64) -> usize {
+    usize::try_from(value).unwrap_or(1 << 62).min(1 << 62)
+}
+
+/// Zero-filled, and freed by the garbage collector.
+#[napi(ts_return_type = "ArrayBuffer")]
+pub fn heap_buffer(bytes: i64) -> Result<View> {
+    with_runtime(|runtime| View::new(runtime.heap.allocate(size(bytes))?, |block| Ok(block.span())))
+}
+
+/// Returns the window's number. Without `bytes`, this PE holds no part of it.
+#[napi]
+pub fn window_create(bytes: Option<i64>) -> Result<f64> {
+    with_runtime(|runtime| {
+        let block = bytes.map(|bytes| runtime.heap.allocate(size(bytes))).transpose()?;
+        Ok(runtime.windows.insert(Window::new(block)) as f64)
+    })
+}
+
+/// What other PEs need to reach this PE's part; with `rma`, through the fabric's RMA too.
+#[napi]
+pub fn window_describe(window: i64, rma: bool) -> Result<Uint8Array> {
+    with_runtime(|runtime| {
+        Ok(bytemuck::bytes_of(&runtime.windows.get(window as u64)?.describe(runtime, rma)?).to_vec().into())
+    })
+}
+
+#[napi(ts_args_type = "window: number, descriptions: Uint8Array")]
+pub fn window_connect(window: i64, descriptions: Elements) -> Result<()> {
+    with_runtime(|runtime| runtime.windows.get(window as u64)?.connect(runtime, descriptions.bytes()))
+}
+
+#[napi]
+pub fn window_free(window: i64) -> Result<()> {
+    with_runtime(|runtime| {
+        runtime.windows.remove(window as u64);
+        Ok(())
+    })
+}
+
+/// Bytes of this PE's part, for users: the memory is not reused while the buffer lives.
+#[napi(ts_return_type = "ArrayBuffer")]
+pub fn window_local(window: i64, offset: i64, bytes: i64) -> Result<View> {
+    with_runtime(|runtime| {
+        let block = runtime.windows.get(window as u64)?.own_block()?.clone();
+        View::new(block, |block| block.span().slice(size(offset), size(bytes)))
+    })
+}
+
+/// The first bytes of a mapped PE's part, for Phyllo's own use until the window is freed.
+#[napi(ts_return_type = "ArrayBuffer")]
+pub fn window_mapped(window: i64, part: u32, bytes: i64) -> Result<View> {
+    with_runtime(|runtime| {
+        let part = runtime.windows.get(window as u64)?.part(part as usize)?;
+        let heap = runtime.host.require_mapped(part.pe)?.heap.clone();
+        View::new(heap, |heap| heap.span().slice(part.offset as usize, part.len as usize)?.slice(0, size(bytes)))
+    })
+}

@@ -1,0 +1,109 @@
+//! The calls of JavaScript's progress loop.
+
+use napi::bindgen_prelude::*;
+use napi_derive::napi;
+use phyllo_core::host::WATCHING;
+use phyllo_core::runtime::Patience;
+
+use crate::elements::{Elements, lend};
+use crate::view::View;
+use crate::world::with_runtime;
+
+/// Codes as in `Patience` of `src/runtime/tasks.ts`.
+#[inline]
+pub fn patience(code: u32) -> Patience {
+    match code {
+        0 => Patience::None,
+        1 => Patience::Brief,
+        _ => Patience::Blocking,
+    }
+}
+
+/// The registers, then the inbox.
+#[napi(ts_return_type = "ArrayBuffer")]
+pub fn exchange_area() -> Result<View> {
+    with_runtime(|runtime| View::new(runtime.exchange.clone(), |block| Ok(block.span())))
+}
+
+/// Returns the bytes in the inbox, a multiple of 8, plus 1 if anything else has happened.
+/// In `mode`, 1 takes messages, and 2 waits briefly for something to happen.
+#[napi]
+pub fn poll(mode: u32) -> Result<u32> {
+    with_runtime(|runtime| {
+        runtime.poll(mode & 1 != 0, mode & 2 != 0).map(|(bytes, news)| bytes as u32 | u32::from(news))
+    })
+}
+
+/// Sends the first `length` bytes on the message lane. Returns the bytes that wait for credit.
+#[napi(ts_args_type = "pe: number, bytes: Uint8Array, length: number")]
+pub fn submit(pe: u32, bytes: Elements, length: u32) -> Result<f64> {
+    with_runtime(|runtime| {
+        Ok(bytes.span().slice(0, length as usize)?.with_bytes(|bytes| runtime.submit(pe, bytes))? as f64)
+    })
+}
+
+#[napi]
+pub fn message_backlog() -> Result<f64> {
+    with_runtime(|runtime| Ok(runtime.message_backlog() as f64))
+}
+
+/// Returns 0 if the task is done, 1 if it waits, and 2 if it got further.
+#[napi(
+    ts_args_type = "task: number, patience: number, a?: ArrayBufferView, b?: ArrayBufferView, c?: ArrayBufferView, d?: ArrayBufferView"
+)]
+pub fn step(
+    task: i64,
+    wait: u32,
+    a: Option<Elements>,
+    b: Option<Elements>,
+    c: Option<Elements>,
+    d: Option<Elements>,
+) -> Result<u32> {
+    let buffers = lend([a.as_ref(), b.as_ref(), c.as_ref(), d.as_ref()]);
+    with_runtime(|runtime| Ok(runtime.step(task as u64, patience(wait), buffers)? as u32))
+}
+
+#[napi]
+pub fn cancel(task: i64) -> Result<()> {
+    with_runtime(|runtime| {
+        runtime.cancel(task as u64);
+        Ok(())
+    })
+}
+
+/// The bytes that the task which has just finished left.
+#[napi]
+pub fn take_output() -> Result<Uint8Array> {
+    with_runtime(|runtime| Ok(runtime.take_output().into()))
+}
+
+/// Asks writers to this PE's memory to wake it.
+#[napi]
+pub fn watch() -> Result<()> {
+    with_runtime(|runtime| {
+        runtime.host.own().watch();
+        Ok(())
+    })
+}
+
+#[napi]
+pub fn sleep(watching: bool) -> Result<bool> {
+    with_runtime(|runtime| Ok(runtime.sleep(watching)))
+}
+
+/// One i32 that is set while a mapped PE wants a `nudge` after writes to its memory.
+#[napi(ts_return_type = "ArrayBuffer")]
+pub fn watching_flag(pe: u32) -> Result<View> {
+    with_runtime(|runtime| {
+        let heap = runtime.host.require_mapped(pe)?.heap.clone();
+        View::new(heap, |heap| heap.span().slice(WATCHING, 4))
+    })
+}
+
+#[napi]
+pub fn nudge(pe: u32) -> Result<()> {
+    with_runtime(|runtime| {
+        runtime.host.require_mapped(pe)?.nudge();
+        Ok(())
+    })
+}
