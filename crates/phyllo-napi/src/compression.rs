@@ -1,0 +1,119 @@
+//! The gradient kernels of `phyllo/horovod`.
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use napi::bindgen_prelude::*;
+use napi_derive::napi;
+use phyllo_core::compression::{self, Compressor, sampled};
+use phyllo_core::{DType, bail};
+
+use crate::elements::Elements;
+use crate::error::guard;
+
+/// Evaluates `$body` with `$T` as the type that the `$floats` share, once no two arrays overlap.
+macro_rules! with_floats {
+    ([$($floats:ident),+], [$($others:ident),*], $T:ident => $body:expr) => {
+        guard(|| match float_type(&[$(&$floats),+], &[$(&$others),*])? {
+            DType::F32 => {
+                type $T = f32;
+                $body
+            }
+            _ => {
+                type $T = f64;
+                $body
+            }
+        })
+    };
+}
+
+fn float_type(floats: &[&Elements], others: &[&Elements]) -> phyllo_core::Result<DType> {
+    let dtype = floats[0].dtype;
+    if !dtype.is_float() {
+        bail!(Tensor, "a gradient has f32 or f64 elements, not {}", dtype.name());
+    }
+    floats.iter().try_for_each(|elements| elements.expect(dtype))?;
+    let all = || floats.iter().chain(others);
+    if all().enumerate().any(|(index, first)| all().skip(index + 1).any(|second| first.overlaps(second))) {
+        bail!(Tensor, "the arrays of a gradient kernel must not overlap");
+    }
+    Ok(dtype)
+}
+
+fn indices(positions: &Elements) -> phyllo_core::Result<&[u32]> {
+    positions.expect(DType::U32).map(|()| cast_slice(positions.bytes()))
+}
+
+#[napi(ts_args_type = "sum: ArrayBufferView, values: ArrayBufferView")]
+pub fn gradient_accumulate(mut sum: Elements, values: Elements) -> Result<bool> {
+    with_floats!([sum, values], [], T => {
+        compression::accumulate::<T>(cast_slice_mut(sum.bytes_mut()), cast_slice(values.bytes()))
+    })
+}
+
+#[napi(ts_args_type = "values: ArrayBufferView, divisor: number")]
+pub fn gradient_divide(mut values: Elements, divisor: f64) -> Result<()> {
+    with_floats!([values], [], T => {
+        compression::divide::<T>(cast_slice_mut(values.bytes_mut()), divisor);
+        Ok(())
+    })
+}
+
+#[napi]
+pub fn gradient_payload_limit(code: u32, parameter: f64, length: u32, width: u32) -> Result<f64> {
+    guard(|| {
+        let limit = if width == 4 { Compressor::payload_limit::<f32> } else { Compressor::payload_limit::<f64> };
+        Ok(limit(Compressor::from_code(code, parameter)?, length as usize) as f64)
+    })
+}
+
+#[napi(ts_args_type = "code: number, parameter: number, seed: number, values: ArrayBufferView, \
+    residual: ArrayBufferView, scratch: ArrayBufferView, payload: Uint8Array")]
+pub fn gradient_compress(
+    code: u32,
+    parameter: f64,
+    seed: u32,
+    values: Elements,
+    mut residual: Elements,
+    mut scratch: Elements,
+    mut payload: Elements,
+) -> Result<f64> {
+    with_floats!([values, residual, scratch], [payload], T => {
+        let (residual, scratch) = (cast_slice_mut(residual.bytes_mut()), cast_slice_mut(scratch.bytes_mut()));
+        let compressor = Compressor::from_code(code, parameter)?;
+        Ok(compressor.compress::<T>(cast_slice(values.bytes()), residual, payload.bytes_mut(), scratch, seed)? as f64)
+    })
+}
+
+#[napi(ts_args_type = "code: number, parameter: number, payload: Uint8Array, sum: ArrayBufferView")]
+pub fn gradient_add_decompressed(code: u32, parameter: f64, payload: Elements, mut sum: Elements) -> Result<f64> {
+    with_floats!([sum], [payload], T => {
+        let compressor = Compressor::from_code(code, parameter)?;
+        Ok(compressor.add_decompressed::<T>(payload.bytes(), cast_slice_mut(sum.bytes_mut()))? as f64)
+    })
+}
+
+#[napi]
+pub fn gradient_draw_count(length: u32, count: u32, seed: u32) -> Result<Uint32Array> {
+    guard(|| Ok(sampled::draw_count(length, count, seed).into()))
+}
+
+#[napi]
+pub fn gradient_draw_each(length: u32, probability: f64, seed: u32) -> Result<Uint32Array> {
+    guard(|| Ok(sampled::draw_each(length, probability, seed).into()))
+}
+
+#[napi(
+    ts_args_type = "values: ArrayBufferView, positions: Uint32Array, sent: ArrayBufferView, residual: ArrayBufferView"
+)]
+pub fn gradient_take(values: Elements, positions: Elements, mut sent: Elements, mut residual: Elements) -> Result<()> {
+    with_floats!([values, sent, residual], [positions], T => {
+        let (sent, residual) = (cast_slice_mut(sent.bytes_mut()), cast_slice_mut(residual.bytes_mut()));
+        sampled::take::<T>(cast_slice(values.bytes()), indices(&positions)?, sent, residual)
+    })
+}
+
+#[napi(ts_args_type = "values: ArrayBufferView, positions: Uint32Array, received: ArrayBufferView")]
+pub fn gradient_spread(mut values: Elements, positions: Elements, received: Elements) -> Result<()> {
+    with_floats!([values, received], [positions], T => {
+        sampled::spread::<T>(cast_slice_mut(values.bytes_mut()), indices(&positions)?, cast_slice(received.bytes()))
+    })
+}
