@@ -12,7 +12,7 @@ export interface InitOptions {
   domain?: string;
   /** The network interface, such as "eth0". */
   interface?: string;
-  /** Bytes a PE, or a size such as "4GiB". A static heap never grows past it. */
+  /** The bytes that each PE takes at the start, or a size such as "4GiB". A static heap never grows past it. */
   heapSize?: number | string;
   /** Whether the heap grows on demand or is fixed at `heapSize`. */
   heapMode?: "dynamic" | "static";
@@ -28,6 +28,8 @@ export interface InitOptions {
   stats?: boolean;
   /** With `pes`, starts each line of output with its PE's number. */
   tagOutput?: boolean;
+  /** Ties each PE to its own share of the host's cores. */
+  bind?: boolean;
 }
 
 /** Every setting, checked and with its default filled in. */
@@ -37,7 +39,7 @@ export interface Settings {
   readonly provider: string | undefined;
   readonly domain: string | undefined;
   readonly interface: string | undefined;
-  /** Undefined: no cap. */
+  /** Undefined: nothing is taken in advance. */
   readonly heapSize: number | undefined;
   readonly heapMode: "dynamic" | "static";
   /** This and the other times are Infinity for never. */
@@ -47,6 +49,7 @@ export interface Settings {
   readonly trace: string | undefined;
   readonly stats: boolean;
   readonly tagOutput: boolean;
+  readonly bind: boolean;
 }
 
 export interface Setting<T = unknown> {
@@ -82,12 +85,12 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
     flag: "interface",
     help: "The network interface for libfabric, such as eth0",
   },
-  heapSize: { type: size, default: undefined, flag: "heap-size", help: "The most that one PE's heap may hold" },
+  heapSize: { type: size, default: undefined, flag: "heap-size", help: "The heap that each PE takes at the start" },
   heapMode: {
     type: choice("dynamic", "static"),
     default: "dynamic",
     flag: "heap-mode",
-    help: "Whether the heap grows on demand or is fixed at its size",
+    help: "A dynamic heap grows on demand; a static one needs a heap size and never grows past it",
   },
   stallWarningMs: {
     type: duration,
@@ -115,6 +118,7 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
     help: "Print each PE's bytes, messages and time spent waiting at the end",
   },
   tagOutput: { type: toggle, default: false, flag: "tag-output", help: "Start each line of output with its PE" },
+  bind: { type: toggle, default: false, flag: "bind", help: "Tie each PE to its own share of the host's cores" },
 };
 
 export const SETTING_ENTRIES = Object.entries(SETTINGS) as [keyof Settings, Setting][];

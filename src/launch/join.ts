@@ -9,6 +9,8 @@ import { PmiBootstrap } from "./pmi-bootstrap.ts";
 /** Something that starts the processes of a job. */
 export interface Launcher {
   readonly name: string;
+  /** If Phyllo cannot speak to it, what to do instead. */
+  readonly advice?: string;
   /** Called once in a process. The bootstrap serves one world after another. */
   connect(settings: Settings): Promise<Bootstrap>;
 }
@@ -23,7 +25,7 @@ interface ForeignLauncher extends Launcher {
 /** A launcher that Phyllo cannot speak to. Going on would run N jobs of one PE. */
 function unusable(name: string, variables: string[], advice: string): ForeignLauncher {
   const message = `${name} started this process without a service through which PEs can find each other. ${advice}`;
-  return { name, variables, connect: () => Promise.reject(new DistributedError("configuration", message)) };
+  return { name, variables, advice, connect: () => Promise.reject(new DistributedError("configuration", message)) };
 }
 
 function connectPmi(): Promise<Bootstrap> {

@@ -1,6 +1,18 @@
 import { DistributedError, type ErrorKind } from "../base/errors.ts";
 
+function load(): typeof import("./binding.d.ts") {
+  const file = `${import.meta.dir}/phyllo.linux-${process.arch}-gnu.node`;
+  try {
+    return require(file);
+  } catch (cause) {
+    const problem = Bun.file(file).size > 0 ? `does not load (${(cause as Error).message})` : "has not been built";
+    const script = import.meta.dir.replace(/src\/native$/, "scripts/install");
+    const fix = `Build it, with Rust installed: bash ${Bun.$.escape(script)}`;
+    throw new DistributedError("configuration", `Phyllo's addon for Linux on ${process.arch} ${problem}. ${fix}`);
+  }
+}
+
 /** The addon. Only this module loads it. */
-export const native: typeof import("./binding.d.ts") = require(`./phyllo.linux-${process.arch}-gnu.node`);
+export const native = load();
 
 native.setErrorFactory((kind, message, pes) => new DistributedError(kind as ErrorKind, message, { pes }));

@@ -1,5 +1,6 @@
 //! Phyllo's engine: heap, transports, command queues, progress and kernels. No Node-API here.
 
+pub mod affinity;
 pub mod compression;
 pub mod dtype;
 pub mod element;

@@ -1,5 +1,6 @@
 //! The Node-API binding. It only converts; the work is in `phyllo-core`.
 
+pub mod affinity;
 pub mod compression;
 pub mod elements;
 pub mod error;

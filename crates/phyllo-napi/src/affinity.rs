@@ -1,0 +1,17 @@
+//! The CPUs of the JavaScript thread, for `--bind`.
+
+use napi::Result;
+use napi_derive::napi;
+use phyllo_core::affinity;
+
+use crate::error::guard;
+
+#[napi]
+pub fn allowed_cpus() -> Result<Vec<u32>> {
+    guard(affinity::allowed_cpus)
+}
+
+#[napi]
+pub fn bind_thread(cpus: Vec<u32>) -> Result<()> {
+    guard(|| affinity::bind_thread(&cpus))
+}

@@ -1,0 +1,19 @@
+// Reduces the declarations of all the source to those that the package's entry points reach.
+import { build } from "rolldown";
+import { dts } from "rolldown-plugin-dts";
+import { exports } from "../package.json";
+
+const [from, to] = process.argv.slice(2);
+const entries = Object.values(exports).map((entry) => [
+  entry.types.replace(/^\.\/types\/|\.ts$/g, ""),
+  entry.default.replace("./src", from).replace(/\.ts$/, ".d.ts"),
+]);
+
+await build({
+  input: Object.fromEntries(entries),
+  external: /^(node:|bun$|zod)/,
+  plugins: [dts({ dtsInput: true, emitDtsOnly: true })],
+  // Neither hashes nor source paths, so that only a change of the API changes these files.
+  experimental: { attachDebugInfo: "none" },
+  output: { dir: to, chunkFileNames: "shared.d.ts", minifyInternalExports: false },
+});

@@ -1,0 +1,54 @@
+import { expect, test } from "bun:test";
+import { dirname, join, relative } from "node:path";
+import { ROOT } from "./support/jobs.ts";
+
+/** Each imports only from those before it. index.ts is the entry point of `phyllo`. */
+const ORDER = [
+  "base",
+  "native",
+  "codec",
+  "runtime",
+  "messages",
+  "collectives",
+  "memory",
+  "arrays",
+  "launch",
+  "world",
+  "index.ts",
+  "training",
+  "horovod",
+  "testing",
+  "cli",
+];
+
+const SRC = join(ROOT, "src");
+const paths = [...new Bun.Glob("**/*.ts").scanSync(SRC)].filter((path) => !path.endsWith(".d.ts"));
+const sources = await Promise.all(paths.map(async (path) => ({ path, text: await Bun.file(join(SRC, path)).text() })));
+const layerOf = (path) => path.split("/")[0];
+
+/** Imports of types count too, and Bun's own scanner drops those. */
+function importsOf({ path, text }) {
+  const specifiers = [...text.matchAll(/\b(?:from|import|require)\s*\(?"(\.[^"]*|phyllo\b[^"]*)"/g)].map(
+    ([, name]) => name,
+  );
+  return specifiers.map((name) =>
+    name.startsWith(".")
+      ? relative(SRC, join(SRC, dirname(path), name))
+      : join(name.slice("phyllo/".length), "index.ts"),
+  );
+}
+
+test("every folder of src has a place in the order", () => {
+  expect(new Set(paths.map(layerOf))).toEqual(new Set(ORDER));
+});
+
+test("a folder imports only from those before it", () => {
+  const edges = sources.flatMap((source) => importsOf(source).map((target) => [source.path, target]));
+  expect(edges).toContainEqual(["launch/join.ts", "base/errors.ts"]);
+  expect(edges.filter(([from, to]) => ORDER.indexOf(layerOf(to)) > ORDER.indexOf(layerOf(from)))).toEqual([]);
+});
+
+test("only src/native loads native code", () => {
+  const loaders = sources.filter(({ text }) => /\.node["`]|bun:ffi|dlopen\(/.test(text));
+  expect(loaders.map(({ path }) => path)).toEqual(["native/index.ts"]);
+});
