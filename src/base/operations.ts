@@ -19,7 +19,9 @@ export const OPERATIONS = [
 
 export type Operation = (typeof OPERATIONS)[number];
 
-export const OP = Object.fromEntries(OPERATIONS.map((name, code) => [name, code])) as Readonly<Record<Operation, number>>;
+export const OP = Object.fromEntries(OPERATIONS.map((name, code) => [name, code])) as Readonly<
+  Record<Operation, number>
+>;
 
 export function isBitwise(code: number): boolean {
   return code >= OP.and;

@@ -1,0 +1,174 @@
+import { drainMicrotasks } from "bun:jsc";
+import { native } from "../native/index.ts";
+import type { Runtime } from "./runtime.ts";
+
+/** The program and the handlers each get this long, so that timers run about every millisecond. */
+export const SLICE_MS = 0.4;
+/** With nothing to do, I/O gets a turn this often. */
+const IDLE_SLICE_MS = 0.025;
+/** How long to poll before sleeping, which makes the next wake-up cost some 100 µs. */
+const SPIN_MS = 0.5;
+const CROWDED_SPIN_MS = 0.1;
+
+const RECEIVE = 1;
+const WAIT = 2;
+
+/** The message layer, as the pump sees it. */
+export interface Receiver {
+  /** Whether it has messages left to start, and so wants `resume` and no new bytes. */
+  readonly busy: boolean;
+  receive(bytes: number): void;
+  resume(): void;
+}
+
+/**
+ * The progress loop. It runs in a turn of the event loop of its own, and runs the program's continuations between its
+ * passes, so that an exchange costs no further turn and a handler starts only while the program awaits.
+ */
+export class Pump {
+  receiver!: Receiver;
+  /** Past this time, a call that finishes at once must still let the event loop turn. */
+  deadline = 0;
+  readonly #runtime: Runtime;
+  #hooks: (() => void)[] = [];
+  #spareHooks: (() => void)[] = [];
+  #beforePass: PromiseWithResolvers<void> | undefined;
+  #afterPass: PromiseWithResolvers<void> | undefined;
+  #scheduled = false;
+  #running = false;
+  #lastWork = 0;
+  #kicked = false;
+
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
+  }
+
+  /** Call after starting anything that the pump must finish. */
+  kick(): void {
+    this.#kicked = true;
+    if (!this.#running) this.#schedule();
+  }
+
+  /** Runs `hook` once, within a turn and before the pump next waits. For sending what has been staged. */
+  later(hook: () => void): void {
+    this.#hooks.push(hook);
+    this.kick();
+  }
+
+  /** Resolves in the next turn, after timers and before any handler starts. */
+  nextTurn(): Promise<void> {
+    this.#schedule();
+    this.#beforePass ??= Promise.withResolvers();
+    return this.#beforePass.promise;
+  }
+
+  /** Resolves in the next turn, after timers and the handlers of what has arrived. */
+  nextPass(): Promise<void> {
+    this.#schedule();
+    this.#afterPass ??= Promise.withResolvers();
+    return this.#afterPass.promise;
+  }
+
+  /** The progress thread calls this too, to wake a sleeping PE. */
+  readonly run = (): void => {
+    if (this.#running) return;
+    this.#running = true;
+    try {
+      this.#turn();
+    } catch (error) {
+      this.#runtime.fail(error);
+    } finally {
+      this.#running = false;
+    }
+  };
+
+  readonly #runScheduled = (): void => {
+    this.#scheduled = false;
+    if (this.#running) this.#schedule();
+    else this.run();
+  };
+
+  #schedule(): void {
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    setImmediate(this.#runScheduled);
+  }
+
+  #turn(): void {
+    const runtime = this.#runtime;
+    const start = performance.now();
+    const [before, after] = [this.#beforePass, this.#afterPass];
+    this.#beforePass = this.#afterPass = undefined;
+    this.deadline = start + SLICE_MS;
+    if (before) this.#resume(before);
+    let worked: boolean;
+    try {
+      worked = this.#pass(false);
+    } finally {
+      if (after) this.#resume(after);
+    }
+    for (;;) {
+      this.#runHooks();
+      const now = performance.now();
+      if (worked || this.#kicked) this.#lastWork = now;
+      this.#kicked = false;
+      if (runtime.ended || this.#scheduled) return;
+      const idle = now - this.#lastWork;
+      if (idle > (runtime.crowded ? CROWDED_SPIN_MS : SPIN_MS)) break;
+      if (now > this.deadline || Math.min(idle, now - start) > IDLE_SLICE_MS) return void this.#schedule();
+      worked = this.#pass(true);
+    }
+    this.#sleep();
+  }
+
+  #resume(waiters: PromiseWithResolvers<void>): void {
+    this.#runtime.tracer?.endWait();
+    waiters.resolve();
+    drainMicrotasks();
+  }
+
+  #runHooks(): void {
+    while (this.#hooks.length > 0) {
+      const hooks = this.#hooks;
+      this.#hooks = this.#spareHooks;
+      this.#spareHooks = hooks;
+      for (let hook = hooks.pop(); hook && !this.#runtime.ended; hook = hooks.pop()) hook();
+    }
+  }
+
+  /** True if anything happened. */
+  #pass(patient: boolean): boolean {
+    const { tasks, watchers, tracer, crowded } = this.#runtime;
+    this.#runHooks();
+    if (this.#runtime.ended) return false;
+    if (tracer && this.#runtime.waiting) tracer.beginWait();
+    // Only one of the three can wait natively, and a watcher is quickest when none does.
+    const mayWait = patient && (watchers.size === 0 || crowded);
+    const loneTask = mayWait && tasks.active === 1;
+    const { busy } = this.receiver;
+    const polled = native.poll(busy ? 0 : mayWait && !loneTask ? RECEIVE | WAIT : RECEIVE);
+    let worked = busy || polled !== 0;
+    if (worked) tracer?.endWait();
+    if (busy) this.receiver.resume();
+    else if (polled > 1) this.receiver.receive(polled & ~1);
+    if (tasks.active > 0 && tasks.step(loneTask && !worked)) worked = true;
+    if (watchers.size > 0 && watchers.check()) worked = true;
+    if (worked) {
+      tracer?.endWait();
+      // Replies go first, as the program may now compute for long.
+      this.#runHooks();
+      drainMicrotasks();
+    }
+    return worked;
+  }
+
+  #sleep(): void {
+    const runtime = this.#runtime;
+    const watching = runtime.tasks.active > 0 || runtime.watchers.size > 0;
+    if (watching) native.watch();
+    if (watching && this.#pass(false)) this.#kicked = true;
+    if (runtime.ended) return;
+    if (this.#kicked || !native.sleep(watching)) this.#schedule();
+    else runtime.stalls.keepAlive(runtime.waiting || runtime.holds > 0);
+  }
+}

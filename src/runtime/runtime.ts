@@ -1,0 +1,122 @@
+import { DistributedError } from "../base/errors.ts";
+import type { Settings } from "../base/settings.ts";
+import { native } from "../native/index.ts";
+import { Pump } from "./pump.ts";
+import { Registers } from "./registers.ts";
+import { Stalls } from "./stalls.ts";
+import { Tasks } from "./tasks.ts";
+import type { TeamContext } from "./team-context.ts";
+import type { Tracer } from "./tracer.ts";
+import { Watchers } from "./watchers.ts";
+
+export interface RuntimeOptions {
+  readonly pe: number;
+  readonly settings: Settings;
+  /** For each world PE, the lowest PE of its host. */
+  readonly leaders: readonly number[];
+  readonly crowded: boolean;
+  readonly usesFabric: boolean;
+  readonly tracer: Tracer | undefined;
+  /** Ends every PE. */
+  readonly abort: (reason: string, exitCode: number) => never;
+}
+
+/** What the teams of one open world share. The native world is open when this is made. */
+export class Runtime {
+  readonly pe: number;
+  readonly size: number;
+  readonly settings: Settings;
+  readonly leaders: readonly number[];
+  /** Whether PEs outnumber the cores that they share. */
+  readonly crowded: boolean;
+  /** Whether any pair of PEs uses libfabric. */
+  readonly usesFabric: boolean;
+  readonly tracer: Tracer | undefined;
+  readonly abort: (reason: string, exitCode: number) => never;
+  /** The registers, then the inbox. */
+  readonly exchange: ArrayBuffer = native.exchangeArea();
+  readonly registers = new Registers(this.exchange);
+  readonly teams = new Map<number, TeamContext>();
+  readonly pump = new Pump(this);
+  readonly stalls: Stalls;
+  readonly tasks: Tasks;
+  readonly watchers: Watchers;
+  /** Why the world can no longer be used. */
+  ended: DistributedError | undefined;
+  /** The handler whose synchronous part is running. */
+  handler: string | undefined;
+  /** Calls that await a reply. */
+  openCalls = 0;
+  /** Other reasons to keep the process alive. Kick the pump after a change. */
+  holds = 0;
+  readonly #endHooks: ((reason: DistributedError) => void)[] = [];
+
+  constructor(options: RuntimeOptions) {
+    this.pe = options.pe;
+    this.size = options.leaders.length;
+    this.settings = options.settings;
+    this.leaders = options.leaders;
+    this.crowded = options.crowded;
+    this.usesFabric = options.usesFabric;
+    this.tracer = options.tracer;
+    this.abort = options.abort;
+    this.stalls = new Stalls(this.pe, this.settings);
+    this.tasks = new Tasks(this);
+    this.watchers = new Watchers(this);
+  }
+
+  /** Whether the program has a call pending that only a peer can finish. */
+  get waiting(): boolean {
+    return this.openCalls > 0 || this.tasks.active > 0 || this.watchers.size > 0;
+  }
+
+  /** Whether a world PE is reached by mapped memory. This one always is. */
+  isMapped(pe: number): boolean {
+    return pe === this.pe || (this.settings.transport !== "fabric" && this.leaders[pe] === this.leaders[this.pe]);
+  }
+
+  assertLive(): void {
+    if (this.ended) throw this.ended;
+  }
+
+  /** The result of a call that finished at once. It is put off now and then, lest a loop of such calls starve timers. */
+  fairly<T>(value: T): T | Promise<T> {
+    return performance.now() < this.pump.deadline ? value : this.pump.nextTurn().then(() => value);
+  }
+
+  /** `fairly`, as a promise. */
+  settled<T>(value: T): Promise<T> {
+    return Promise.resolve(this.fairly(value));
+  }
+
+  /** `hook` runs once the world has ended, to reject what is pending. The native world is closed by then. */
+  onEnd(hook: (reason: DistributedError) => void): void {
+    this.#endHooks.push(hook);
+  }
+
+  /** Closes the world at once, waiting for no peer. */
+  end(reason: DistributedError): void {
+    if (this.ended) return;
+    this.ended = reason;
+    native.worldClose();
+    this.stalls.close();
+    this.tracer?.close();
+    for (const team of this.teams.values()) team.end(reason);
+    for (const hook of this.#endHooks.splice(0)) hook(reason);
+  }
+
+  /** For what the pump throws: the loss of a peer in a world that survives it, or else a fault that ends the job. */
+  fail(error: unknown): void {
+    if (error instanceof DistributedError && error.kind === "network") this.end(error);
+    else this.fatal("the runtime failed", error);
+  }
+
+  /** Ends the job for an error that has no promise to reject. `what` says where it arose. */
+  fatal(what: string, error: unknown): void {
+    // Such an error only echoes the end of the world, which the program learns from its own calls.
+    if (this.ended) return;
+    if (error instanceof DistributedError && error.kind === "network") return void this.end(error);
+    console.error(error);
+    this.abort(`${what}: ${error instanceof Error ? `${error.name}: ${error.message}` : Bun.inspect(error)}`, 1);
+  }
+}

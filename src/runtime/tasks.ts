@@ -1,0 +1,220 @@
+import { native } from "../native/index.ts";
+import type { Runtime } from "./runtime.ts";
+import type { Stall, Wait } from "./stalls.ts";
+
+/** How long a native step may wait for its task to finish. */
+export const Patience = { none: 0, brief: 1, blocking: 2 } as const;
+
+const DONE = 0;
+const WORKING = 2;
+/** Every active task is stepped in each pass, so more than these wait their turn. */
+const MOST_ACTIVE = 64;
+const NO_BUFFERS: readonly ArrayBufferView[] = [];
+
+/** A native task that has been started. */
+export interface Started<T> {
+  /** For traces: "put". */
+  readonly name: string;
+  /** Up to four typed arrays, lent to native code for each step. */
+  readonly buffers?: readonly (ArrayBufferView | undefined)[];
+  /** Runs straight after the last step, while the registers and the output hold the result. */
+  finish(): T;
+  describe(): Stall | Promise<Stall>;
+}
+
+export interface Task<T> extends Started<T> {
+  /** Makes the native call, which returns the task's number, or 0 if it is done. */
+  start(): number;
+}
+
+class Entry<T> implements Wait {
+  id = 0;
+  since: number | undefined;
+  warned = false;
+  began = 0;
+  next: Entry<unknown> | undefined;
+
+  constructor(
+    readonly owner: Tasks,
+    readonly task: Started<T>,
+    readonly resolve: (value: T) => void,
+    readonly reject: (error: unknown) => void,
+  ) {}
+
+  describe(): Stall | Promise<Stall> {
+    return this.task.describe();
+  }
+
+  fail(error: Error): void {
+    this.owner.cancel(this as Entry<unknown>, error);
+  }
+}
+
+/** Native operations that wait for peers. The pump steps them until they finish. */
+export class Tasks {
+  readonly #runtime: Runtime;
+  readonly #active = new Set<Entry<unknown>>();
+  #first: Entry<unknown> | undefined;
+  #last: Entry<unknown> | undefined;
+
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
+    runtime.stalls.addSource(() => this.#active);
+    runtime.onEnd((reason) => {
+      const entries = [...this.#active];
+      for (let entry = this.#first; entry; entry = entry.next) entries.push(entry);
+      this.#active.clear();
+      this.#first = this.#last = undefined;
+      for (const entry of entries) entry.reject(reason);
+    });
+  }
+
+  get active(): number {
+    return this.#active.size;
+  }
+
+  /** Tasks start in the order of these calls. One of the callbacks may run before this returns. */
+  submit<T>(task: Task<T>, resolve: (value: T) => void, reject: (error: unknown) => void): void {
+    const entry = new Entry(this, task, resolve, reject) as Entry<unknown>;
+    if (this.#runtime.ended) reject(this.#runtime.ended);
+    else if (!this.#last && this.#active.size < MOST_ACTIVE) this.#start(entry);
+    else if (this.#last) this.#last = this.#last.next = entry;
+    else this.#first = this.#last = entry;
+  }
+
+  run<T>(task: Task<T>): Promise<T> {
+    const { promise, resolve, reject } = Promise.withResolvers<T>();
+    let immediate = true;
+    this.submit(task, (value) => resolve(immediate ? this.#runtime.fairly(value) : value), reject);
+    immediate = false;
+    return promise;
+  }
+
+  /** Takes over a task that a fast path started itself and found unfinished. It never waits behind others. */
+  adopt<T>(id: number, task: Started<T>, resolve: (value: T) => void, reject: (error: unknown) => void): void {
+    const entry = new Entry(this, task, resolve, reject) as Entry<unknown>;
+    entry.id = id;
+    if (this.#runtime.tracer) entry.began = performance.now();
+    this.#active.add(entry);
+    this.#runtime.pump.kick();
+  }
+
+  /** Blocks until the task is done. No handler runs meanwhile. */
+  runSync<T>(task: Task<T>): T {
+    const { tracer, stalls } = this.#runtime;
+    const began = tracer ? performance.now() : 0;
+    const id = task.start();
+    if (id !== 0) {
+      tracer?.beginWait();
+      let wait: Wait | undefined;
+      try {
+        while (step(id, Patience.blocking, task) !== DONE) {
+          wait ??= { describe: () => task.describe(), fail: (error) => abandon(id, error) };
+          stalls.checkBlocked(wait);
+        }
+      } finally {
+        tracer?.endWait();
+      }
+    }
+    tracer?.span("transfers", task.name, began);
+    return task.finish();
+  }
+
+  /** Blocks, stepping every task and running its callback, until `done`. No handler runs meanwhile. */
+  blockUntil(done: () => boolean): void {
+    const { tracer, stalls } = this.#runtime;
+    tracer?.beginWait();
+    try {
+      for (let patient = false; !done(); ) {
+        this.#runtime.assertLive();
+        native.poll(patient ? 2 : 0);
+        patient = !this.step(false);
+        if (patient) for (const entry of this.#active) stalls.checkBlocked(entry);
+      }
+    } finally {
+      tracer?.endWait();
+    }
+  }
+
+  /** True if any got further. */
+  step(patient: boolean): boolean {
+    let worked = false;
+    // Tasks that callbacks add are visited too, so count to end.
+    let left = this.#active.size;
+    for (const entry of this.#active) {
+      if (left-- === 0) break;
+      let outcome: number;
+      try {
+        outcome = step(entry.id, patient ? Patience.brief : Patience.none, entry.task);
+      } catch (error) {
+        this.#active.delete(entry);
+        entry.reject(error);
+        worked = true;
+        continue;
+      }
+      if (outcome === DONE) {
+        this.#active.delete(entry);
+        this.#finish(entry);
+      } else if (outcome === WORKING) entry.since = undefined;
+      worked ||= outcome === DONE || outcome === WORKING;
+    }
+    this.#startQueued();
+    return worked;
+  }
+
+  cancel(entry: Entry<unknown>, error: Error): void {
+    if (!this.#active.delete(entry)) return;
+    native.cancel(entry.id);
+    entry.reject(error);
+    this.#startQueued();
+  }
+
+  #startQueued(): void {
+    while (this.#first && this.#active.size < MOST_ACTIVE) {
+      const entry = this.#first;
+      this.#first = entry.next;
+      entry.next = undefined;
+      if (!this.#first) this.#last = undefined;
+      this.#start(entry);
+    }
+  }
+
+  #start(entry: Entry<unknown>): void {
+    if (this.#runtime.tracer) entry.began = performance.now();
+    try {
+      entry.id = (entry.task as Task<unknown>).start();
+    } catch (error) {
+      entry.reject(error);
+      return;
+    }
+    if (entry.id === 0) {
+      this.#finish(entry);
+    } else {
+      this.#active.add(entry);
+      this.#runtime.pump.kick();
+    }
+  }
+
+  #finish(entry: Entry<unknown>): void {
+    let result: unknown;
+    try {
+      result = entry.task.finish();
+    } catch (error) {
+      entry.reject(error);
+      return;
+    }
+    this.#runtime.tracer?.span("transfers", entry.task.name, entry.began);
+    entry.resolve(result);
+  }
+}
+
+function step(id: number, patience: number, { buffers = NO_BUFFERS }: Started<unknown>): number {
+  return buffers.length === 0
+    ? native.step(id, patience)
+    : native.step(id, patience, buffers[0], buffers[1], buffers[2], buffers[3]);
+}
+
+function abandon(id: number, error: Error): never {
+  native.cancel(id);
+  throw error;
+}

@@ -1,0 +1,178 @@
+import { DistributedError } from "../base/errors.ts";
+import { show } from "../base/format.ts";
+import type { Runtime } from "./runtime.ts";
+
+/** The property through which a team, or an object that stands for one, gives its context. */
+export const CONTEXT: unique symbol = Symbol("phyllo.context");
+
+export function contextOf(team: unknown): TeamContext {
+  const context = (team as { [CONTEXT]?: TeamContext } | undefined)?.[CONTEXT];
+  if (context) return context;
+  const hint = team instanceof Promise ? " Did you forget an await?" : "";
+  throw new DistributedError("topology", `expected a team, such as the one from init(), but got ${show(team)}.${hint}`);
+}
+
+/** What a barrier needs to know of the work that it waits for. */
+export interface Tally {
+  /** Messages that this PE has sent, and those that have finished here. The barrier waits for equal sums. */
+  readonly sent: number;
+  readonly done: number;
+  inBarrier: boolean;
+  /** Resolves when this PE has no unfinished work; undefined if it has none now. Call before each wave. */
+  quiet(): Promise<void> | undefined;
+  /** An error that must reject the barrier on every member. */
+  takeFault(): DistributedError | undefined;
+}
+
+/** Something that has staged or started operations on a team. */
+export interface Flushable {
+  /** Sends what is staged, and settles when all that was started so far has finished. */
+  flush(): Promise<void> | undefined;
+}
+
+/** The message layer's part in a team's barriers. */
+export interface BarrierHooks {
+  entered(): void;
+  waveBegins(): void;
+  passed(): void;
+  /** For stall reports: what `unfinished` counts. */
+  describeUnfinished(): string;
+}
+
+/** A team as the layers under it see it. */
+export class TeamContext implements Tally {
+  readonly pe: number;
+  readonly size: number;
+  /** Barriers passed. */
+  epoch = 0;
+  sent = 0;
+  done = 0;
+  /** Handlers that have not settled here, and this PE's calls that have no reply yet. */
+  unfinished = 0;
+  fault: DistributedError | undefined;
+  /** Set by the message layer once the team has messages. */
+  barrierHooks: BarrierHooks | undefined;
+  /** The object that the program knows the team by. */
+  facade!: object;
+  /** Why the team can no longer be used. */
+  ended: DistributedError | undefined;
+  #inBarrier = false;
+  readonly #dirty = new Set<Flushable>();
+  readonly #operations = new Set<Promise<unknown>>();
+  readonly #endHooks: ((reason: DistributedError) => void)[] = [];
+  #teamPes: Map<number, number> | undefined;
+
+  /** `id` is the same on all members, unique in the job, and below 2⁵³. The world's is 0. */
+  constructor(
+    readonly runtime: Runtime,
+    readonly id: number,
+    readonly name: string,
+    readonly worldPes: readonly number[],
+  ) {
+    this.pe = worldPes.indexOf(runtime.pe);
+    this.size = worldPes.length;
+    runtime.teams.set(id, this);
+  }
+
+  assertLive(): void {
+    if (this.ended) throw this.ended;
+  }
+
+  /** `what` names the argument. */
+  checkPe(pe: unknown, what = "PE"): number {
+    if (Number.isInteger(pe) && (pe as number) >= 0 && (pe as number) < this.size) return pe as number;
+    const range = this.size === 1 ? "only PE 0" : `PEs 0 to ${this.size - 1}`;
+    throw new DistributedError("topology", `${what} ${show(pe)} is not in team "${this.name}", which has ${range}`);
+  }
+
+  /** A world PE's number in this team, if it is a member. */
+  teamPe(worldPe: number): number | undefined {
+    this.#teamPes ??= new Map(this.worldPes.map((member, pe) => [member, pe]));
+    return this.#teamPes.get(worldPe);
+  }
+
+  enterCollective(name: string): void {
+    if (this.ended) throw this.ended;
+    const { handler } = this.runtime;
+    if (handler === undefined) return;
+    const message = `the handler ${show(handler)} called ${name}, but a handler must not call a collective`;
+    throw new DistributedError("parallelism", message, { pes: [this.runtime.pe] });
+  }
+
+  /** Makes the next flush, barrier or release of a handle call `flush` once. */
+  markDirty(flushable: Flushable): void {
+    this.#dirty.add(flushable);
+  }
+
+  /** Makes flushes, barriers and the release of handles wait for an operation. Its failure is its caller's to see. */
+  track<T>(operation: Promise<T>): Promise<T> {
+    this.#operations.add(operation);
+    return operation.finally(() => this.#operations.delete(operation));
+  }
+
+  /** Resolves when the one-sided operations started so far have finished; undefined if they have. */
+  finishOperations(): Promise<unknown> | undefined {
+    if (this.#dirty.size > 0) {
+      const dirty = [...this.#dirty];
+      this.#dirty.clear();
+      for (const flushable of dirty) {
+        const flushed = flushable.flush();
+        if (flushed) this.track(flushed).catch((error) => this.runtime.fatal("a batched operation failed", error));
+      }
+    }
+    return this.#operations.size > 0 ? Promise.allSettled(this.#operations) : undefined;
+  }
+
+  get inBarrier(): boolean {
+    return this.#inBarrier;
+  }
+
+  set inBarrier(value: boolean) {
+    this.#inBarrier = value;
+    if (value) this.barrierHooks?.entered();
+  }
+
+  quiet(): Promise<void> | undefined {
+    this.barrierHooks?.waveBegins();
+    return this.unfinished + this.#dirty.size + this.#operations.size === 0 ? undefined : this.#becomeQuiet();
+  }
+
+  async #becomeQuiet(): Promise<void> {
+    const describe = () => ({
+      text: `a barrier on team "${this.name}" waits for ${this.barrierHooks?.describeUnfinished()}`,
+      pes: [this.runtime.pe],
+    });
+    for (;;) {
+      this.assertLive();
+      const operations = this.finishOperations();
+      if (operations) await operations;
+      else if (this.unfinished > 0)
+        await this.runtime.watchers.until(() => this.unfinished === 0 || undefined, describe);
+      else return;
+    }
+  }
+
+  takeFault(): DistributedError | undefined {
+    const { fault } = this;
+    this.fault = undefined;
+    return fault;
+  }
+
+  /** Messages sent from here on wait at their targets until those have passed this barrier too. */
+  passBarrier(): void {
+    this.epoch++;
+    this.barrierHooks?.passed();
+  }
+
+  /** `hook` runs when the team is freed or its world ends; `runtime.ended` tells which. */
+  onEnd(hook: (reason: DistributedError) => void): void {
+    this.#endHooks.push(hook);
+  }
+
+  end(reason: DistributedError): void {
+    if (this.ended) return;
+    this.ended = reason;
+    this.runtime.teams.delete(this.id);
+    for (const hook of this.#endHooks.splice(0)) hook(reason);
+  }
+}

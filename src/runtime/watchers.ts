@@ -1,0 +1,57 @@
+import type { Runtime } from "./runtime.ts";
+import type { Stall, Wait } from "./stalls.ts";
+
+interface Watcher extends Wait {
+  /** True once it has settled. */
+  check(): boolean;
+}
+
+/** Conditions on this PE's memory or state, which the pump tests in every pass. */
+export class Watchers {
+  readonly #runtime: Runtime;
+  readonly #all = new Set<Watcher>();
+
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
+    runtime.stalls.addSource(() => this.#all);
+    runtime.onEnd((reason) => {
+      for (const watcher of this.#all) watcher.fail(reason);
+    });
+  }
+
+  get size(): number {
+    return this.#all.size;
+  }
+
+  /** Resolves to the first result of `test` that is not undefined, or rejects with what it throws. */
+  until<T>(test: () => T | undefined, describe: () => Stall): Promise<T> {
+    return new Promise((resolve, reject) => {
+      this.#runtime.assertLive();
+      const fail = (error: unknown) => {
+        this.#all.delete(watcher);
+        reject(error);
+      };
+      const check = () => {
+        try {
+          const value = test();
+          if (value === undefined) return false;
+          this.#all.delete(watcher);
+          resolve(value);
+        } catch (error) {
+          fail(error);
+        }
+        return true;
+      };
+      const watcher: Watcher = { check, describe, fail };
+      this.#all.add(watcher);
+      this.#runtime.pump.kick();
+    });
+  }
+
+  /** True if any settled. */
+  check(): boolean {
+    let any = false;
+    for (const watcher of this.#all) any = watcher.check() || any;
+    return any;
+  }
+}
