@@ -50,6 +50,12 @@ export interface Settings {
   readonly stats: boolean;
   readonly tagOutput: boolean;
   readonly bind: boolean;
+  readonly secret: string | undefined;
+  readonly minNp: number | undefined;
+  readonly maxNp: number | undefined;
+  readonly resetLimit: number | undefined;
+  readonly discoveryServer: string | undefined;
+  readonly jobId: string | undefined;
 }
 
 export interface Setting<T = unknown> {
@@ -119,6 +125,48 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
   },
   tagOutput: { type: toggle, default: false, flag: "tag-output", help: "Start each line of output with its PE" },
   bind: { type: toggle, default: false, flag: "bind", help: "Tie each PE to its own share of the host's cores" },
+  secret: {
+    type: text("TEXT"),
+    default: undefined,
+    flag: "secret",
+    only: "variable",
+    help: "What ranks that meet at a MASTER_ADDR other than loopback must all know",
+  },
+  minNp: {
+    type: count(1, 2 ** 20),
+    default: undefined,
+    flag: "min-np",
+    only: "launcher",
+    help: "Elastic training: the fewest workers, on all hosts, with which the job goes on",
+  },
+  maxNp: {
+    type: count(1, 2 ** 20),
+    default: undefined,
+    flag: "max-np",
+    only: "launcher",
+    help: "Elastic training: the most workers, on all hosts",
+  },
+  resetLimit: {
+    type: count(0, 2 ** 20),
+    default: undefined,
+    flag: "reset-limit",
+    only: "launcher",
+    help: "Elastic training: how many times the job may recover from a loss",
+  },
+  discoveryServer: {
+    type: text("URL"),
+    default: undefined,
+    flag: "discovery-server",
+    only: "launcher",
+    help: "Elastic training: the etcd servers at which the hosts meet, with commas between",
+  },
+  jobId: {
+    type: text("NAME"),
+    default: undefined,
+    flag: "job-id",
+    only: "launcher",
+    help: "Elastic training: the job's name in etcd, if not the program's file name",
+  },
 };
 
 export const SETTING_ENTRIES = Object.entries(SETTINGS) as [keyof Settings, Setting][];

@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { DistributedError } from "../base/errors.ts";
 import { type Settings, unknownVariables } from "../base/settings.ts";
 import { alone, type Bootstrap, complain } from "./bootstrap.ts";
+import { isWorker } from "./elastic/protocol.ts";
 import { LAUNCHER_FD, type Program } from "./pe-process.ts";
 import { meantForAncestor, ownPlace } from "./place.ts";
 import { PmiBootstrap } from "./pmi-bootstrap.ts";
@@ -37,24 +38,38 @@ function connectPmi(): Promise<Bootstrap> {
   return PmiBootstrap.connect({ fd, pe, size, ownLauncher: false });
 }
 
+async function connectPmix(): Promise<Bootstrap> {
+  return new (await import("./pmix-bootstrap.ts")).PmixBootstrap();
+}
+
+async function connectRendezvous(settings: Settings): Promise<Bootstrap> {
+  return (await import("./rendezvous/index.ts")).lastingRendezvous(settings);
+}
+
+/** The name of what sets RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, and leaves the PEs to meet by themselves. */
+export const TORCHRUN = "torchrun";
+
 const USE_ANOTHER = "Start the job with `srun --mpi=pmi2`, MPICH's mpiexec or Open MPI's mpirun.";
 
 /** The first that matches is used, so those that Phyllo speaks to come first. */
 const FOREIGN: readonly ForeignLauncher[] = [
+  // torchrun is often a task of another launcher, whose variables its workers inherit.
+  { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"], connect: connectRendezvous },
   { name: "PMI-1", variables: ["PMI_FD"], connect: connectPmi },
+  { name: "PMIx", variables: ["PMIX_RANK", "PMIX_NAMESPACE"], connect: connectPmix },
+  { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE"], connect: connectRendezvous },
   unusable("mpiexec", ["PMI_PORT"], "Leave out its -pmi-port flag."),
-  unusable("Open MPI's mpirun", ["OMPI_COMM_WORLD_RANK"], USE_ANOTHER),
   {
     ...unusable("Slurm's srun", ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"], "Use `srun --mpi=pmi2`."),
     applies: () => process.env.SLURM_STEP_NUM_TASKS !== "1",
   },
   unusable("PALS", ["PALS_RANKID"], "Use `mpiexec --pmi=pmix`."),
-  ...["PMI_RANK", "MV2_COMM_WORLD_RANK", "ALPS_APP_PE", "JSM_NAMESPACE_RANK"].map((variable) =>
+  ...["PMI_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "ALPS_APP_PE", "JSM_NAMESPACE_RANK"].map((variable) =>
     unusable(`A launcher that sets ${variable}`, [variable], USE_ANOTHER),
   ),
 ];
 
-const LAUNCHER_VARIABLES = /^(PMI_(FD|RANK|SIZE|PORT)|OMPI_COMM_WORLD_RANK)$/;
+const LAUNCHER_VARIABLES = /^(PMI_(FD|RANK|SIZE|PORT)|PMIX_RANK|OMPI_COMM_WORLD_RANK)$/;
 
 /** Bun's flags and the arguments may be relative to where the program began. */
 const START_DIRECTORY = process.cwd();
@@ -64,6 +79,7 @@ let connection: Promise<Bootstrap> | undefined;
 
 /** What started this process as one of a job's PEs, if anything did. */
 export function detectLauncher(): Launcher | undefined {
+  if (isWorker()) return unusable("An elastic `phyllo run`", [], 'Use `init` from "phyllo/horovod" in an elastic job.');
   const place = ownPlace();
   if (place) {
     return {

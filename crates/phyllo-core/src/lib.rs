@@ -8,6 +8,7 @@ pub mod error;
 pub mod heap;
 pub mod host;
 pub mod net;
+pub mod pmix;
 mod progress;
 pub mod region;
 pub mod registry;

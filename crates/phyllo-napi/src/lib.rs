@@ -6,6 +6,7 @@ pub mod elements;
 pub mod error;
 pub mod fabric;
 pub mod memory;
+pub mod pmix;
 pub mod region;
 pub mod runtime;
 pub mod view;

@@ -1,0 +1,94 @@
+// What a supervisor and its workers say to each other.
+
+import { DistributedError } from "../../base/errors.ts";
+
+/** A worker's process name starts with this. Unlike a variable, it is not handed on to the worker's children. */
+export const WORKER_TITLE = "phyllo-worker-";
+
+export const isWorker = (): boolean => process.argv0.startsWith(WORKER_TITLE);
+
+/** The reason with which a PE of a fixed job aborts, to have Phyllo's launcher start the job again as an elastic one. */
+export const RESTART_AS_ELASTIC = "restart as elastic";
+
+/** From `phyllo run`'s flags, or from the `elastic` section of a Horovod configuration. */
+export interface ElasticOptions {
+  /** Workers on this host. */
+  localWorkers?: number;
+  minWorkers?: number;
+  maxWorkers?: number;
+  initialWorkers?: number;
+  resetLimit?: number;
+  discoveryServer?: string;
+  jobId?: string;
+  healthCheckMs?: number;
+  timeoutMs?: number;
+}
+
+export type Limits = Required<Omit<ElasticOptions, "discoveryServer" | "jobId">>;
+
+/** Each option that `first` gives, and else that of `second`. */
+export function mergeOptions(first: ElasticOptions, second: ElasticOptions): ElasticOptions {
+  return { ...second, ...Object.fromEntries(Object.entries(first).filter(([, value]) => value !== undefined)) };
+}
+
+/** Fills in the defaults, and checks that the counts fit together. */
+export function resolveLimits(options: ElasticOptions): Limits {
+  const { minWorkers = 1, maxWorkers = Infinity, resetLimit = Infinity } = options;
+  const oneHost = options.discoveryServer === undefined;
+  const localWorkers = options.localWorkers ?? options.initialWorkers ?? minWorkers;
+  const wanted = Math.min(Math.max(options.initialWorkers ?? localWorkers, minWorkers), maxWorkers);
+  const refuse = (problem: string) => new DistributedError("configuration", `an elastic job cannot ${problem}`);
+  if (maxWorkers < minWorkers) throw refuse(`have at least ${minWorkers} and at most ${maxWorkers} workers`);
+  if (localWorkers > maxWorkers) throw refuse(`start ${localWorkers} workers when its maximum is ${maxWorkers}`);
+  if (oneHost && localWorkers < minWorkers) {
+    throw refuse(
+      `start ${localWorkers} workers when its minimum is ${minWorkers}, unless --discovery-server adds hosts`,
+    );
+  }
+  const { healthCheckMs = 30_000, timeoutMs = 300_000 } = options;
+  const initialWorkers = oneHost ? localWorkers : wanted;
+  return { localWorkers, minWorkers, maxWorkers, initialWorkers, resetLimit, healthCheckMs, timeoutMs };
+}
+
+/** A worker's place in a generation. */
+export interface Assignment {
+  generation: number;
+  pe: number;
+  /** The workers' names, in rank order. */
+  members: string[];
+  /** Whether the job has committed anything, so that starting from the initial state would lose work. */
+  committed: boolean;
+  healthCheckMs: number;
+  timeoutMs: number;
+}
+
+export interface Outcome {
+  /** Absent if training ended well. */
+  failure?: string;
+  /** Set by an abort, after which no worker gets to clean up. */
+  exitCode?: number;
+}
+
+export type ToSupervisor =
+  /** In `init`, and wants its first world. */
+  | { type: "arrived"; options: ElasticOptions; fault?: string }
+  /** Has entered `elastic`. */
+  | { type: "training" }
+  /** In `elastic`, and wants the next generation. No fault means that it is new, or is making room for one that is. */
+  | { type: "waiting"; fault?: string }
+  | { type: "card"; generation: number; card: string }
+  /** Has committed a state that differs from the one with which the generation began. */
+  | { type: "progress" }
+  | { type: "finished" }
+  | { type: "failed"; outcome: Outcome };
+
+export type ToWorker =
+  | ({ type: "assignment" } & Assignment)
+  /** Training has begun, so the worker sets itself up alone and enters at a commit. */
+  | { type: "late" }
+  | { type: "cards"; cards: string[] }
+  | { type: "broken"; reason: string; pes: number[] }
+  | { type: "newcomers"; waiting: boolean }
+  /** No other host can drop this one before that time, in milliseconds since 1970 on this host's clock. */
+  | { type: "lease"; until: number }
+  | { type: "over"; outcome: Outcome };
