@@ -29,6 +29,8 @@ const LONGEST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_WATCH: Duration = Duration::from_millis(40);
 /// A launcher knows better why a PE ended, so it gets this long to end the job first.
 const LAUNCHER_GRACE: Duration = Duration::from_secs(1);
+/// How long a PE that fails or leaves goes on trying to tell other hosts.
+const FAREWELL: Duration = Duration::from_millis(200);
 
 /// What wakes the JavaScript thread.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -131,6 +133,12 @@ impl Worker {
         let shared = self.shared.clone();
         let failure = loop {
             if shared.stop.load(SeqCst) {
+                if !shared.finishing.load(SeqCst) {
+                    let message = format!("PE {} left before the job had finished", shared.host.pe);
+                    let left = Error::new(Kind::Network, message).blaming([shared.host.pe]);
+                    let failure = shared.net.lock().failure().cloned();
+                    self.announce(&failure.unwrap_or(left));
+                }
                 return;
             }
             match catch_unwind(AssertUnwindSafe(|| self.step())) {
@@ -141,15 +149,25 @@ impl Worker {
         };
         shared.net.lock().fail(failure.clone());
         if shared.survivable {
-            return (self.wake)();
+            (self.wake)();
+            return self.announce(&failure);
         }
-        if failure.kind == Kind::Network {
+        self.announce(&failure);
+        if failure.kind == Kind::Network && !shared.net.lock().fabric().is_ok_and(|fabric| fabric.found_silence) {
             std::thread::sleep(LAUNCHER_GRACE);
         }
         // JavaScript may be in a computation that never ends, so it is not asked.
         let _ = std::io::stderr().write_all(format!("phyllo: PE {} ends: {failure}\n", shared.host.pe).as_bytes());
         // SAFETY: `_exit` runs no code of this process, so the other threads' state does not matter.
         unsafe { libc::_exit(1) }
+    }
+
+    fn announce(&self, failure: &Error) {
+        let (net, deadline) = (&self.shared.net, Instant::now() + FAREWELL);
+        net.lock().announce(failure);
+        while net.lock().fabric().is_ok_and(|fabric| fabric.is_announcing()) && Instant::now() < deadline {
+            std::thread::sleep(SHORTEST_POLL);
+        }
     }
 
     fn step(&mut self) -> Result<()> {
@@ -200,6 +218,10 @@ impl Worker {
         let queue = if let Rest::Descriptor(descriptor) = rest { Some(descriptor) } else { None };
         let rang = shared.lease.load(SeqCst) || self.wait(queue, timeouts.into_iter().flatten().min())?;
         shared.parked.store(false, SeqCst);
+        if rang && rest == Rest::Poll {
+            // The provider serves a neighbour's RMA without a trace, so the ring is the only sign of it.
+            self.last_work = Instant::now();
+        }
         if watching && !rang && (queue.is_some() || self.last_wake.elapsed() >= watch) {
             // Serving a remote write leaves no trace here, so JavaScript has to look.
             shared.net.lock().progress();

@@ -52,13 +52,17 @@ impl Window {
     }
 
     /// This PE's part. With `rma` it is also registered with the fabric, if the job uses that.
-    pub fn describe(&self, runtime: &Runtime, _rma: bool) -> Result<Part> {
+    pub fn describe(&self, runtime: &Runtime, rma: bool) -> Result<Part> {
         let block = self.own_block()?;
+        let registered = rma && runtime.host.uses_fabric;
+        let window = if registered { runtime.net().fabric()?.expose(block)? } else { Default::default() };
         Ok(Part {
             offset: block.offset() as u64,
             len: block.span().len() as u64,
+            address: window.base,
+            key: window.key,
             pe: runtime.host.pe,
-            ..Part::zeroed()
+            registered: registered.into(),
         })
     }
 

@@ -106,6 +106,11 @@ impl Registration {
         self.0.memory.bytes()
     }
 
+    /// Whether there is another clone, such as an operation's.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// Panics if the range is not within the memory.
     pub fn span(&self, range: Range<usize>) -> Span<'_> {
         let bytes = self.bytes();

@@ -21,6 +21,7 @@ use self::mapping::HUGE_PAGE;
 pub use self::mapping::Mapping;
 use crate::error::format_bytes;
 use crate::span::Span;
+use crate::transport::fabric::Registrations;
 use crate::{Error, Kind, Result, bail};
 
 pub const SCRATCH_START: usize = 2 << 30;
@@ -124,7 +125,7 @@ impl Heap {
         let Some(range) = range else { return Err(self.refusal(bytes)) };
         let extent = Arc::new(Extent { heap: self.clone(), range });
         self.commit(self.split(&extent.range).1)?;
-        let block = Arc::new(Block { extent, len: bytes });
+        let block = Arc::new(Block { extent, len: bytes, registrations: Registrations::default() });
         self.blocks.lock().insert(block.offset(), Arc::downgrade(&block));
         Ok(block)
     }
@@ -207,9 +208,15 @@ impl Drop for Extent {
 pub struct Block {
     extent: Arc<Extent>,
     len: usize,
+    pub registrations: Registrations,
 }
 
 impl Block {
+    /// The pages, which a transfer in flight keeps even if the block is freed.
+    pub fn extent(&self) -> &Arc<Extent> {
+        &self.extent
+    }
+
     /// Where it lies in its PE's heap.
     #[inline]
     pub fn offset(&self) -> usize {

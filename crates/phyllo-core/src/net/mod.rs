@@ -2,6 +2,7 @@
 //! One lock guards it all, held by the JavaScript thread or the progress thread.
 
 mod backlog;
+mod fabric;
 pub mod port;
 
 use std::collections::VecDeque;
@@ -9,8 +10,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::backlog::Backlog;
+pub use self::fabric::FailureService;
 use self::port::{Replies, Service};
 use crate::host::Host;
+use crate::transport::fabric::Fabric;
 use crate::transport::mapped::Mapped;
 use crate::transport::{Lane, MAX_BODY, Rest, Tag, Transport};
 use crate::{Error, Result, bail};
@@ -25,7 +28,7 @@ pub struct Traffic {
 pub struct Transports {
     host: Arc<Host>,
     mapped: Mapped,
-    pub fabric: Option<Box<dyn Transport>>,
+    pub fabric: Option<Fabric>,
 }
 
 impl Transports {
@@ -53,7 +56,7 @@ pub struct Net {
 }
 
 impl Net {
-    pub fn new(host: Arc<Host>, fabric: Option<Box<dyn Transport>>) -> Net {
+    pub fn new(host: Arc<Host>, fabric: Option<Fabric>) -> Net {
         Net {
             mailbox: vec![VecDeque::new(); host.size()],
             transports: Transports { mapped: Mapped::new(host.clone()), fabric, host },

@@ -1,5 +1,6 @@
 //! One-sided puts, gets and atomics on the parts of a window.
 
+mod rma;
 mod served;
 mod shape;
 
@@ -23,6 +24,9 @@ pub async fn transfer(runtime: Rc<Runtime>, direction: Direction, part: Part, sh
     shape.check(shape.remote, part.len as usize)?;
     runtime.with_buffers(|[local, ..]| shape.check(shape.local, local.len()))?;
     let (Some(remote), Some(owner)) = (part.mapped(&runtime), runtime.host.mapped(part.pe)) else {
+        if rma::suits(part, shape) {
+            return rma::transfer(&runtime, direction, part, shape).await;
+        }
         return served::transfer(&runtime, direction, part, shape).await;
     };
     runtime.with_buffers(|[local, ..]| match direction {
@@ -38,6 +42,7 @@ pub async fn atomic(runtime: Rc<Runtime>, part: Part, offset: usize, atomic: Ato
         bail!(Tensor, "no {} lies at byte {offset} of a region of {} bytes", atomic.dtype.name(), part.len);
     }
     let previous = match (part.mapped(&runtime), runtime.host.mapped(part.pe)) {
+        _ if rma::takes_atomic(&runtime, part, atomic)? => rma::atomic(&runtime, part, offset, atomic).await?,
         (Some(memory), Some(owner)) => atomic.apply(memory, offset).inspect(|_| owner.nudge())?,
         _ => served::atomic(&runtime, part, offset, atomic).await?,
     };

@@ -79,12 +79,16 @@ impl Runtime {
     /// From here on a peer that goes is no failure.
     pub fn mark_finishing(&self) {
         self.shared.finishing.store(true, SeqCst);
+        if let Some(fabric) = &mut self.net().transports.fabric {
+            fabric.finish();
+        }
     }
 
-    /// Drops the tasks, which hold the runtime, and stops the progress thread.
+    /// Drops the tasks, which hold the runtime, stops the progress thread and closes the fabric.
     pub fn close(&self) {
         self.progress.take();
         self.tasks.clear();
+        self.net().transports.fabric = None;
     }
 
     /// Where a failure is not survivable, calls just stay pending while the progress thread ends the process.

@@ -3,16 +3,17 @@
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::Runtime;
 use crate::heap::{Heap, HeapSettings};
 use crate::host::{Card, Host, MAX_NEIGHBOURS, TransportSetting};
-use crate::net::{Net, port};
+use crate::net::{FailureService, Net, port};
 use crate::progress::{Progress, Shared};
 use crate::region::RegionService;
+use crate::transport::fabric::Opened;
 use crate::{Error, Result, bail};
 
 pub struct Settings {
@@ -58,7 +59,8 @@ impl Prepared {
         }
         let cards = cards.iter().enumerate().map(|(pe, card)| Card::parse(pe, card)).collect::<Result<Vec<_>>>()?;
         let host = Arc::new(Host::meet(settings.pe, &cards, settings.transport, &heap, ringer)?);
-        Ok(Met { settings, heap, doorbell, host })
+        let fabric = host.uses_fabric.then(|| Opened::new(host.clone(), &settings)).transpose()?;
+        Ok(Met { settings, heap, doorbell, host, fabric })
     }
 }
 
@@ -68,6 +70,7 @@ pub struct Met {
     heap: Arc<Heap>,
     doorbell: OwnedFd,
     host: Arc<Host>,
+    fabric: Option<Opened>,
 }
 
 impl Met {
@@ -76,22 +79,34 @@ impl Met {
     }
 
     pub fn provider(&self) -> Option<String> {
-        None
+        self.fabric.as_ref().map(|fabric| fabric.provider().to_owned())
     }
 
     /// This PE's address on the fabric; none on every PE if the job does without.
     pub fn address(&self) -> Option<Vec<u8>> {
-        None
+        self.fabric.as_ref().map(|fabric| fabric.card.clone())
     }
 
-    pub fn start(self, _addresses: &[&[u8]], wake: Box<dyn Fn() + Send>) -> Result<Rc<Runtime>> {
-        if self.host.uses_fabric {
-            bail!(Configuration, "this build has no fabric transport");
-        }
-        let mut net = Net::new(self.host.clone(), None);
+    pub fn start(self, addresses: &[&[u8]], wake: Box<dyn Fn() + Send>) -> Result<Rc<Runtime>> {
+        let fabric = self.fabric.map(|fabric| fabric.connect(addresses)).transpose()?;
+        let mut net = Net::new(self.host.clone(), fabric);
+        net.add_service(port::FAILURE, FailureService);
         net.add_service(port::REGION, RegionService::new(self.heap.clone(), self.host.clone()));
+        greet(&mut net);
         let shared = Arc::new(Shared::new(net, self.host, self.settings.survivable));
         let progress = Progress::start(shared.clone(), self.doorbell, wake)?;
         Runtime::new(self.heap, shared, progress).map(Rc::new)
+    }
+}
+
+/// Lets an endpoint that is a file get rid of it before the program runs. Past a bound, the progress thread goes on
+/// with that, as only it would notice a peer's death.
+fn greet(net: &mut Net) {
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while net.failure().is_none() && net.fabric().is_ok_and(|fabric| fabric.is_greeting()) && Instant::now() < deadline
+    {
+        if !net.progress() {
+            std::thread::sleep(Duration::from_micros(100));
+        }
     }
 }

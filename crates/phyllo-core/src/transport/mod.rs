@@ -1,5 +1,6 @@
 //! How frames get from one PE to another.
 
+pub mod fabric;
 pub mod mapped;
 
 use std::os::fd::RawFd;

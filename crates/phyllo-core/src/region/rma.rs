@@ -1,0 +1,115 @@
+//! Region operations as the fabric's own reads, writes and atomics.
+
+use std::collections::VecDeque;
+
+use phyllo_fabric::{Registration, Window};
+
+use super::{Direction, Shape};
+use crate::Result;
+use crate::element::{Atomic, Op};
+use crate::runtime::Runtime;
+use crate::span::Span;
+use crate::transport::fabric::{Fabric, PIECE_BYTES, Ticket, Work, atomics, span_of};
+use crate::window::Part;
+
+/// Smaller strided blocks go faster packed into frames.
+const SMALLEST_STRIDED_BLOCK: usize = 8 << 10;
+/// Below this, a copy costs less than finding and pinning the heap's block.
+const SMALLEST_UNCOPIED: usize = 16 << 10;
+/// Heartbeats share the connection, so no one operation may fill it for long.
+const UNCOPIED_PIECE_BYTES: usize = 2 << 20;
+const PIECES_IN_FLIGHT: usize = 4;
+
+pub fn suits(part: Part, shape: Shape) -> bool {
+    part.registered != 0 && (shape.count <= 1 || shape.block >= SMALLEST_STRIDED_BLOCK)
+}
+
+fn window(part: Part) -> Window {
+    Window { base: part.address, key: part.key }
+}
+
+/// Waits for room, then starts what `prepare` gives.
+async fn start(runtime: &Runtime, pe: u32, mut prepare: impl FnMut(&mut Fabric) -> Result<Work>) -> Result<Ticket> {
+    runtime.until(|| runtime.net().start_on_fabric(pe, &mut prepare)).await
+}
+
+async fn finish(runtime: &Runtime, ticket: &Ticket) -> Result<u64> {
+    runtime.until(|| Ok(ticket.get().copied())).await
+}
+
+/// The registration of the task's buffer and the buffer's offset in it, if it is heap memory.
+fn pinned(runtime: &Runtime) -> Result<Option<(Registration, usize)>> {
+    let Some((block, offset)) = runtime.with_buffers(|[local, ..]| runtime.heap.block_holding(local)) else {
+        return Ok(None);
+    };
+    Ok(runtime.net().fabric()?.pin(&block).map(|registration| (registration, offset)))
+}
+
+pub async fn transfer(runtime: &Runtime, direction: Direction, part: Part, shape: Shape) -> Result<()> {
+    let heap = if shape.block >= SMALLEST_UNCOPIED { pinned(runtime)? } else { None };
+    let piece_bytes = if heap.is_some() { UNCOPIED_PIECE_BYTES } else { PIECE_BYTES };
+    let limit = piece_bytes.min(runtime.net().fabric()?.max_transfer).min(shape.block.max(1));
+    let mut pieces = shape.pieces(limit);
+    let mut in_flight = VecDeque::new();
+    loop {
+        while in_flight.len() < PIECES_IN_FLIGHT
+            && let Some(Shape { block: bytes, local, remote, .. }) = pieces.next()
+        {
+            let mut landing = None;
+            let prepare = |fabric: &mut Fabric| {
+                let (memory, at) = match &heap {
+                    Some((memory, offset)) => (memory.clone(), offset + local.offset),
+                    None => (fabric.buffer(bytes)?, 0),
+                };
+                if direction == Direction::Get {
+                    landing = heap.is_none().then(|| (memory.clone(), local.offset, bytes));
+                    return Ok(Work::Read(window(part), remote.offset as u64, memory, at..at + bytes));
+                }
+                if heap.is_none() {
+                    runtime
+                        .with_buffers(|[source, ..]| span_of(&memory).copy_from(source.slice(local.offset, bytes)?))?;
+                }
+                Ok(Work::Write(window(part), remote.offset as u64, memory, at..at + bytes))
+            };
+            let ticket = start(runtime, part.pe, prepare).await?;
+            in_flight.push_back((ticket, landing));
+        }
+        let Some((ticket, landing)) = in_flight.pop_front() else { return Ok(()) };
+        finish(runtime, &ticket).await?;
+        if let Some((buffer, offset, bytes)) = landing {
+            runtime.with_buffers(|[target, ..]| {
+                target.slice(offset, bytes)?.copy_from(span_of(&buffer).slice(0, bytes)?)
+            })?;
+        }
+    }
+}
+
+/// A card's atomics are not coherent with the CPU's, so all PEs, the owner too, must give the same answer.
+pub fn takes_atomic(runtime: &Runtime, part: Part, atomic: Atomic) -> Result<bool> {
+    Ok(part.registered != 0 && runtime.net().fabric()?.has_atomics(atomic.dtype))
+}
+
+pub async fn atomic(runtime: &Runtime, part: Part, offset: usize, atomic: Atomic) -> Result<u64> {
+    let apply = async |Atomic { dtype, op, operand, expected }| {
+        let (op, element) = atomics::translate(op, dtype).expect("the provider has this operation");
+        let work = |_: &mut Fabric| {
+            Ok(Work::Atomic(window(part), offset as u64, phyllo_fabric::Atomic { op, element, operand, expected }))
+        };
+        finish(runtime, &start(runtime, part.pe, work).await?).await
+    };
+    if atomics::translate(atomic.op, atomic.dtype).is_some() {
+        return apply(atomic).await;
+    }
+    let mut seen = apply(Atomic { op: Op::Load, ..atomic }).await?;
+    loop {
+        let mut word = [seen];
+        atomic.apply(Span::of(&mut word), 0)?;
+        if word[0] == seen {
+            return Ok(seen);
+        }
+        let previous = apply(Atomic { op: Op::CompareExchange, operand: word[0], expected: seen, ..atomic }).await?;
+        if previous == std::mem::replace(&mut seen, previous) {
+            return Ok(previous);
+        }
+    }
+}

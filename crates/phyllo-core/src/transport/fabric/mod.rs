@@ -1,0 +1,139 @@
+//! The transport over libfabric: frames, RMA and atomics on one endpoint.
+
+pub mod atomics;
+mod flow;
+mod heartbeat;
+mod lanes;
+mod memory;
+mod open;
+mod queue;
+mod wire;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use phyllo_fabric::{Registration, Window};
+use rustc_hash::FxHashSet;
+
+use self::flow::{Inbound, Outbound};
+use self::heartbeat::Pulse;
+use self::memory::Pool;
+pub use self::memory::{PIECE_BYTES, Registrations, span_of};
+pub use self::open::Opened;
+use self::open::local_error;
+use self::queue::Queue;
+pub use self::queue::{Ticket, Work};
+pub use self::wire::{decode_notice, encode_notice};
+use crate::heap::Block;
+use crate::host::Host;
+use crate::{DType, Error, Result};
+
+/// What is kept for a peer, from the first contact on.
+#[derive(Default)]
+struct Link {
+    outbound: [Outbound; 2],
+    inbound: [Inbound; 2],
+    pulse: Pulse,
+}
+
+pub struct Fabric {
+    provider: String,
+    /// The most bytes that one read or write may move.
+    pub max_transfer: usize,
+    /// The heartbeats' time-out.
+    timeout: Duration,
+    /// Whether the failure came from that time-out, which no launcher would know of.
+    pub found_silence: bool,
+    host: Arc<Host>,
+    queue: Queue,
+    pool: Pool,
+    links: Vec<Option<Box<Link>>>,
+    /// The PEs that have a link.
+    contacts: Vec<u32>,
+    /// PEs whose next batch of messages is here, in turn.
+    senders: VecDeque<u32>,
+    /// The credit of each lane.
+    window: u32,
+    stamp: [u8; 3],
+    atomic_types: u16,
+    /// If the endpoint is a file: the PEs that may not have mapped it yet. It is removed after the last.
+    unheard: FxHashSet<u32>,
+    /// Whether something has completed since the last poll.
+    unreported: bool,
+    notices: Vec<Ticket>,
+}
+
+impl Fabric {
+    fn link(&mut self, pe: u32) -> &mut Link {
+        self.links[pe as usize].get_or_insert_with(|| {
+            self.contacts.push(pe);
+            Box::default()
+        })
+    }
+
+    fn drive(&mut self) -> Result<()> {
+        self.unreported |= self.queue.drive()?;
+        Ok(())
+    }
+
+    /// Whether another operation for this PE may start.
+    pub fn has_room(&self, pe: u32) -> bool {
+        self.queue.has_room(pe)
+    }
+
+    /// Starts a read, a write or an atomic, after `has_room`.
+    pub fn start(&mut self, pe: u32, work: Work) -> Result<Ticket> {
+        let ticket = Ticket::default();
+        self.link(pe);
+        self.queue.submit(pe, work, Some(ticket.clone())).map(|()| ticket)
+    }
+
+    /// A registered buffer, which returns to its pool when dropped. It holds at most `PIECE_BYTES`.
+    pub fn buffer(&mut self, bytes: usize) -> Result<Registration> {
+        self.pool.take(&self.queue.endpoint, bytes).map_err(|error| local_error(self.host.pe, error))
+    }
+
+    /// Opens a block to peers' RMA and atomics, for as long as it lives.
+    pub fn expose(&self, block: &Block) -> Result<Window> {
+        memory::expose(&self.queue.endpoint, block).map_err(|error| local_error(self.host.pe, error))
+    }
+
+    /// Lets transfers use a block without a copy, if it can be pinned.
+    pub fn pin(&self, block: &Block) -> Option<Registration> {
+        memory::pin(&self.queue.endpoint, block)
+    }
+
+    /// Whether every PE's provider has every atomic for this type.
+    pub fn has_atomics(&self, dtype: DType) -> bool {
+        self.atomic_types >> dtype as u16 & 1 != 0
+    }
+
+    /// Whether the endpoint still has a file that a kill would leave behind.
+    pub fn is_greeting(&self) -> bool {
+        !self.unheard.is_empty()
+    }
+
+    /// From here on, a peer that goes is no failure.
+    pub fn finish(&mut self) {
+        self.queue.finishing = true;
+    }
+
+    /// Tells the PEs in contact why the job has failed. They tell theirs, and the ring of hosts joins them all.
+    pub fn announce(&mut self, failure: &Error) {
+        self.finish();
+        let (own, notice) = (self.host.pe, encode_notice(failure));
+        for pe in self.contacts.clone().into_iter().filter(|pe| *pe != own && !failure.pes.contains(pe)) {
+            let ticket = Ticket::default();
+            // A PE that cannot be told finds out by its own heartbeats.
+            if self.transmit(pe, wire::FAILURE, 0, Default::default(), &notice, Some(ticket.clone())).is_ok() {
+                self.notices.push(ticket);
+            }
+        }
+    }
+
+    /// Sends what `announce` began. False once all of it has gone or failed.
+    pub fn is_announcing(&mut self) -> bool {
+        self.drive().is_ok() && self.notices.iter().any(|ticket| Arc::strong_count(ticket) > 1)
+    }
+}
