@@ -1,0 +1,38 @@
+// From a file or an object to values that a schema has checked.
+import { readFileSync, statSync } from "node:fs";
+import type { z } from "zod";
+import { DistributedError } from "../../base/errors.ts";
+import { formatBytes, show } from "../../base/format.ts";
+
+const LARGEST_FILE = 1024 * 1024;
+
+/** `source` is a file's path, or says where else the value came from. */
+export function configError(source: string, problem: string, cause?: unknown): DistributedError {
+  return new DistributedError("configuration", `${source}: ${problem}`, cause ? { cause } : {});
+}
+
+/** A name that ends in .json means JSON, with comments allowed, and any other YAML. */
+export function readConfigFile(path: string): unknown {
+  try {
+    if (statSync(path).size > LARGEST_FILE) throw new Error(`it is larger than ${formatBytes(LARGEST_FILE)}`);
+    const text = new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
+    if (text.trim() === "") throw new Error("it is empty");
+    return /\.json$/i.test(path) ? Bun.JSONC.parse(text) : Bun.YAML.parse(text);
+  } catch (cause) {
+    throw configError(path, `could not read it as JSON or YAML in UTF-8: ${(cause as Error).message}`, cause);
+  }
+}
+
+export function validate<Schema extends z.ZodType>(schema: Schema, value: unknown, source: string): z.output<Schema> {
+  const result = schema.safeParse(value);
+  if (result.success) return result.data;
+  const problems = result.error.issues.map((issue) => {
+    if (issue.code === "unrecognized_keys") {
+      const keys = issue.keys.map((key) => [...issue.path, key].join("."));
+      return `there is no setting ${keys.join(" or ")} (the keys there are ${issue.message})`;
+    }
+    const found = issue.path.reduce((parent, key) => (parent as Record<PropertyKey, unknown>)[key], value);
+    return `${issue.path.join(".") || "the whole"} must be ${issue.message}, but is ${show(found)}`;
+  });
+  throw configError(source, problems.join("; "));
+}

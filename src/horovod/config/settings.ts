@@ -1,0 +1,196 @@
+// What is in force: a HOROVOD_* variable, else the configuration, else the default.
+import { resolve } from "node:path";
+import { show } from "../../base/format.ts";
+import { BUILT_IN_OPS, registeredReductions } from "../reductions.ts";
+import { configError, readConfigFile, validate } from "./read.ts";
+import {
+  type CompressionType,
+  type Config,
+  configSchema,
+  environmentSchema,
+  FOREIGN_PARAMS,
+  FOREIGN_SECTIONS,
+  PARAMETERS,
+} from "./schema.ts";
+
+const MIB = 1024 * 1024;
+
+export interface CompressionSettings {
+  type: CompressionType;
+  /** `k`, `threshold`, `probability`, `sigma` or `bits`. */
+  parameter: number;
+  period: number;
+  warmupSteps: number;
+  seed: number;
+}
+
+export interface TimelineSettings {
+  path: string;
+  markCycles: boolean;
+  samplingRate: number;
+  includeMemory: boolean;
+}
+
+export interface ElasticSettings {
+  minWorkers: number | undefined;
+  maxWorkers: number | undefined;
+  initialWorkers: number | undefined;
+  discoveryServer: string | undefined;
+  healthCheckIntervalMs: number;
+  stateBroadcastTimeoutMs: number;
+}
+
+export interface HorovodSettings {
+  /** What all ranks must have alike. */
+  shared: {
+    compression: CompressionSettings;
+    /** The most bytes that travel as one; 0 when fusion is off. */
+    fusionBytes: number;
+    cacheCapacity: number;
+    backwardPasses: number;
+    accumulationSteps: number;
+    /** From an op's name to a registered reduction's. */
+    customOps: Map<string, string>;
+  };
+  fusionBufferBytes: number;
+  cycleTimeMs: number;
+  shareScratch: boolean;
+  /** Infinity means never. */
+  stall: { warningMs: number; shutdownMs: number };
+  timeline: TimelineSettings | undefined;
+  elastic: ElasticSettings | undefined;
+  warnings: string[];
+}
+
+/** `input` is an object or a file's path. */
+export function resolveHorovodSettings(input?: unknown, environment = process.env): HorovodSettings {
+  const source = typeof input === "string" ? input : "Horovod configuration";
+  const config = validate(configSchema, typeof input === "string" ? readConfigFile(input) : input, source) ?? {};
+  const present = Object.entries(environment).filter(([, value]) => value?.trim());
+  const env = validate(environmentSchema, Object.fromEntries(present), "environment");
+  const { optimizer_fusion: fusion, params, stall_check: stall, timeline } = config;
+
+  const megabytes = params?.fusion_threshold_mb;
+  const configuredThreshold = either(
+    source,
+    ["optimizer_fusion.fusion_threshold", fusion?.fusion_threshold],
+    ["params.fusion_threshold_mb", megabytes && Math.floor(megabytes * MIB)],
+  );
+  const configuredCycle = either(
+    source,
+    ["optimizer_fusion.cycle_time_ms", fusion?.cycle_time_ms],
+    ["params.cycle_time_ms", params?.cycle_time_ms],
+  );
+  const threshold = env.HOROVOD_FUSION_THRESHOLD ?? configuredThreshold ?? 64 * MIB;
+  const fusionBufferBytes = fusion?.fusion_buffer_size ?? 128 * MIB;
+  const checksStalls = !(env.HOROVOD_STALL_CHECK_DISABLE ?? stall?.enabled === false);
+  const stallTime = (seconds: number) => (checksStalls && seconds > 0 ? 1000 * seconds : Infinity);
+  const filename = env.HOROVOD_TIMELINE ?? timeline?.filename;
+
+  return {
+    shared: {
+      compression: resolveCompression(config.gradient_compression, source),
+      fusionBytes: fusion?.enabled === false ? 0 : Math.min(threshold, fusionBufferBytes),
+      cacheCapacity: env.HOROVOD_CACHE_CAPACITY ?? params?.cache_capacity ?? 16384,
+      backwardPasses: config.backward_passes_per_step ?? 1,
+      accumulationSteps: config.gradient_accumulation_steps ?? 1,
+      customOps: resolveCustomOps(config.custom_ops ?? {}, source),
+    },
+    fusionBufferBytes,
+    cycleTimeMs: env.HOROVOD_CYCLE_TIME ?? configuredCycle ?? 1,
+    shareScratch: config.gradient_compression?.memory_optimization ?? true,
+    stall: {
+      warningMs: stallTime(env.HOROVOD_STALL_CHECK_TIME_SECONDS ?? stall?.warning_time_seconds ?? 60),
+      shutdownMs: stallTime(env.HOROVOD_STALL_SHUTDOWN_TIME_SECONDS ?? stall?.shutdown_time_seconds ?? 0),
+    },
+    timeline: filename
+      ? {
+          path: resolve(filename),
+          markCycles: env.HOROVOD_TIMELINE_MARK_CYCLES ?? timeline?.mark_cycles ?? false,
+          samplingRate: timeline?.sampling_rate ?? 1,
+          includeMemory: timeline?.include_memory ?? false,
+        }
+      : undefined,
+    elastic: config.elastic ? resolveElastic(config.elastic, source) : undefined,
+    warnings: warningsAbout(config, source),
+  };
+}
+
+type Spelling = [key: string, value: number | null | undefined];
+
+/** A setting with two spellings. */
+function either(source: string, [firstKey, first]: Spelling, [secondKey, second]: Spelling) {
+  const value = first ?? second;
+  if (value === (second ?? first) || typeof value !== "number") return value;
+  throw configError(source, `${firstKey} and ${secondKey} are the same setting, but differ. Keep one of them.`);
+}
+
+function resolveCompression(section: Config["gradient_compression"], source: string): CompressionSettings {
+  const path = "gradient_compression.compression_params";
+  const type = section?.compression_type ?? "None";
+  const { warmup_steps: warmup, ...parameters } = section?.compression_params ?? {};
+  const own = PARAMETERS[type];
+  const parameter = own ? (parameters[own.key] ?? own.fallback) : 0;
+  if (parameter === undefined) {
+    const allowed = type === "TopK" ? "a number above 0 and at most 1" : "a number, 0 or more";
+    throw configError(source, `${type} requires ${path}.${own?.key}, ${allowed}`);
+  }
+  const warmupSteps = either(
+    source,
+    ["gradient_compression.warmup_steps", section?.warmup_steps],
+    [`${path}.warmup_steps`, warmup],
+  );
+  return {
+    type,
+    parameter,
+    period: section?.compression_period ?? 1,
+    warmupSteps: warmupSteps ?? 0,
+    seed: section?.seed ?? 0,
+  };
+}
+
+function resolveCustomOps(ops: Record<string, string>, source: string): Map<string, string> {
+  for (const [op, reduction] of Object.entries(ops)) {
+    if (BUILT_IN_OPS.has(op)) throw configError(source, `custom_ops.${op} would hide a built-in op. Rename it.`);
+    if (registeredReductions.has(reduction)) continue;
+    const known = [...registeredReductions.keys()].join(", ") || "none";
+    const allowed = `a reduction given to registerReduction before init (there are: ${known})`;
+    throw configError(source, `custom_ops.${op} must be ${allowed}, but is ${show(reduction)}`);
+  }
+  return new Map(Object.entries(ops));
+}
+
+function resolveElastic(section: NonNullable<Config["elastic"]>, source: string): ElasticSettings {
+  const ordered = (["min_workers", "initial_workers", "max_workers"] as const).filter((key) => section[key]);
+  for (const [index, key] of ordered.entries()) {
+    const lower = ordered[index - 1];
+    if (!lower || Number(section[key]) >= Number(section[lower])) continue;
+    const allowed = `at least elastic.${lower} (${section[lower]})`;
+    throw configError(source, `elastic.${key} must be ${allowed}, but is ${section[key]}`);
+  }
+  return {
+    minWorkers: section.min_workers ?? undefined,
+    maxWorkers: section.max_workers ?? undefined,
+    initialWorkers: section.initial_workers ?? undefined,
+    discoveryServer: section.discovery_server ?? undefined,
+    healthCheckIntervalMs: 1000 * (section.health_check_interval ?? 30),
+    stateBroadcastTimeoutMs: 1000 * (section.state_broadcast_timeout ?? 300),
+  };
+}
+
+/** These load, so that a file of Horovod's does, and so that changing `compression_type` alone is enough. */
+function warningsAbout(config: Config, source: string): string[] {
+  const type = config.gradient_compression?.compression_type ?? "None";
+  const idle = Object.entries(config.gradient_compression?.compression_params ?? {})
+    .filter(([key, value]) => typeof value === "number" && key !== PARAMETERS[type]?.key && key !== "warmup_steps")
+    .map(([key]) => `compression_params.${key}`);
+  const foreign = [
+    ...FOREIGN_SECTIONS.filter((key) => config[key]),
+    ...FOREIGN_PARAMS.filter((key) => config.params?.[key]).map((key) => `params.${key}`),
+  ];
+  const warn = (keys: string[], why: string) => (keys.length ? [`${source}: ignoring ${keys.join(", ")}, ${why}`] : []);
+  return [
+    ...warn(idle, `as ${type} takes ${PARAMETERS[type]?.key ?? "no parameter"}`),
+    ...warn(foreign, "which only Horovod's own controllers use"),
+  ];
+}
