@@ -1,0 +1,28 @@
+// A scheduler in miniature, for hosts.ts: starts each PE behind its own prefix, and serves PMI-1 to them.
+import { PmiServer } from "../../src/launch/pmi-server.ts";
+
+const [plan, ...command] = process.argv.slice(2);
+const { prefixes, passive }: { prefixes: string[][]; passive: boolean } = JSON.parse(plan);
+let status = 0;
+
+function fail(code: number): void {
+  status ||= code;
+  if (!passive) stop();
+}
+
+function stop(): void {
+  for (const child of children) child.kill("SIGKILL");
+}
+
+const server = new PmiServer(prefixes.length, { abort: (_pe, _cause, code) => fail(code), barrier() {} });
+const children = prefixes.map((prefix, pe) => {
+  const child = Bun.spawn(["setpriv", "--pdeathsig", "KILL", ...prefix, ...command], {
+    env: { ...process.env, PMI_FD: "3", PMI_RANK: String(pe), PMI_SIZE: String(prefixes.length) },
+    stdio: [pe === 0 ? "inherit" : "ignore", "inherit", "inherit", "socket-fd"],
+  });
+  server.attach(pe, child.stdio[3] as number);
+  return child;
+});
+process.on("SIGTERM", stop);
+await Promise.all(children.map(async (child) => (await child.exited) === 0 || fail(await child.exited)));
+process.exit(status);
