@@ -96,6 +96,9 @@ export function detectLauncher(): Launcher | undefined {
 
 /** This process's own command line, which `process.argv` gives only in part. */
 export function thisProgram(): Program {
+  if (Bun.main.endsWith("/[stdin]")) {
+    throw new DistributedError("configuration", "a program read from standard input cannot restart as several PEs");
+  }
   const args = readFileSync("/proc/self/cmdline", "utf8").split("\0").slice(1, -1);
   // Bun has obeyed its --cwd already.
   const flag = process.execArgv.find((word) => /^--cwd(=|$)/.test(word));
@@ -113,6 +116,8 @@ async function becomeLauncher(settings: Settings): Promise<never> {
 
 /** Joins the launcher's job. With no launcher and `settings.pes` above 1, becomes one and never resolves. */
 export async function joinJob(settings: Settings): Promise<Bootstrap> {
+  if (!Bun.isMainThread)
+    throw new DistributedError("configuration", "only the main thread can join a job, not a Worker");
   const found = detectLauncher();
   if (!found && settings.pes > 1) return becomeLauncher(settings);
   connection ??= (found?.connect(settings) ?? Promise.resolve(alone)).then((bootstrap) => {

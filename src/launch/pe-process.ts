@@ -1,3 +1,4 @@
+import { rmSync } from "node:fs";
 import type { Environment } from "../base/settings.ts";
 import type { Output } from "./output.ts";
 
@@ -23,6 +24,16 @@ export const LAUNCHER_FD = 3;
 /** How long a PE has to act on a signal before it is killed. */
 const KILL_AFTER_MS = 500;
 
+/** While a PE connects over libfabric's shm provider, it has a file that would outlive a kill. */
+function removeFabricFiles(pid: number): void {
+  try {
+    const pattern = new Bun.Glob(`${pid}:${process.getuid?.()}:*`);
+    for (const file of pattern.scanSync({ cwd: "/dev/shm", absolute: true })) rmSync(file, { force: true });
+  } catch {
+    // With no /dev/shm, there is no such file.
+  }
+}
+
 /** One running PE. It dies with this process, however that ends, and its own children die with it. */
 export class PeProcess {
   /** Our end of the PE's `LAUNCHER_FD`. The caller owns it. */
@@ -35,10 +46,11 @@ export class PeProcess {
 
   /** Call it on the main thread: the parent-death signal follows the thread that spawned. */
   constructor(program: Program, output: Output, { title, tag, stdin }: PeOptions) {
-    this.#child = Bun.spawn([process.execPath, "--no-orphans", ...program.args], {
+    this.#child = Bun.spawn([process.execPath, ...program.args], {
       argv0: title,
       cwd: program.cwd,
-      env: { ...program.env, PHYLLO_PES: undefined },
+      // Bun's --no-orphans, as a variable so that `process.execArgv` stays the user's. It holds before `init` too.
+      env: { ...program.env, PHYLLO_PES: undefined, BUN_FEATURE_FLAG_NO_ORPHANS: "1" },
       stdio: [stdin ? "inherit" : "ignore", "pipe", "pipe", "socket-fd"],
       // In a process group of its own, it gets Ctrl-C once, from the launcher, and not from the terminal as well.
       detached: true,
@@ -47,6 +59,7 @@ export class PeProcess {
     this.exited = this.#child.exited.then(() => {
       this.signal("SIGKILL");
       this.#alive = false;
+      if (this.status !== 0) removeFabricFiles(this.#child.pid);
     });
     this.drained = Promise.all([
       this.exited,

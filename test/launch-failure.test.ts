@@ -1,0 +1,88 @@
+import { describe, expect, test } from "bun:test";
+import { mkdtempSync, readdirSync, rmdirSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { CLI, CONFIGS, configs, programPath, runJob } from "./support/jobs.ts";
+import { startBun, stateOf, until } from "./support/processes.ts";
+
+const pidsIn = (stdout) => [...stdout.matchAll(/^pid (\d+)$/gm)].map(([, pid]) => Number(pid));
+const allEnd = (pids) => until(() => !pids.some(stateOf), 2000);
+
+const FAILURES = [
+  ["throw", 1, "threw RangeError: boom"],
+  ["exit 0", 1, "exited with status 0 before the job had finished"],
+  ["kill", 137, "was killed by SIGKILL"],
+];
+/** These take the same path through each transport as one of the above. */
+const VARIANTS = [
+  ["timer", 1, "threw RangeError: boom"],
+  ["rejection", 1, "threw RangeError: boom"],
+  ["exit 3", 3, "exited with status 3"],
+  ["abort", 7, "aborted the job: out of cheese = stop"],
+  ["exit before init", 1, "exited with status 0 while other PEs were waiting for it in init()"],
+];
+
+/** Starts three PEs in a folder of their own, and resolves once all are waiting or spinning. */
+async function stalledJob(config, how = "stall") {
+  const folder = mkdtempSync(join(tmpdir(), "phyllo-"));
+  const flags = Object.entries(CONFIGS[config]).map(([name, value]) => `--${name}=${value}`);
+  const job = startBun([CLI, "run", "-n", "3", ...flags, programPath("launch-failure"), how], {
+    cwd: folder,
+    env: { TMPDIR: folder },
+  });
+  await until(() => job.stdout.match(/^ready$/gm)?.length === 3);
+  const pids = pidsIn(job.stdout);
+  const leftNothing = async () => {
+    await allEnd(pids);
+    expect(readdirSync("/dev/shm").filter((name) => pids.some((pid) => name.includes(`${pid}`)))).toEqual([]);
+    // Fails unless it is empty.
+    rmdirSync(folder);
+  };
+  return { job, pids, leftNothing };
+}
+
+describe.each([...configs()])("on %s", (config) => {
+  const failures = config === "shm" ? [...FAILURES, ...VARIANTS] : FAILURES;
+  test.each(failures)("%s on one PE ends the job within 2 s", async (how, status, cause) => {
+    const { exitCode, stdout, stderr } = await runJob("launch-failure", { pes: 3, config, args: [how] });
+    const elapsed = Date.now() - Number(/failing at (\d+)/.exec(stdout)?.[1]);
+    expect(stderr.trimEnd().split("\n").at(-1)).toStartWith(`phyllo: PE 1 ${cause}`);
+    expect(exitCode).toBe(status);
+    expect(elapsed).toBeLessThan(2000);
+    await allEnd(pidsIn(stdout));
+  });
+
+  test("killing the launcher leaves no process and no file", async () => {
+    const { job, pids, leftNothing } = await stalledJob(config);
+    expect(pids.filter(stateOf)).toHaveLength(4);
+    job.child.kill("SIGKILL");
+    await leftNothing();
+  });
+
+  test("Ctrl-C reaches each PE once, and ends those that ignore it", async () => {
+    const { job, leftNothing } = await stalledJob(config);
+    job.child.kill("SIGINT");
+    await leftNothing();
+    expect(await job.ended).toBe(130);
+    // The third PE is spinning, and cannot run its handler.
+    expect(job.stdout.match(/^interrupted$/gm)).toHaveLength(2);
+    expect(job.stderr).toBe("");
+  });
+});
+
+test("PEs that have not reached init die with the launcher too", async () => {
+  const { job, leftNothing } = await stalledJob("shm", "stall before init");
+  job.child.kill("SIGKILL");
+  await leftNothing();
+});
+
+test("Ctrl-Z suspends every PE, and fg resumes them", async () => {
+  const { job, pids, leftNothing } = await stalledJob("shm", "stall before init");
+  job.child.kill("SIGTSTP");
+  await until(() => [job.child.pid, ...pids].every((pid) => stateOf(pid) === "T"));
+  job.child.kill("SIGCONT");
+  await until(() => pids.every((pid) => stateOf(pid) !== "T"));
+  job.child.kill("SIGTERM");
+  expect(await job.ended).toBe(143);
+  await leftNothing();
+});

@@ -1,0 +1,160 @@
+import { describe, expect, test } from "bun:test";
+import { shareOf } from "../src/launch/bind.ts";
+import { CLI, configs, programPath, ROOT, runJob } from "./support/jobs.ts";
+import { runBun } from "./support/processes.ts";
+
+const HELLO = programPath("launch-hello");
+const linesOf = (text) => text.split("\n").slice(0, -1);
+
+function reports({ exitCode, stdout, stderr }) {
+  expect({ exitCode, stderr }).toEqual({ exitCode: 0, stderr: "" });
+  return linesOf(stdout)
+    .map((line) => JSON.parse(line))
+    .toSorted((a, b) => a.pe - b.pe);
+}
+
+describe("starting a job", () => {
+  const args = ["two words", "", "--", "-np", "--help", "é"];
+  const stdin = new Blob(["for PE 0\n"]);
+  const fourPes = [0, 1, 2, 3].map((pe) => ({ pe, size: 4, sum: 10, stdin: pe ? "" : "for PE 0\n", args }));
+
+  test.each([
+    ["phyllo run", ["--smol", CLI, "run", "-n", "4", HELLO, "{}"], {}],
+    ["PHYLLO_PES", ["--smol", "run", HELLO, "{}"], { PHYLLO_PES: "4" }],
+    ["init({ pes })", ["--smol", "run", HELLO, '{"pes":4}'], {}],
+  ])("%s keeps Bun's flags and the arguments, and gives stdin to PE 0", async (_, command, env) => {
+    const pes = reports(await runBun([...command, ...args], { env, stdin }));
+    expect(pes).toEqual(fourPes.map((pe) => ({ ...pe, execArgv: ["--smol"] })));
+  });
+
+  test("plain bun run gives one PE", async () => {
+    expect(reports(await runBun(["run", HELLO]))).toMatchObject([{ pe: 0, size: 1 }]);
+  });
+
+  test("a flag overrides a variable, which overrides an option", async () => {
+    const env = { PHYLLO_PES: "3" };
+    expect(reports(await runBun([CLI, "run", "-np", "2", HELLO, '{"pes":4}'], { env }))).toHaveLength(2);
+    expect(reports(await runBun([HELLO, '{"pes":4}'], { env }))).toHaveLength(3);
+  });
+
+  test("a restart finds a program given relative to Bun's --cwd", async () => {
+    const result = await runBun(["--cwd", "test", "programs/launch-hello.ts", '{"pes":2}'], { cwd: ROOT });
+    expect(reports(result)).toHaveLength(2);
+  });
+
+  test("a program on standard input, or in a Worker, is refused", async () => {
+    const stdin = new Blob([`await (await import("${ROOT}/src/index.ts")).init({ pes: 2 })`]);
+    expect((await runBun(["run", "-"], { stdin })).stderr).toContain("standard input cannot restart");
+    const worker = await runBun(["-e", `new Worker("${HELLO}").onerror = (event) => console.log(event.message)`]);
+    expect(worker.stdout).toContain("only the main thread");
+  });
+
+  test.each([...configs()])("two jobs at once do not collide on %s", async (config) => {
+    const jobs = await Promise.all([2, 3].map((pes) => runJob("launch-hello", { pes, config })));
+    expect(jobs.map((job) => reports(job).map(({ sum }) => sum))).toEqual([
+      [3, 3],
+      [6, 6, 6],
+    ]);
+  });
+
+  test("a PE's children are not members of its job", async () => {
+    const result = await runBun([programPath("launch-parent")], { env: { PHYLLO_PES: "2" } });
+    expect(reports(result)).toEqual([{ sizes: [1, 1, 1, 3], variables: null }]);
+  });
+
+  test.each([3, 18])("%d PEs exchange cards longer than a PMI line", async (pes) => {
+    const stdout = `${pes} cards\n`.repeat(2);
+    expect(await runJob("bootstrap", { pes })).toEqual({ exitCode: 0, stdout, stderr: "" });
+  });
+});
+
+describe("under another launcher", () => {
+  test.each([
+    [{ SLURM_PROCID: "1", SLURM_STEP_NUM_TASKS: "4" }, "Use `srun --mpi=pmi2`"],
+    [{ PMI_PORT: "localhost:1" }, "-pmi-port"],
+    [{ PMI_RANK: "0", PMI_SIZE: "2" }, "sets PMI_RANK"],
+    [{ PMI_FD: "999", PMI_RANK: "0", PMI_SIZE: "2" }, "descriptor 999, which is not a socket"],
+    [{ PMI_FD: "3", PMI_RANK: "2", PMI_SIZE: "2" }, "no place in a job"],
+  ])("%j fails, and says why", async (env, advice) => {
+    const { exitCode, stdout, stderr } = await runBun([HELLO], { env });
+    expect({ exitCode, stdout }).toEqual({ exitCode: 1, stdout: "" });
+    expect(stderr.slice(stderr.lastIndexOf("DistributedError: "))).toContain(advice);
+  });
+
+  test("a Slurm batch script, which is no task of a step, may start its own PEs", async () => {
+    const env = { SLURM_PROCID: "0", SLURM_NTASKS: "4" };
+    expect(reports(await runBun([HELLO, '{"pes":2}'], { env }))).toHaveLength(2);
+  });
+
+  test("phyllo run does not turn its tasks into jobs of one PE", async () => {
+    const env = { SLURM_PROCID: "1", SLURM_STEP_NUM_TASKS: "4" };
+    expect(await runBun([CLI, "run", HELLO], { env })).toMatchObject({
+      exitCode: 2,
+      stderr: expect.stringContaining("srun"),
+    });
+  });
+});
+
+describe("output", () => {
+  test("arrives in whole lines, in each PE's order", async () => {
+    const lines = linesOf((await runJob("launch-output", { pes: 3, args: ["pieces"] })).stdout);
+    expect(lines).toHaveLength(60);
+    for (const pe of [0, 1, 2]) {
+      const expected = Array.from({ length: 20 }, (_, i) => `${pe} ${i} ${`${pe}`.repeat(i === 7 ? 300_000 : 9)}`);
+      expect(lines.filter((line) => line.startsWith(`${pe} `))).toEqual(expected);
+    }
+  });
+
+  test("--tag-output marks each line of both streams, and unfinished lines stay apart", async () => {
+    const program = programPath("launch-output");
+    const { stdout, stderr } = await runBun([CLI, "run", "-n2", "--tag-output", program, "streams"]);
+    const expected = [0, 1].flatMap((pe) => [`[${pe}] `, `[${pe}] unfinished ${pe}`, `[${pe}] é ${pe}`]);
+    expect(stdout.split("\n").toSorted()).toEqual(expected);
+    expect(linesOf(stderr).toSorted()).toEqual(["[0] error 0", "[1] error 1"]);
+  });
+
+  test("bytes that are not text pass unchanged", () => {
+    const { stdout } = Bun.spawnSync([process.execPath, CLI, "run", programPath("launch-output"), "bytes"]);
+    expect([...stdout]).toEqual(Array.from({ length: 256 }, (_, i) => 255 - i));
+  });
+
+  const flood = (rest) =>
+    Bun.$`bash -o pipefail -c ${`"$@" ${rest}`} - ${process.execPath} ${CLI} run -n 2 ${programPath("launch-output")} flood`
+      .nothrow()
+      .quiet();
+
+  test("a reader that leaves ends the job quietly", async () => {
+    const { exitCode, stderr } = await flood("| head -n 1");
+    expect([exitCode, stderr.toString()]).toEqual([141, ""]);
+  });
+
+  test("a full disk ends the job with the reason", async () => {
+    const { exitCode, stderr } = await flood("> /dev/full");
+    expect([exitCode, stderr.toString()]).toEqual([1, expect.stringMatching(/could not write.*ENOSPC/)]);
+  });
+});
+
+describe("binding", () => {
+  const cpus = async (bind) => JSON.parse((await runJob("launch-bind", { settings: { bind } })).stdout);
+
+  test("--bind divides the CPUs among the PEs", async () => {
+    const { before, after } = await cpus(true);
+    expect(after.flat().toSorted()).toEqual(before.length > 1 ? before.toSorted() : [...before, ...before]);
+  });
+
+  test("without it, each PE may use them all", async () => {
+    const { before, after } = await cpus(false);
+    expect(after).toEqual([before, before]);
+  });
+
+  test.each([
+    [1, "0,2,1,3"],
+    [2, "0,2 1,3"],
+    [3, "0 2 1,3"],
+    [4, "0 2 1 3"],
+    [8, "0 0 2 2 1 1 3 3"],
+  ])("%d PEs split two cores of two threads only if they must", (pes, expected) => {
+    const cores = [0, 1].map((core) => [core, core + 2]);
+    expect(Array.from({ length: pes }, (_, pe) => shareOf(cores, pe, pes)).join(" ")).toBe(expected);
+  });
+});

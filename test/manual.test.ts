@@ -1,0 +1,57 @@
+// Runs every example, and every complete program of the manual: a ```ts block that begins with `import`.
+import { afterAll, describe, expect, test } from "bun:test";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { basename, join } from "node:path";
+import { ROOT, runJob } from "./support/jobs.ts";
+import { runBun } from "./support/processes.ts";
+
+const project = mkdtempSync(join(tmpdir(), "phyllo-manual-"));
+afterAll(() => rmSync(project, { recursive: true }));
+mkdirSync(join(project, "node_modules"));
+symlinkSync(ROOT, join(project, "node_modules/phyllo"));
+writeFileSync(join(project, "genome.fa"), `>small\n${"GATTACA".repeat(100)}\n`);
+
+/** For the examples that need input, or that would take long without arguments. */
+const ARGUMENTS = {
+  "kmer-count.ts": ["genome.fa", "-k", "4"],
+  "train-digits.ts": ["--epochs", "1", "--samples", "200"],
+};
+
+const read = (pattern) =>
+  [...new Bun.Glob(pattern).scanSync(ROOT)]
+    .toSorted()
+    .map((path) => ({ path, text: readFileSync(join(ROOT, path), "utf8") }));
+
+function expectSuccess({ exitCode, stderr }) {
+  expect(exitCode, stderr).toBe(0);
+}
+
+describe("examples", () => {
+  const files = read("examples/*.ts");
+  const programs = files.filter(({ path }) => !files.some(({ text }) => text.includes(`"./${basename(path)}"`)));
+
+  test("are found", () => expect(programs.map(({ path }) => path)).toContain("examples/kmer-count.ts"));
+  test.each(programs.map(({ path }) => path))("%s runs on 2 PEs", async (path) => {
+    expectSuccess(await runJob(path, { args: ARGUMENTS[basename(path)], cwd: project }));
+  });
+});
+
+describe("the manual", () => {
+  // A block may name its file after the language, for another block of its page to use.
+  const blocks = [...read("README.md"), ...read("docs/*.md")].flatMap(({ path, text }) =>
+    [...text.matchAll(/^```ts ?(\S*)\n(import .*?)^```/gms)].map(({ 1: name, 2: code, index }) => {
+      const line = text.slice(0, index).split("\n").length;
+      const folder = join(project, basename(path));
+      const file = join(folder, name || `line-${line}.ts`);
+      mkdirSync(folder, { recursive: true });
+      writeFileSync(file, code);
+      return [`${path}:${line}`, file, folder];
+    }),
+  );
+
+  test("has programs", () => expect(blocks.length).toBeGreaterThan(2));
+  test.each(blocks)("%s runs on 2 PEs", async (_, file, cwd) => {
+    expectSuccess(await (file.endsWith(".test.ts") ? runBun(["test", file], { cwd }) : runJob(file, { cwd })));
+  });
+});
