@@ -1,0 +1,68 @@
+import { DistributedError } from "../base/errors.ts";
+import { show } from "../base/format.ts";
+import { registerHandleType } from "../codec/index.ts";
+import { collective } from "../collectives/index.ts";
+import type { Team } from "../collectives/team.ts";
+import { FairLock } from "../messages/fair-lock.ts";
+import { lend } from "../messages/handle.ts";
+import { HANDLE_TYPES, type Resource, SharedObject } from "../messages/shared-object.ts";
+import { contextOf, type TeamContext } from "../runtime/team-context.ts";
+import { publish } from "./publish.ts";
+
+/** What a Darc takes beside its value. */
+export interface DarcOptions<T> {
+  /** Runs once on each PE, by the first barrier at which no PE and no message holds a handle. The barrier awaits it. */
+  onDrop?: (value: T) => unknown;
+}
+
+export type DarcObject<T> = SharedObject<DarcCell<T>>;
+
+/** One PE's value of a Darc of any form. */
+export class DarcCell<T> implements Resource {
+  readonly lock = new FairLock();
+
+  constructor(
+    readonly team: TeamContext,
+    public value: T,
+    readonly onDrop: DarcOptions<T>["onDrop"],
+    /** Makes a handle of its form. */
+    readonly handle: (object: DarcObject<T>) => Disposable,
+  ) {}
+
+  drop(): void {
+    const { team } = this;
+    const result = this.onDrop?.(this.value);
+    if (!(result instanceof Promise)) return;
+    team.unfinished++;
+    const finish = () => {
+      team.unfinished--;
+      team.runtime.pump.kick();
+    };
+    result.then(finish, (error) => team.runtime.fatal("a Darc's onDrop failed", error));
+  }
+}
+
+export async function createDarc<T, H extends Disposable>(
+  team: Team,
+  name: string,
+  value: T,
+  options: DarcOptions<T> | undefined,
+  handle: (object: DarcObject<T>) => H,
+): Promise<H> {
+  const context = contextOf(team);
+  const onDrop = options?.onDrop;
+  const check = () => {
+    if (onDrop === undefined || typeof onDrop === "function") return "";
+    throw new DistributedError("configuration", `onDrop must be a function, but is ${show(onDrop)}`);
+  };
+  return collective(context, `${name}.create`, check, async (steps) => {
+    const darc = handle(SharedObject.collective(context, new DarcCell(context, value, onDrop, handle)));
+    await publish(steps, darc);
+    return darc;
+  });
+}
+
+registerHandleType(HANDLE_TYPES.darc, (fields, arrival) => {
+  const object: DarcObject<unknown> = SharedObject.receive(fields, arrival);
+  return lend(object.resource.handle(object), arrival);
+});

@@ -1,0 +1,103 @@
+import type { Team } from "../collectives/team.ts";
+import { Mail } from "../messages/mail.ts";
+import type { Route } from "../messages/route.ts";
+import { SharedObject } from "../messages/shared-object.ts";
+import { TeamMail } from "../messages/team-mail.ts";
+import type { TeamContext } from "../runtime/team-context.ts";
+import { DarcHandle } from "./darc.ts";
+import { createDarc, type DarcCell, type DarcObject, type DarcOptions } from "./darc-cell.ts";
+
+/** A Darc whose value is reached under a readers-writer lock. Locks are granted in order of asking. */
+export abstract class LockedDarc<T> extends DarcHandle<T> {
+  /** @internal Resolves to the function that releases the lock. */
+  protected abstract acquire(object: DarcObject<T>, exclusive: boolean): Promise<() => void>;
+
+  /** Not collective. Runs `body` on this PE's value while no writer runs. The lock is held until `body` settles. */
+  read<R>(body: (value: T) => R): Promise<Awaited<R>> {
+    return this.#locked(false, (cell) => body(cell.value));
+  }
+
+  /** Not collective. As `read`, while no other reader or writer runs. `replace` gives this PE a new value. */
+  write<R>(body: (value: T, replace: (value: T) => void) => R): Promise<Awaited<R>> {
+    return this.#locked(true, (cell) =>
+      body(cell.value, (value) => {
+        cell.value = value;
+      }),
+    );
+  }
+
+  async #locked<R>(exclusive: boolean, body: (cell: DarcCell<T>) => R): Promise<Awaited<R>> {
+    const { object } = this;
+    object.retain();
+    try {
+      const release = await this.acquire(object, exclusive);
+      try {
+        await object.team.runtime.fairly(undefined);
+        return await body(object.resource);
+      } finally {
+        release();
+      }
+    } finally {
+      object.release();
+    }
+  }
+}
+
+/** A Darc with a lock on each PE, for bodies that await. */
+export class LocalRwDarc<T> extends LockedDarc<T> {
+  /** Collective, with a barrier. */
+  static create<T>(team: Team, value: T, options?: DarcOptions<T>): Promise<LocalRwDarc<T>> {
+    return createDarc(team, "LocalRwDarc", value, options, (object) => new LocalRwDarc(object));
+  }
+
+  /** @internal */
+  protected async acquire({ resource: { lock }, team }: DarcObject<T>, exclusive: boolean): Promise<() => void> {
+    let granted = false;
+    const grant = lock.acquire(exclusive).then(() => {
+      granted = true;
+      team.runtime.pump.kick();
+    });
+    await undefined;
+    // Waiting as a watcher gives stall reports and a time-out, as when a body asks for the lock that it holds.
+    const describe = () => ({ text: "a LocalRwDarc waits for its lock, which a body on this PE holds", pes: [] });
+    try {
+      if (!granted) await team.runtime.watchers.until(() => granted || undefined, describe);
+    } catch (error) {
+      grant.then(() => lock.release());
+      throw error;
+    }
+    return () => lock.release();
+  }
+}
+
+const RELEASE = 2;
+const lockRoutes = new WeakMap<TeamContext, Route>();
+
+/** The message by which the PE that keeps a Darc's lock grants it. */
+function lockRoute(team: TeamContext): Route {
+  const serve = (key: unknown, request: unknown) => {
+    const lock = SharedObject.find<DarcCell<unknown>>(team, key as number)?.resource.lock;
+    return request === RELEASE ? lock?.release() : lock?.acquire(request === 1);
+  };
+  const route = lockRoutes.get(team) ?? Mail.of(team.runtime).forTeam(team).define(`${TeamMail.OWN}GlobalRwDarc lock`, serve);
+  lockRoutes.set(team, route);
+  return route;
+}
+
+/** A Darc with one lock over the whole team. One of its PEs grants the lock, and does so only while it awaits. */
+export class GlobalRwDarc<T> extends LockedDarc<T> {
+  /** Collective, with a barrier. */
+  static create<T>(team: Team, value: T, options?: DarcOptions<T>): Promise<GlobalRwDarc<T>> {
+    return createDarc(team, "GlobalRwDarc", value, options, (object) => {
+      lockRoute(object.team);
+      return new GlobalRwDarc(object);
+    });
+  }
+
+  /** @internal */
+  protected async acquire({ team, key }: DarcObject<T>, exclusive: boolean): Promise<() => void> {
+    const [route, keeper] = [lockRoute(team), key % team.size];
+    await route.call(keeper, [key, Number(exclusive)]);
+    return () => team.ended || route.notify(keeper, [key, RELEASE]);
+  }
+}

@@ -1,0 +1,107 @@
+import { checkCount, DTYPES, type DType, type Elements, elementType } from "../base/dtype.ts";
+import { PACK, type Parcel, registerHandleType } from "../codec/index.ts";
+import type { Team } from "../collectives/team.ts";
+import { lend } from "../messages/handle.ts";
+import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
+import { contextOf, type TeamContext } from "../runtime/team-context.ts";
+import { PLANS, RegionHandle } from "./region-handle.ts";
+import { RegionMemory } from "./region-memory.ts";
+import type * as types from "./region-types.ts";
+import { Window } from "./window.ts";
+
+export type OneSidedRegion<D extends DType> = types.OneSidedRegion<D>;
+
+type Methods = Record<string, (...args: unknown[]) => unknown>;
+
+/** A region of one part, with what a PE needs to reach it for the first time. */
+class OneSidedMemory extends RegionMemory {
+  /** The element type, the length, the owner, and then the window's description in u32s. */
+  readonly fields: readonly number[];
+
+  constructor(world: TeamContext, window: Window, fields: readonly number[]) {
+    const [code, length, owner, ...description] = fields;
+    super(world, window.connect(new Uint8Array(Uint32Array.from(description).buffer)), elementType(DTYPES[code]), length, [owner]);
+    this.fields = fields;
+  }
+}
+
+class OneSidedHandle {
+  readonly dtype: DType;
+  readonly length: number;
+  readonly owner: number;
+  readonly #region: RegionHandle;
+
+  constructor(object: SharedObject<RegionMemory>) {
+    this.#region = new RegionHandle(object);
+    this.dtype = this.#region.dtype;
+    this.length = this.#region.length;
+    this.owner = object.resource.owners[0];
+  }
+
+  static {
+    for (const name of Object.keys(PLANS).flatMap((name) => [name, `${name}Sync`])) {
+      (OneSidedHandle.prototype as unknown as Methods)[name] = function (this: OneSidedHandle, offset, a, b, c) {
+        return (this.#region as unknown as Methods)[name](0, offset, a, b, c);
+      };
+    }
+  }
+
+  get local(): Elements {
+    return this.#region.local;
+  }
+
+  localView(begin: number, length: number): Elements {
+    return this.#region.localView(begin, length);
+  }
+
+  waitUntil(offset: number, test: types.Comparison, value: unknown): Promise<unknown> {
+    return this.#region.waitUntil(offset, test, value);
+  }
+
+  clone(): OneSidedHandle {
+    return new OneSidedHandle(RegionHandle.objectOf(this.#region));
+  }
+
+  release(): void {
+    this.#region.release();
+  }
+
+  [Symbol.dispose](): void {
+    this.release();
+  }
+
+  [PACK](): Parcel {
+    const object = RegionHandle.objectOf(this.#region);
+    return object.parcel(HANDLE_TYPES.oneSidedRegion, (object.resource as OneSidedMemory).fields);
+  }
+
+  [Bun.inspect.custom](): string {
+    return `OneSidedRegion<${this.dtype}>(${this.length} on PE ${this.owner})`;
+  }
+}
+
+/** Makes one-sided regions. */
+export const OneSidedRegion = {
+  /** Not collective. `length` zeros on this PE. A message can carry the handle to any PE of the world, whatever `team`. */
+  create<D extends DType>(team: Team, dtype: D, length: number): OneSidedRegion<D> {
+    const context = contextOf(team);
+    context.assertLive();
+    const { runtime } = context;
+    const world = runtime.teams.get(0) as TeamContext;
+    const type = elementType(dtype);
+    const window = new Window(runtime, checkCount(length, "a region's length") * type.width);
+    try {
+      const description = new Uint32Array(window.describe(true).slice().buffer);
+      const memory = new OneSidedMemory(world, window, [type.code, length, runtime.pe, ...description]);
+      return new OneSidedHandle(SharedObject.own(world, memory)) as unknown as OneSidedRegion<D>;
+    } catch (error) {
+      window.free();
+      throw error;
+    }
+  },
+};
+
+registerHandleType(HANDLE_TYPES.oneSidedRegion, (fields, arrival) => {
+  const attach = (world: TeamContext) => new OneSidedMemory(world, new Window(world.runtime), fields.slice(2));
+  return lend(new OneSidedHandle(SharedObject.receive(fields, arrival, attach)), arrival);
+});

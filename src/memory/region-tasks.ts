@@ -1,0 +1,116 @@
+// A region's calls as tasks, with their arguments checked.
+import {
+  type AnyElements,
+  checkCount,
+  checkElements,
+  checkOperand,
+  type DType,
+  type Elements,
+  type Value,
+} from "../base/dtype.ts";
+import { DistributedError } from "../base/errors.ts";
+import { show } from "../base/format.ts";
+import { isBitwise, OP } from "../base/operations.ts";
+import type { Access, RegionMemory, Shape } from "./region-memory.ts";
+import type { Strides } from "./region-types.ts";
+import { MOST_VIEW_BYTES } from "./window.ts";
+
+export function atomic<D extends DType>(
+  memory: RegionMemory<D>,
+  pe: number,
+  offset: number,
+  op: number,
+  value?: unknown,
+  expected?: unknown,
+): Access<Value<D>> {
+  const { type } = memory;
+  memory.team.checkPe(pe);
+  memory.checkRange(offset, 1);
+  const operand = op === OP.load ? undefined : checkOperand(type, value, isBitwise(op));
+  return memory.atomic(pe, offset, op, operand, op === OP.compareExchange ? checkOperand(type, expected) : undefined);
+}
+
+export function put<D extends DType>(
+  memory: RegionMemory<D>,
+  pe: number,
+  offset: number,
+  source: AnyElements<D>,
+  sourceOffset = 0,
+  length?: number,
+): Access<undefined> {
+  checkElements(memory.type, source, "put's source");
+  return transfer(memory, pe, true, source, run(source, sourceOffset, offset, length), undefined);
+}
+
+export function get<D extends DType>(
+  memory: RegionMemory<D>,
+  pe: number,
+  offset: number,
+  lengthOrTarget: number | AnyElements<D>,
+  targetOffset = 0,
+  length?: number,
+): Access<Elements<D>> {
+  const { type } = memory;
+  if (typeof lengthOrTarget === "number") {
+    memory.checkRange(offset, checkCount(lengthOrTarget, "the length"));
+    if (lengthOrTarget * type.width > MOST_VIEW_BYTES) {
+      throw new DistributedError("tensor", "a typed array holds at most 4 GiB. Get the elements in pieces.");
+    }
+  }
+  const target =
+    typeof lengthOrTarget === "number" ? new type.Array(lengthOrTarget) : checkElements(type, lengthOrTarget, "get's target");
+  return transfer(memory, pe, false, target, run(target, targetOffset, offset, length), target as Elements<D>);
+}
+
+export function strided<D extends DType>(
+  memory: RegionMemory<D>,
+  pe: number,
+  put: boolean,
+  offset: number,
+  local: AnyElements<D>,
+  strides: Strides,
+): Access<Elements<D> | undefined> {
+  checkElements(memory.type, local, put ? "putStrided's source" : "getStrided's target");
+  if (typeof strides !== "object" || strides === null) {
+    throw new DistributedError("tensor", `strides must be an object such as { count, stride }, but are ${show(strides)}`);
+  }
+  const { count, blockLength = 1, stride = blockLength, localOffset = 0, localStride = blockLength } = strides;
+  const shape: Shape = [
+    checkCount(blockLength, "blockLength"),
+    checkCount(count, "count"),
+    checkCount(localOffset, "localOffset"),
+    checkCount(localStride, "localStride"),
+    offset,
+    checkCount(stride, "stride"),
+  ];
+  if (count > 1 && (put ? stride : localStride) < blockLength) {
+    const text = `${put ? "stride" : "localStride"} is less than blockLength, so the blocks would overwrite each other`;
+    throw new DistributedError("tensor", text);
+  }
+  return transfer(memory, pe, put, local, shape, put ? undefined : (local as Elements<D>));
+}
+
+function run(local: AnyElements, localOffset: number, offset: number, length: number | undefined): Shape {
+  checkCount(localOffset, "the offset in the array");
+  const block = length === undefined ? Math.max(local.length - localOffset, 0) : checkCount(length, "the length");
+  return [block, 1, localOffset, block, offset, block];
+}
+
+function transfer<D extends DType, T>(
+  memory: RegionMemory<D>,
+  pe: number,
+  put: boolean,
+  local: AnyElements<D>,
+  shape: Shape,
+  result: T,
+): Access<T> {
+  const [block, count, localOffset, localStride, offset, stride] = shape;
+  memory.team.checkPe(pe);
+  memory.checkRange(offset, count === 0 ? 0 : (count - 1) * stride + block);
+  const extent = count === 0 ? 0 : (count - 1) * localStride + block;
+  if (localOffset + extent > local.length) {
+    const text = `${extent} elements at offset ${localOffset} are outside the ${put ? "source" : "target"}, which has ${local.length}`;
+    throw new DistributedError("tensor", text);
+  }
+  return memory.transfer(pe, put, local, shape, result);
+}

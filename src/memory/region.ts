@@ -1,0 +1,35 @@
+import { checkCount, type DType, elementType } from "../base/dtype.ts";
+import { registerHandleType } from "../codec/index.ts";
+import { collective } from "../collectives/index.ts";
+import type { Team } from "../collectives/team.ts";
+import { lend } from "../messages/handle.ts";
+import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
+import { contextOf } from "../runtime/team-context.ts";
+import { publish } from "./publish.ts";
+import { RegionHandle } from "./region-handle.ts";
+import { RegionMemory } from "./region-memory.ts";
+import type * as types from "./region-types.ts";
+import { Window } from "./window.ts";
+
+export type Region<D extends DType> = types.Region<D>;
+
+/** Makes regions. */
+export const Region = {
+  /** Collective, with a barrier. `length` zeros on every PE of the team. If any PE lacks the memory, all reject. */
+  async create<D extends DType>(team: Team, dtype: D, length: number): Promise<Region<D>> {
+    const context = contextOf(team);
+    const check = () => `${elementType(dtype).name}[${checkCount(length, "a region's length")}]`;
+    return collective(context, "Region.create", check, async (steps) => {
+      const type = elementType<DType>(dtype);
+      const window = await Window.create(context, steps, length * type.width, true);
+      const memory = new RegionMemory(context, window, type, length, context.worldPes);
+      const region = new RegionHandle(SharedObject.collective(context, memory));
+      await publish(steps, region);
+      return region as unknown as Region<D>;
+    });
+  },
+};
+
+registerHandleType(HANDLE_TYPES.region, (fields, arrival) =>
+  lend(new RegionHandle(SharedObject.receive(fields, arrival)), arrival),
+);

@@ -1,0 +1,121 @@
+import { checkCount, type DType, type Elements, type ElementType } from "../base/dtype.ts";
+import { DistributedError } from "../base/errors.ts";
+import { formatBytes } from "../base/format.ts";
+import type { Steps } from "../collectives/index.ts";
+import { native } from "../native/index.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { TeamContext } from "../runtime/team-context.ts";
+
+/** The most that an ArrayBuffer holds. */
+export const MOST_VIEW_BYTES = 2 ** 32;
+
+/** Runs a native allocation. Unreachable views hold memory until they are collected, so that comes before giving up. */
+export function allocating<T>(allocate: () => T): T {
+  try {
+    return allocate();
+  } catch {
+    Bun.gc(true);
+    return allocate();
+  }
+}
+
+/** Zero-filled heap memory that the garbage collector frees. */
+export function heapElements<D extends DType>(type: ElementType<D>, length: number): Elements<D> {
+  checkViewable(checkCount(length, "a buffer's length") * type.width, "Use several buffers, or a region.");
+  return new type.Array(allocating(() => native.heapBuffer(length * type.width)));
+}
+
+function checkViewable(bytes: number, advice: string): void {
+  if (bytes <= MOST_VIEW_BYTES) return;
+  throw new DistributedError("tensor", `a typed array holds at most 4 GiB, not ${formatBytes(bytes)}. ${advice}`);
+}
+
+/** Heap memory with a part on each of some PEs, which the others can reach. */
+export class Window {
+  /** Native code's number for it. */
+  readonly id: number;
+  /** The size of this PE's part. */
+  readonly bytes: number;
+  readonly #runtime: Runtime;
+  #whole: ArrayBuffer | undefined;
+  #pieces: WeakRef<ArrayBuffer>[] = [];
+  #mapped: ArrayBuffer[] = [];
+
+  /** Without `bytes`, this PE holds no part. */
+  constructor(runtime: Runtime, bytes?: number) {
+    this.#runtime = runtime;
+    this.id = allocating(() => native.windowCreate(bytes));
+    this.bytes = bytes ?? 0;
+  }
+
+  /**
+   * One step of a collective. If any member cannot allocate its part, all reject. `rma` registers the parts with the
+   * fabric. No member may use another's part before a further step, such as a barrier.
+   */
+  static async create(team: TeamContext, steps: Steps, bytes: number, rma: boolean): Promise<Window> {
+    let window: Window | undefined;
+    try {
+      const descriptions = await steps.gatherAttempts(() => {
+        window = new Window(team.runtime, bytes);
+        return window.describe(rma);
+      });
+      return (window as Window).connect(Buffer.concat(descriptions));
+    } catch (error) {
+      window?.free();
+      throw error;
+    }
+  }
+
+  describe(rma: boolean): Uint8Array {
+    return native.windowDescribe(this.id, rma);
+  }
+
+  /** Takes the descriptions of all its parts, one after the other. */
+  connect(descriptions: Uint8Array): this {
+    native.windowConnect(this.id, descriptions);
+    return this;
+  }
+
+  /** Elements of this PE's part, for users. The caller has checked the range. */
+  view<D extends DType>(type: ElementType<D>, begin: number, length: number): Elements<D> {
+    const [offset, bytes] = [begin * type.width, length * type.width];
+    checkViewable(bytes, "Reach it in pieces with localView.");
+    if (this.bytes <= MOST_VIEW_BYTES) {
+      if (!this.#whole || this.#whole.detached) this.#whole = native.windowLocal(this.id, 0, this.bytes);
+      return new type.Array(this.#whole, offset, length);
+    }
+    const piece = native.windowLocal(this.id, offset, bytes);
+    this.#pieces = [...this.#pieces.filter((held) => held.deref()), new WeakRef(piece)];
+    return new type.Array(piece);
+  }
+
+  /** The start of a part that is reached by mapped memory. Never let users have it: it does not hold the memory. */
+  mappedView<D extends DType>(type: ElementType<D>, part: number, length: number): Elements<D> {
+    const buffer = native.windowMapped(this.id, part, Math.min(length * type.width, MOST_VIEW_BYTES / 2));
+    this.#mapped.push(buffer);
+    return new type.Array(buffer);
+  }
+
+  /** Empties the views that users have. */
+  detachViews(): void {
+    for (const buffer of [this.#whole, ...this.#pieces.map((piece) => piece.deref())]) detach(buffer);
+    this.#whole = undefined;
+    this.#pieces = [];
+  }
+
+  /** Once the world has ended, users' views stay as they are, so that results can still be read. */
+  free(): void {
+    for (const buffer of this.#mapped.splice(0)) detach(buffer);
+    if (this.#runtime.ended) return;
+    this.detachViews();
+    native.windowFree(this.id);
+  }
+}
+
+function detach(buffer: ArrayBuffer | undefined): void {
+  try {
+    if (buffer && !buffer.detached) buffer.transfer(0);
+  } catch {
+    // Bun refuses while I/O uses the buffer. The memory then stays with it until it is collected.
+  }
+}

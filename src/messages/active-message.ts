@@ -1,0 +1,66 @@
+import { DistributedError } from "../base/errors.ts";
+import { show } from "../base/format.ts";
+import type { TeamLike } from "../runtime/team-like.ts";
+import { contextOf } from "../runtime/team-context.ts";
+import type { Handler } from "./channel.ts";
+import { Mail } from "./mail.ts";
+import type { Route } from "./route.ts";
+
+type Whole = Disposable | TeamLike | Date | Error | ArrayBuffer | ArrayBufferView;
+
+/** `T` as a message can carry it: functions and symbols, at any depth, become `never`. */
+export type Sendable<T> = T extends CallableFunction | symbol
+  ? never
+  : T extends Whole
+    ? T
+    : T extends ReadonlyMap<infer K, infer V>
+      ? T & ReadonlyMap<Sendable<K>, Sendable<V>>
+      : T extends ReadonlySet<infer V>
+        ? T & ReadonlySet<Sendable<V>>
+        : T extends object
+          ? { [K in keyof T]: Sendable<T[K]> }
+          : T;
+
+/** A handler's arguments as a message can carry them. */
+export type Arguments<A extends unknown[]> = { [K in keyof A]: Sendable<A[K]> };
+
+/** Runs a named handler on other PEs. None of its methods is collective, and all have copied their arguments on return. */
+export interface ActiveMessage<A extends unknown[], R> {
+  /** Resolves to the handler's result. Its exception rejects this, with the world PE as the error's `pe`. */
+  call(pe: number, ...args: Arguments<A>): Promise<R>;
+  /** Calls every PE of the team, this one too. The results are in PE order. */
+  callAll(...args: Arguments<A>): Promise<R[]>;
+  /** Has no reply. False means that it was accepted, but that you should await `team.flush()` before sending more. */
+  send(pe: number, ...args: Arguments<A>): boolean;
+  /** Sends to every PE of the team, this one too. */
+  sendAll(...args: Arguments<A>): boolean;
+}
+
+const routes = new WeakMap<object, Route>();
+
+/**
+ * Defines this PE's handler for a name, and returns the means to run that name's handler on any PE. Not collective: a
+ * message that arrives before its handler is defined waits for it. Defining a name twice on a team throws.
+ */
+export function activeMessage<A extends unknown[], R>(
+  team: TeamLike,
+  name: string,
+  handler: (...args: A) => R,
+): ActiveMessage<A, Awaited<R>> {
+  const context = contextOf(team);
+  const route = Mail.of(context.runtime).forTeam(context).define(name, handler as Handler);
+  const message: ActiveMessage<A, Awaited<R>> = {
+    call: (pe, ...args) => route.call(pe, args) as Promise<Awaited<R>>,
+    callAll: (...args) => route.callAll(args) as Promise<Awaited<R>[]>,
+    send: (pe, ...args) => route.send(pe, args),
+    sendAll: (...args) => route.sendAll(args),
+  };
+  routes.set(message, route);
+  return message;
+}
+
+export function routeOf(message: object): Route {
+  const route = routes.get(message);
+  if (route) return route;
+  throw new DistributedError("configuration", `expected the result of activeMessage(), but got ${show(message)}`);
+}

@@ -1,0 +1,123 @@
+import { show } from "../base/format.ts";
+import { decode } from "../codec/index.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { Stall, Wait } from "../runtime/stalls.ts";
+import type { TeamContext } from "../runtime/team-context.ts";
+import { corrupt } from "./inbox.ts";
+
+/** Who is asking. A marker has no team, as barriers do not count it. */
+export interface Caller {
+  readonly team: TeamContext | undefined;
+  readonly name: string;
+  /** The start of a stall report: `call "ping" on team "world"`. */
+  readonly label: string;
+}
+
+export class PendingCall implements Wait {
+  since: number | undefined;
+  warned = false;
+  began = 0;
+  /** True once its promise has settled. One that timed out keeps its number until the reply comes. */
+  over = false;
+  readonly outcome = Promise.withResolvers<unknown>();
+
+  constructor(
+    readonly calls: Calls,
+    readonly id: number,
+    readonly caller: Caller,
+    readonly worldPe: number,
+  ) {}
+
+  describe(): Stall {
+    return { text: `${this.caller.label} waits for PE ${this.worldPe}`, pes: [this.worldPe] };
+  }
+
+  fail(error: unknown): void {
+    if (this.calls.conclude(this)) this.outcome.reject(error);
+  }
+}
+
+/** The requests of this PE that await a reply. */
+export class Calls {
+  readonly #runtime: Runtime;
+  #slots: (PendingCall | undefined)[] = [];
+  #free: number[] = [];
+
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
+    runtime.stalls.addSource(() => this.pending());
+    runtime.onEnd((reason) => {
+      for (const call of this.pending()) call.fail(reason);
+    });
+  }
+
+  *pending(): Iterable<PendingCall> {
+    for (const call of this.#slots) if (call && !call.over) yield call;
+  }
+
+  open(caller: Caller, worldPe: number): PendingCall {
+    const call = new PendingCall(this, this.#free.pop() ?? this.#slots.length, caller, worldPe);
+    this.#slots[call.id] = call;
+    this.#runtime.openCalls++;
+    if (this.#runtime.tracer) call.began = performance.now();
+    if (caller.team) {
+      caller.team.sent++;
+      caller.team.unfinished++;
+    }
+    return call;
+  }
+
+  /** For a call that never went out. */
+  withdraw(call: PendingCall, error: unknown): void {
+    this.#take(call.worldPe, call.id).fail(error);
+  }
+
+  /** False if it was over already. */
+  conclude(call: PendingCall): boolean {
+    if (call.over) return false;
+    call.over = true;
+    this.#runtime.openCalls--;
+    const { team, label } = call.caller;
+    if (team) {
+      team.done++;
+      team.unfinished--;
+    }
+    this.#runtime.tracer?.span("messages", label, call.began, { to: call.worldPe });
+    return true;
+  }
+
+  replyNumber(source: number, id: number, value: number | undefined): void {
+    const call = this.#take(source, id);
+    if (this.conclude(call)) call.outcome.resolve(value);
+  }
+
+  replyValue(source: number, id: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void {
+    const call = this.#take(source, id);
+    try {
+      const value = decode(bytes, start, end, { source, borrowed: null });
+      if (failed) call.fail(remoteError(value, source, call.caller.name));
+      else if (this.conclude(call)) call.outcome.resolve(value);
+    } catch (error) {
+      call.fail(error);
+    }
+  }
+
+  #take(source: number, id: number): PendingCall {
+    const call = this.#slots[id];
+    if (call?.worldPe !== source) throw corrupt(source, "it answers no call");
+    this.#slots[id] = undefined;
+    // A burst of calls leaves no large tables behind.
+    if (this.#free.push(id) === this.#slots.length && this.#slots.length > 1024) [this.#slots, this.#free] = [[], []];
+    return call;
+  }
+}
+
+/** What a handler threw, with the world PE where that first happened as `pe`. */
+function remoteError(thrown: unknown, worldPe: number, name: string): Error {
+  const error: Error & { pe?: number; pes?: readonly number[] } =
+    thrown instanceof Error ? thrown : new Error(`the handler threw ${show(thrown)}`, { cause: thrown });
+  error.pe ??= worldPe;
+  if (!error.pes?.length) error.pes = [error.pe];
+  error.stack = `${error.stack}\n    in the handler ${JSON.stringify(name)} on PE ${worldPe}`;
+  return error;
+}

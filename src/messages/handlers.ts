@@ -1,0 +1,149 @@
+import { decode, encodeThrown } from "../codec/index.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { Arrivals, Handler, Marker, Ticket } from "./channel.ts";
+import { corrupt } from "./inbox.ts";
+import type { Outboxes } from "./outbox.ts";
+import { NO_CALL, REPLY_ERROR, REPLY_NUMBER, REPLY_VALUE } from "./wire.ts";
+
+const NOTHING: readonly number[] = [];
+/** With more handlers than this unsettled, a flush is answered late, which slows their senders. */
+const CROWD = 1 << 15;
+/** But not if none has settled for this long: they may be waiting for those senders. */
+const CROWD_PATIENCE_MS = 50;
+
+/** Runs handlers, and answers their callers and the markers that wait for them. */
+export class Handlers {
+  readonly running = new Set<Ticket>();
+  /** How many have started, and how many of those have settled later. */
+  started = 0;
+  #settledLater = 0;
+  readonly #runtime: Runtime;
+  readonly #outboxes: Outboxes;
+  #lateAnswers: Marker[] = [];
+  #borrowed: Disposable[] = [];
+
+  constructor(runtime: Runtime, outboxes: Outboxes) {
+    this.#runtime = runtime;
+    this.#outboxes = outboxes;
+  }
+
+  startNumbers(from: Arrivals, call: number, words: ArrayLike<number>, start: number, count: number): void {
+    const handler = from.channel.handler as Handler;
+    const runtime = this.#runtime;
+    let result: unknown;
+    runtime.handler = from.channel.name;
+    this.started++;
+    try {
+      if (count === 1) result = handler(words[start]);
+      else if (count === 2) result = handler(words[start], words[start + 1]);
+      else if (count === 3) result = handler(words[start], words[start + 1], words[start + 2]);
+      else result = handler(...Array.prototype.slice.call(words, start, start + count));
+    } catch (error) {
+      runtime.handler = undefined;
+      this.fail(from, call, error);
+      return;
+    }
+    runtime.handler = undefined;
+    if (isThenable(result)) this.#await({ from, call, markers: undefined }, result, undefined);
+    else this.#succeed(from, call, result);
+  }
+
+  /** Returns the ticket of a handler that is still running. */
+  start(from: Arrivals, call: number, payload: number[] | Uint8Array, start: number, end: number): Ticket | undefined {
+    const runtime = this.#runtime;
+    const borrowed = this.#borrowed;
+    this.started++;
+    try {
+      const args = Array.isArray(payload) ? payload : decode(payload, start, end, { source: from.source, borrowed });
+      if (!Array.isArray(args)) throw corrupt(from.source, "a message's arguments are not a list");
+      runtime.handler = from.channel.name;
+      const result = (from.channel.handler as Handler)(...args);
+      runtime.handler = undefined;
+      if (isThenable(result)) {
+        if (borrowed.length > 0) this.#borrowed = [];
+        return this.#await({ from, call, markers: undefined }, result, borrowed.length > 0 ? borrowed : undefined);
+      }
+      this.#succeed(from, call, result);
+    } catch (error) {
+      runtime.handler = undefined;
+      this.fail(from, call, error);
+    }
+    if (borrowed.length > 0) giveBack(borrowed);
+  }
+
+  fail(from: Arrivals, call: number, error: unknown): void {
+    if (this.#runtime.ended) return;
+    if (call === NO_CALL) this.#runtime.fatal(`the handler ${from.channel.label} failed on a send from PE ${from.source}`, error);
+    else this.#outboxes.to(from.source).putBytes(REPLY_ERROR, call, encodeThrown(error));
+  }
+
+  /** One of the messages that `marker` waits for has passed. */
+  pass(marker: Marker): void {
+    if (--marker.left > 0) return;
+    if (marker.settled || this.running.size <= CROWD) this.#answer(marker);
+    else if (this.#lateAnswers.push(marker) === 1) this.#answerIfStuck();
+  }
+
+  #answer({ source, call }: Marker): void {
+    if (!this.#runtime.ended) this.#outboxes.to(source).putNumbers(REPLY_NUMBER, call, NOTHING);
+  }
+
+  #answerIfStuck(): void {
+    const [answers, settled] = [this.#lateAnswers, this.#settledLater];
+    setTimeout(() => {
+      if (answers !== this.#lateAnswers) return;
+      if (settled === this.#settledLater) this.#answerLate();
+      else this.#answerIfStuck();
+    }, CROWD_PATIENCE_MS).unref();
+  }
+
+  #answerLate(): void {
+    for (const marker of this.#lateAnswers) this.#answer(marker);
+    this.#lateAnswers = [];
+  }
+
+  #succeed(from: Arrivals, call: number, result: unknown): void {
+    if (call === NO_CALL) from.channel.team.done++;
+    else if (!this.#runtime.ended) this.#reply(from, call, result);
+  }
+
+  #reply(from: Arrivals, call: number, result: unknown): void {
+    const box = this.#outboxes.to(from.source);
+    if (box.putNumbers(REPLY_NUMBER, call, result === undefined ? NOTHING : [result])) return;
+    try {
+      box.putValue(REPLY_VALUE, call, result, false);
+    } catch (error) {
+      this.fail(from, call, error);
+    }
+  }
+
+  #await(ticket: Ticket, result: PromiseLike<unknown>, borrowed: Disposable[] | undefined): Ticket {
+    const { from, call } = ticket;
+    const { team } = from.channel;
+    team.unfinished++;
+    this.running.add(ticket);
+    const settle = (failed: boolean, value: unknown) => {
+      if (failed) this.fail(from, call, value);
+      else this.#succeed(from, call, value);
+      if (borrowed) giveBack(borrowed);
+      this.running.delete(ticket);
+      this.#settledLater++;
+      for (const marker of ticket.markers ?? []) this.pass(marker);
+      if (this.#lateAnswers.length > 0 && this.running.size <= CROWD / 2) this.#answerLate();
+      if (--team.unfinished === 0) this.#runtime.pump.kick();
+    };
+    Promise.resolve(result).then(
+      (value) => settle(false, value),
+      (error) => settle(true, error),
+    );
+    return ticket;
+  }
+}
+
+function isThenable(value: unknown): value is PromiseLike<unknown> {
+  return typeof value === "object" && typeof (value as PromiseLike<unknown> | null)?.then === "function";
+}
+
+function giveBack(borrowed: Disposable[]): void {
+  for (const handle of borrowed.splice(0)) handle[Symbol.dispose]();
+}

@@ -1,0 +1,130 @@
+import { DistributedError } from "../base/errors.ts";
+import { MAX_VALUE_BYTES } from "../codec/index.ts";
+import * as wire from "./wire.ts";
+
+/** Takes the records. What it is lent is overwritten once it returns. `call` is a call's number or NO_CALL. */
+export interface Sink {
+  numbers(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void;
+  value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void;
+  route(source: number, route: number, team: number, epoch: number, group: number, name: string): void;
+  replyNumber(source: number, call: number, value: number | undefined): void;
+  replyValue(source: number, call: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void;
+  marker(source: number, call: number, settled: boolean, team: number, group: number): void;
+}
+
+/** A detached payload that is still arriving. */
+interface Assembly {
+  readonly head: number;
+  readonly call: number;
+  readonly bytes: Uint8Array;
+  filled: number;
+}
+
+export function corrupt(source: number, problem: string): DistributedError {
+  return new DistributedError("communication", `PE ${source} sent a corrupt frame: ${problem}`, { pes: [source] });
+}
+
+/** Splits frames into records. Each frame follows two u32s, its source and its length, and is padded to 8 bytes. */
+export class Inbox {
+  readonly #sink: Sink;
+  readonly #bytes: Uint8Array;
+  readonly #u32: Uint32Array;
+  readonly #f64: Float64Array;
+  readonly #assemblies = new Map<number, Assembly>();
+  // These three count words.
+  #at = 0;
+  #frameEnd = 0;
+  #end = 0;
+  #source = 0;
+
+  constructor(buffer: ArrayBuffer, byteOffset: number, sink: Sink) {
+    this.#sink = sink;
+    this.#bytes = new Uint8Array(buffer, byteOffset);
+    this.#u32 = new Uint32Array(buffer, byteOffset);
+    this.#f64 = new Float64Array(buffer, byteOffset);
+  }
+
+  get busy(): boolean {
+    return this.#at < this.#end;
+  }
+
+  /** The buffer now holds this many new bytes. */
+  fill(bytes: number): void {
+    this.#at = this.#frameEnd = 0;
+    this.#end = bytes >>> 3;
+  }
+
+  /** Hands at most `count` records to the sink. */
+  read(count: number): void {
+    const u32 = this.#u32;
+    for (let left = count; left > 0 && this.#at < this.#end; left--) {
+      if (this.#at === this.#frameEnd && !this.#openFrame()) continue;
+      const at = this.#at;
+      const head = u32[2 * at];
+      const length = u32[2 * at + 1];
+      const start = at + (head & wire.NUMBERED ? 2 : 1);
+      const next = head & wire.DETACHED ? start : start + Math.ceil(length / 8);
+      if (next > this.#frameEnd) throw corrupt(this.#source, "a record is cut short");
+      this.#at = next;
+      const call = head & wire.NUMBERED ? this.#f64[at + 1] : wire.NO_CALL;
+      if ((head & 0xff & ~wire.NUMBERED) === wire.SEND_NUMBERS && length <= 8 * wire.MOST_NUMBERS) {
+        this.#sink.numbers(this.#source, head >>> 8, call, this.#f64, start, length >>> 3);
+      } else if (head & wire.DETACHED) this.#expectPayload(head & ~wire.DETACHED, call, length);
+      else this.#record(head, call, start, length);
+    }
+  }
+
+  /** False if the frame holds no records. */
+  #openFrame(): boolean {
+    const source = this.#u32[2 * this.#at];
+    const length = this.#u32[2 * this.#at + 1];
+    const start = ++this.#at;
+    this.#source = source;
+    this.#frameEnd = start + Math.ceil(length / 8);
+    if (this.#frameEnd > this.#end) throw corrupt(source, "it is cut short");
+    const assembly = this.#assemblies.size > 0 ? this.#assemblies.get(source) : undefined;
+    if (!assembly) {
+      if (length % 8 !== 0) throw corrupt(source, "it is cut short");
+      return length > 0;
+    }
+    this.#at = this.#frameEnd;
+    const { head, call, bytes } = assembly;
+    if (assembly.filled + length > bytes.length) throw corrupt(source, "a payload is longer than it said");
+    bytes.set(this.#bytes.subarray(8 * start, 8 * start + length), assembly.filled);
+    assembly.filled += length;
+    if (assembly.filled === bytes.length) {
+      this.#assemblies.delete(source);
+      this.#valueRecord(head, call, bytes, 0, bytes.length);
+    }
+    return false;
+  }
+
+  #expectPayload(head: number, call: number, length: number): void {
+    if (this.#at !== this.#frameEnd) throw corrupt(this.#source, "records follow a detached payload");
+    if (length === 0 || length > MAX_VALUE_BYTES) throw corrupt(this.#source, `a payload claims ${length} bytes`);
+    this.#assemblies.set(this.#source, { head, call, bytes: new Uint8Array(length), filled: 0 });
+  }
+
+  #record(head: number, call: number, start: number, length: number): void {
+    const kind = head & 0xff;
+    const f64 = this.#f64;
+    if (kind === wire.REPLY_NUMBER && (length === 0 || length === 8)) {
+      this.#sink.replyNumber(this.#source, call, length === 0 ? undefined : f64[start]);
+    } else if ((kind === wire.MARK_STARTED || kind === wire.MARK_SETTLED) && length === 16) {
+      this.#sink.marker(this.#source, call, kind === wire.MARK_SETTLED, f64[start], f64[start + 1]);
+    } else if (kind === wire.ROUTE && length >= wire.ROUTE_HEAD_BYTES) {
+      const { buffer, byteOffset } = this.#bytes;
+      const name = Buffer.from(buffer, byteOffset + 8 * start, length).toString("utf16le", wire.ROUTE_HEAD_BYTES);
+      this.#sink.route(this.#source, head >>> 8, f64[start], f64[start + 1], f64[start + 2], name);
+    } else this.#valueRecord(head, call, this.#bytes, 8 * start, 8 * start + length);
+  }
+
+  #valueRecord(head: number, call: number, bytes: Uint8Array, start: number, end: number): void {
+    const kind = head & 0xff;
+    if (kind === wire.SEND_VALUE || kind === wire.CALL_VALUE) {
+      this.#sink.value(this.#source, head >>> 8, call, bytes, start, end);
+    } else if (kind === wire.REPLY_VALUE || kind === wire.REPLY_ERROR) {
+      this.#sink.replyValue(this.#source, call, kind === wire.REPLY_ERROR, bytes, start, end);
+    } else throw corrupt(this.#source, `no record has kind ${kind} and ${end - start} bytes`);
+  }
+}

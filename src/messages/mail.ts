@@ -1,0 +1,177 @@
+import { DistributedError } from "../base/errors.ts";
+import { type Receiver, SLICE_MS } from "../runtime/pump.ts";
+import { REGISTER_BYTES } from "../runtime/registers.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import type { TeamContext } from "../runtime/team-context.ts";
+import { Calls } from "./calls.ts";
+import type { Arrivals, Marker } from "./channel.ts";
+import { Handlers } from "./handlers.ts";
+import { Holding } from "./holding.ts";
+import { corrupt, Inbox, type Sink } from "./inbox.ts";
+import { Outboxes } from "./outbox.ts";
+import { TeamMail } from "./team-mail.ts";
+import { ANY, MARK_SETTLED, MARK_STARTED, MOST_ROUTES } from "./wire.ts";
+
+/** Messages between clock reads. It starts low, as one handler may take long. */
+const FIRST_STRIDE = 4;
+const LONGEST_STRIDE = 256;
+
+const ignore = (): void => {};
+
+/** The active messages of one world. */
+export class Mail implements Receiver, Sink {
+  readonly runtime: Runtime;
+  readonly outboxes: Outboxes;
+  readonly calls: Calls;
+  readonly handlers: Handlers;
+  readonly holding: Holding;
+  readonly teams = new Map<number, TeamMail>();
+  /** World PEs that have been sent a message which `waitAll` has not yet covered. */
+  readonly unsettled = new Set<number>();
+  sentOnFreedTeams = 0;
+  readonly #inbox: Inbox;
+  /** By source, then by the source's number for the route. Null leads to a team that has been freed. */
+  readonly #arrivals: (Arrivals | null)[][];
+  readonly #freeRoutes: number[] = [];
+  #routes = 0;
+  #lastWait: Promise<void> | undefined;
+
+  constructor(runtime: Runtime) {
+    this.runtime = runtime;
+    this.outboxes = new Outboxes(runtime);
+    this.calls = new Calls(runtime);
+    this.handlers = new Handlers(runtime, this.outboxes);
+    this.holding = new Holding(runtime, this.handlers);
+    this.#inbox = new Inbox(runtime.exchange, REGISTER_BYTES, this);
+    this.#arrivals = Array.from({ length: runtime.size }, () => []);
+    runtime.pump.receiver = this;
+  }
+
+  static of(runtime: Runtime): Mail {
+    return runtime.pump.receiver as Mail;
+  }
+
+  get messagesSent(): number {
+    return this.teams.values().reduce((sum, { team }) => sum + team.sent, this.sentOnFreedTeams);
+  }
+
+  forTeam(team: TeamContext): TeamMail {
+    team.assertLive();
+    return this.teams.get(team.id) ?? new TeamMail(this, team);
+  }
+
+  claimRoute(): number {
+    if (this.#freeRoutes.length === 0 && this.#routes === MOST_ROUTES) {
+      throw new DistributedError("runtime", `a PE can use at most ${MOST_ROUTES} message names and task groups at once`);
+    }
+    return this.#freeRoutes.pop() ?? this.#routes++;
+  }
+
+  releaseRoute(route: number): void {
+    this.#freeRoutes.push(route);
+  }
+
+  /** Resolves when the messages that this PE has sent to `worldPes`, on that team and group, have started or settled. */
+  mark(worldPes: Iterable<number>, settled: boolean, team: number, group: number, label: string): Promise<unknown> {
+    const caller = { team: undefined, name: label, label };
+    const answers = Array.from(worldPes, (worldPe) => {
+      const call = this.calls.open(caller, worldPe);
+      this.outboxes.to(worldPe).putNumbers(settled ? MARK_SETTLED : MARK_STARTED, call.id, [team, group]);
+      return call.outcome.promise;
+    });
+    return Promise.all(answers);
+  }
+
+  /** Resolves when every message that this PE has sent so far has settled. */
+  async waitAll(): Promise<void> {
+    this.runtime.assertLive();
+    const targets = new Set(this.unsettled);
+    for (const { worldPe } of this.calls.pending()) targets.add(worldPe);
+    this.unsettled.clear();
+    for (const team of this.teams.values()) team.stamp++;
+    this.outboxes.resetHighWater();
+    // An earlier wait that is still pending has taken its targets off the list.
+    const marked = Promise.all([this.#lastWait, this.mark(targets, true, ANY, ANY, "waitAll")]);
+    this.#lastWait = marked.then(ignore, ignore);
+    await marked;
+  }
+
+  get busy(): boolean {
+    return this.#inbox.busy || this.holding.due;
+  }
+
+  receive(bytes: number): void {
+    this.#inbox.fill(bytes);
+    this.resume();
+  }
+
+  resume(): void {
+    const { tracer } = this.runtime;
+    const startedBefore = this.handlers.started;
+    let began = tracer && performance.now();
+    for (let stride = FIRST_STRIDE; ; stride = Math.min(2 * stride, LONGEST_STRIDE)) {
+      if (this.#inbox.busy) this.#inbox.read(stride);
+      else this.holding.release(stride);
+      if (!this.busy || this.runtime.ended) break;
+      const now = performance.now();
+      began ??= now;
+      if (now - began > SLICE_MS) break;
+    }
+    tracer?.span("messages", "handlers", began as number, { started: this.handlers.started - startedBefore });
+  }
+
+  numbers(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void {
+    const from = this.#arrivals[source][route];
+    if (!from) this.#stray(source, from);
+    else if (mayStart(from)) this.handlers.startNumbers(from, call, words, start, count);
+    else this.holding.hold({ from, call, markers: undefined, payload: [...words.subarray(start, start + count)] });
+  }
+
+  value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void {
+    const from = this.#arrivals[source][route];
+    if (!from) this.#stray(source, from);
+    else if (mayStart(from)) this.handlers.start(from, call, bytes, start, end);
+    else this.holding.hold({ from, call, markers: undefined, payload: bytes.slice(start, end) });
+  }
+
+  route(source: number, route: number, teamId: number, epoch: number, group: number, name: string): void {
+    const team = this.runtime.teams.get(teamId);
+    if (!team && !name.startsWith(TeamMail.OWN)) {
+      const text = `PE ${source} sent the message ${JSON.stringify(name)} on a team while that was being freed`;
+      throw new DistributedError("parallelism", text, { pes: [source] });
+    }
+    this.#arrivals[source][route] = team ? { channel: this.forTeam(team).channel(name), source, epoch, group } : null;
+  }
+
+  replyNumber(source: number, call: number, value: number | undefined): void {
+    this.calls.replyNumber(source, call, value);
+  }
+
+  replyValue(source: number, call: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void {
+    this.calls.replyValue(source, call, failed, bytes, start, end);
+  }
+
+  marker(source: number, call: number, settled: boolean, team: number, group: number): void {
+    const marker: Marker = { source, call, settled, left: 1 };
+    for (const tickets of [this.holding.tickets(), settled ? this.handlers.running : []]) {
+      for (const ticket of tickets) {
+        const { from } = ticket;
+        if (from.source !== source || (group !== ANY && from.group !== group)) continue;
+        if (team !== ANY && from.channel.team.id !== team) continue;
+        ticket.markers ??= [];
+        ticket.markers.push(marker);
+        marker.left++;
+      }
+    }
+    this.handlers.pass(marker);
+  }
+
+  /** The runtime's own notices about a team's objects mean nothing once the team is freed. */
+  #stray(source: number, from: null | undefined): void {
+    if (from === undefined) throw corrupt(source, "a message has no route");
+  }
+}
+
+function mayStart({ channel, epoch }: Arrivals): boolean {
+  return channel.ready && epoch <= channel.team.epoch;
+}

@@ -1,0 +1,157 @@
+import { encodeArgsInto, encodeInto, type Parcel } from "../codec/index.ts";
+import { native } from "../native/index.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import { DETACHED, MOST_NUMBERS, NO_CALL } from "./wire.ts";
+
+const FIRST_WORDS = 128;
+const MOST_WORDS = 4096;
+/** A value is encoded in place if at least this much is free. */
+const VALUE_ROOM_WORDS = 32;
+/** `send` asks for a flush after this many bytes. */
+const HIGH_WATER_BYTES = 1 << 20;
+/** `send` refuses while this many wait to go out. */
+export const MOST_BACKLOG_BYTES = 2 ** 30;
+
+/** The batches that this PE is staging, one for each PE that it has written to. */
+export class Outboxes {
+  /** What `send` returns. */
+  accepting = true;
+  readonly #runtime: Runtime;
+  readonly #boxes: (Outbox | undefined)[];
+  readonly #open: Outbox[] = [];
+  #unflushedBytes = 0;
+  #backlogBytes = 0;
+
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
+    this.#boxes = new Array(runtime.size).fill(undefined);
+  }
+
+  to(worldPe: number): Outbox {
+    this.#boxes[worldPe] ??= new Outbox(this, worldPe);
+    return this.#boxes[worldPe];
+  }
+
+  /** Whether more has piled up for slow receivers than `send` may add to. */
+  get overflowing(): boolean {
+    if (this.#backlogBytes >= MOST_BACKLOG_BYTES) this.#backlogBytes = native.messageBacklog();
+    return this.#backlogBytes >= MOST_BACKLOG_BYTES;
+  }
+
+  /** For a flush or barrier, which waits for what was sent so far. */
+  resetHighWater(): void {
+    this.#unflushedBytes = 0;
+    this.accepting = true;
+  }
+
+  opened(box: Outbox): void {
+    if (this.#open.push(box) === 1) this.#runtime.pump.later(this.#closeAll);
+  }
+
+  submit(worldPe: number, bytes: Uint8Array, length: number): void {
+    this.#backlogBytes = native.submit(worldPe, bytes, length);
+    this.#unflushedBytes += length;
+    if (this.#unflushedBytes >= HIGH_WATER_BYTES) this.accepting = false;
+    this.#runtime.tracer?.instant("messages", "batch sent", { to: worldPe, bytes: length });
+  }
+
+  readonly #closeAll = (): void => {
+    for (let box = this.#open.pop(); box; box = this.#open.pop()) box.close();
+  };
+}
+
+/** The batch for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
+export class Outbox {
+  #bytes = new Uint8Array(8 * FIRST_WORDS);
+  #u32 = new Uint32Array(this.#bytes.buffer);
+  #f64 = new Float64Array(this.#bytes.buffer);
+  #used = 0;
+  /** In words, and 0 while the box is closed, so that one test covers both. */
+  #room = 0;
+  readonly #owner: Outboxes;
+  readonly #worldPe: number;
+
+  constructor(owner: Outboxes, worldPe: number) {
+    this.#owner = owner;
+    this.#worldPe = worldPe;
+  }
+
+  /** False, with nothing written, unless all are numbers. */
+  putNumbers(head: number, call: number, values: readonly unknown[]): boolean {
+    const count = values.length;
+    if (count > MOST_NUMBERS) return false;
+    if (this.#used + count + 2 > this.#room) this.#makeRoom(count + 2);
+    const f64 = this.#f64;
+    const start = this.#used + (call === NO_CALL ? 1 : 2);
+    for (let index = 0; index < count; index++) {
+      const value = values[index];
+      if (typeof value !== "number") return false;
+      f64[start + index] = value;
+    }
+    this.#commit(head, call, 8 * count);
+    return true;
+  }
+
+  /** `isArguments` says that `value` is a rest parameter's array. Throws, with nothing written, if it cannot travel. */
+  putValue(head: number, call: number, value: unknown, isArguments: boolean): void {
+    if (this.#used + VALUE_ROOM_WORDS > this.#room) this.#makeRoom(VALUE_ROOM_WORDS);
+    const start = 8 * (this.#used + (call === NO_CALL ? 1 : 2));
+    const parcels: Parcel[] = [];
+    const end = isArguments
+      ? encodeArgsInto(value as unknown[], parcels, this.#bytes, start)
+      : encodeInto(value, parcels, this.#bytes, start);
+    if (typeof end === "number") this.#commit(head, call, end - start);
+    else this.putBytes(head, call, end);
+    for (let index = 0; index < parcels.length; index++) parcels[index].sent(1);
+  }
+
+  putBytes(head: number, call: number, payload: Uint8Array): void {
+    const words = 2 + Math.ceil(payload.length / 8);
+    const detached = words > MOST_WORDS;
+    if (this.#used + words > this.#room) this.#makeRoom(detached ? 2 : words);
+    if (detached) {
+      const record = this.#used;
+      this.#commit(head | DETACHED, call, 0);
+      this.#u32[2 * record + 1] = payload.length;
+      this.#submit();
+      this.#owner.submit(this.#worldPe, payload, payload.length);
+    } else {
+      this.#bytes.set(payload, 8 * (this.#used + (call === NO_CALL ? 1 : 2)));
+      this.#commit(head, call, payload.length);
+    }
+  }
+
+  close(): void {
+    this.#room = 0;
+    this.#submit();
+  }
+
+  /** Writes the header before a payload that is in place. */
+  #commit(head: number, call: number, bytes: number): void {
+    let at = this.#used;
+    this.#u32[2 * at] = head;
+    this.#u32[2 * at + 1] = bytes;
+    if (call !== NO_CALL) this.#f64[++at] = call;
+    this.#used = at + 1 + ((bytes + 7) >>> 3);
+  }
+
+  #makeRoom(words: number): void {
+    if (this.#room === 0) this.#owner.opened(this);
+    const size = this.#f64.length;
+    if (this.#used + words > size) {
+      this.#submit();
+      if (size < MOST_WORDS) {
+        this.#f64 = new Float64Array(Math.min(Math.max(4 * size, words), MOST_WORDS));
+        this.#u32 = new Uint32Array(this.#f64.buffer);
+        this.#bytes = new Uint8Array(this.#f64.buffer);
+      }
+    }
+    this.#room = this.#f64.length;
+  }
+
+  #submit(): void {
+    const length = 8 * this.#used;
+    this.#used = 0;
+    if (length > 0) this.#owner.submit(this.#worldPe, this.#bytes, length);
+  }
+}

@@ -1,0 +1,130 @@
+import { DistributedError } from "../base/errors.ts";
+import { formatBytes } from "../base/format.ts";
+import { encode, type Parcel } from "../codec/index.ts";
+import type { TeamContext } from "../runtime/team-context.ts";
+import type { Caller, PendingCall } from "./calls.ts";
+import { MOST_BACKLOG_BYTES, type Outbox, type Outboxes } from "./outbox.ts";
+import type { TeamMail } from "./team-mail.ts";
+import { CALL_NUMBERS, CALL_VALUE, NO_CALL, ROUTE, ROUTE_HEAD_BYTES, SEND_NUMBERS, SEND_VALUE } from "./wire.ts";
+
+/** The sending end of one name on one team, within one task group. Records carry its number instead of all that. */
+export class Route implements Caller {
+  readonly id: number;
+  readonly team: TeamContext;
+  readonly name: string;
+  readonly label: string;
+  readonly teamMail: TeamMail;
+  readonly #outboxes: Outboxes;
+  readonly #head: number;
+  readonly #announcement: Buffer;
+  // By team PE: its outbox, the epoch last announced to it, and the team's stamp at the last send to it.
+  readonly #boxes: Outbox[];
+  readonly #epochs: Float64Array;
+  readonly #stamps: Float64Array;
+
+  constructor(teamMail: TeamMail, name: string, group: number) {
+    const { team, mail } = teamMail;
+    this.id = mail.claimRoute();
+    this.team = team;
+    this.name = name;
+    this.label = `call ${JSON.stringify(name.replace("\0", ""))} on team "${team.name}"`;
+    this.teamMail = teamMail;
+    this.#outboxes = mail.outboxes;
+    this.#head = this.id << 8;
+    this.#announcement = Buffer.alloc(ROUTE_HEAD_BYTES + 2 * name.length);
+    this.#announcement.writeDoubleLE(team.id, 0);
+    this.#announcement.writeDoubleLE(group, 16);
+    this.#announcement.write(name, ROUTE_HEAD_BYTES, "utf16le");
+    this.#boxes = new Array(team.size).fill(undefined);
+    this.#epochs = new Float64Array(team.size).fill(-1);
+    this.#stamps = new Float64Array(team.size);
+  }
+
+  send(pe: number, args: unknown[]): boolean {
+    if (typeof pe !== "number" || this.#stamps[pe] !== this.teamMail.stamp) this.#noteSend(pe);
+    if (!this.#outboxes.accepting) this.#checkBacklog();
+    const box = this.#boxes[pe];
+    if (!box.putNumbers(this.#head | SEND_NUMBERS, NO_CALL, args)) {
+      box.putValue(this.#head | SEND_VALUE, NO_CALL, args, true);
+    }
+    this.team.sent++;
+    return this.#outboxes.accepting;
+  }
+
+  /** A send of the runtime's own, which barriers wait for and flushes do not. */
+  notify(pe: number, numbers: readonly number[]): void {
+    this.#reach(pe).putNumbers(this.#head | SEND_NUMBERS, NO_CALL, numbers);
+    this.team.sent++;
+  }
+
+  call(pe: number, args: unknown[]): Promise<unknown> {
+    let call: PendingCall | undefined;
+    try {
+      const box = this.#reach(pe);
+      call = this.#open(pe);
+      if (!box.putNumbers(this.#head | CALL_NUMBERS, call.id, args)) {
+        box.putValue(this.#head | CALL_VALUE, call.id, args, true);
+      }
+    } catch (error) {
+      if (!call) return Promise.reject(error);
+      this.teamMail.mail.calls.withdraw(call, error);
+    }
+    return call.outcome.promise;
+  }
+
+  sendAll(args: unknown[]): boolean {
+    this.#checkBacklog();
+    this.#toAll(args, (pe, bytes) => {
+      this.#noteSend(pe);
+      this.#boxes[pe].putBytes(this.#head | SEND_VALUE, NO_CALL, bytes);
+      this.team.sent++;
+    });
+    return this.#outboxes.accepting;
+  }
+
+  async callAll(args: unknown[]): Promise<unknown[]> {
+    const replies = this.#toAll(args, (pe, bytes) => {
+      const [box, call] = [this.#reach(pe), this.#open(pe)];
+      box.putBytes(this.#head | CALL_VALUE, call.id, bytes);
+      return call.outcome.promise;
+    });
+    return Promise.all(replies);
+  }
+
+  #toAll<T>(args: unknown[], put: (pe: number, bytes: Uint8Array) => T): T[] {
+    const parcels: Parcel[] = [];
+    const bytes = encode(args, parcels);
+    this.team.assertLive();
+    for (const parcel of parcels) parcel.sent(this.team.size);
+    return this.team.worldPes.map((_, pe) => put(pe, bytes));
+  }
+
+  #open(pe: number): PendingCall {
+    return this.teamMail.mail.calls.open(this, this.team.worldPes[pe]);
+  }
+
+  #noteSend(pe: number): void {
+    this.#reach(pe);
+    this.#stamps[pe] = this.teamMail.stamp;
+    this.teamMail.noteSend(this.team.worldPes[pe]);
+  }
+
+  #reach(pe: number): Outbox {
+    const { team } = this;
+    team.assertLive();
+    if (typeof pe !== "number" || this.#epochs[pe] !== team.epoch) {
+      const box = this.#outboxes.to(team.worldPes[team.checkPe(pe)]);
+      this.#announcement.writeDoubleLE(team.epoch, 8);
+      box.putBytes(this.#head | ROUTE, NO_CALL, this.#announcement);
+      this.#boxes[pe] = box;
+      this.#epochs[pe] = team.epoch;
+    }
+    return this.#boxes[pe];
+  }
+
+  #checkBacklog(): void {
+    if (!this.#outboxes.overflowing) return;
+    const text = `${formatBytes(MOST_BACKLOG_BYTES)} of messages wait to leave PE ${this.team.runtime.pe}, which is the limit. Await team.flush() when send returns false.`;
+    throw new DistributedError("runtime", text, { pes: [this.team.runtime.pe] });
+  }
+}

@@ -1,0 +1,33 @@
+// A batch is a run of records, each a whole number of 8-byte words:
+//   u32  kind in the low byte, and above it the sender's number for the route
+//   u32  bytes of payload
+//   f64  the call's number, for the kinds marked NUMBERED
+//   the payload, padded
+
+export const NUMBERED = 0x10;
+/** The payload follows the batch, in frames of its own. Only the last record of a batch may have this. */
+export const DETACHED = 0x20;
+
+export const SEND_NUMBERS = 1;
+export const SEND_VALUE = 2;
+/** Says what a route's number means from here on: three f64s (team, epoch and group), then the name as UTF-16. */
+export const ROUTE = 3;
+export const CALL_NUMBERS = NUMBERED | SEND_NUMBERS;
+export const CALL_VALUE = NUMBERED | SEND_VALUE;
+/** No f64 for undefined, or one. */
+export const REPLY_NUMBER = NUMBERED | 4;
+export const REPLY_VALUE = NUMBERED | 5;
+export const REPLY_ERROR = NUMBERED | 6;
+/** Markers, answered when the earlier messages have started, or settled. Two f64s: team and group. */
+export const MARK_STARTED = NUMBERED | 7;
+export const MARK_SETTLED = NUMBERED | 8;
+
+/** In a marker, for every team or every group. */
+export const ANY = -1;
+/** In place of a call's number, for a message that wants no reply. */
+export const NO_CALL = -1;
+export const MOST_ROUTES = 2 ** 24;
+export const ROUTE_HEAD_BYTES = 24;
+export const LONGEST_NAME = 1024;
+/** Longer lists of numbers go as a value. */
+export const MOST_NUMBERS = 64;

@@ -1,0 +1,78 @@
+import { DistributedError, setErrorBackend } from "../base/errors.ts";
+import type { Settings } from "../base/settings.ts";
+import { bindToCores } from "../launch/bind.ts";
+import type { Bootstrap } from "../launch/bootstrap.ts";
+import { Mail } from "../messages/mail.ts";
+import { receiveHandlesIn } from "../messages/shared-object.ts";
+import { native } from "../native/index.ts";
+import { Runtime } from "../runtime/runtime.ts";
+import { TeamContext } from "../runtime/team-context.ts";
+import { openTracer, printStats } from "./observe.ts";
+import { shutDown, shutDownAtExit } from "./shutdown.ts";
+import { type Transport, type World, WorldHandle } from "./world.ts";
+
+export { beforeShutdown } from "./shutdown.ts";
+
+export interface OpenWorld {
+  readonly world: World;
+  /** Aborts, with a DistributedError as its reason, once the world is lost, abandoned or shut down. */
+  readonly signal: AbortSignal;
+  /** Closes at once, waiting for no peer. Pending calls reject with `reason`, and the peers' as at a death. */
+  abandon(reason: DistributedError): void;
+}
+
+/**
+ * Collective. One world is open at a time, and another may follow it. Without `survivable`, a lost peer ends this
+ * process. With it, pending calls reject with a network error, and the world and its handles throw from then on.
+ */
+export async function openWorld(bootstrap: Bootstrap, settings: Settings, { survivable = false } = {}): Promise<OpenWorld> {
+  const { runtime, transport } = await startRuntime(bootstrap, settings, survivable);
+  const began = performance.now();
+  const mail = new Mail(runtime);
+  receiveHandlesIn(runtime);
+  const context = new TeamContext(runtime, 0, "world", runtime.leaders.map((_, pe) => pe));
+
+  const finished = () => {
+    if (!settings.stats || !runtime.tracer) return;
+    printStats(world, runtime.tracer, mail.messagesSent, performance.now() - began);
+  };
+  let closing: Promise<void> | undefined;
+  const shutdown = () => {
+    closing ??= shutDown(context, bootstrap, finished).catch((error) => {
+      closing = undefined;
+      throw error;
+    });
+    return closing;
+  };
+  const world = new WorldHandle(context, transport, shutdown);
+  shutDownAtExit(runtime, shutdown);
+  bindToCores(settings, world);
+
+  const ending = new AbortController();
+  runtime.onEnd((reason) => ending.abort(reason));
+  return { world, signal: ending.signal, abandon: (reason) => runtime.end(reason) };
+}
+
+async function startRuntime(bootstrap: Bootstrap, settings: Settings, survivable: boolean) {
+  const { pe, size } = bootstrap;
+  const staticHeap = settings.heapMode === "static";
+  if (staticHeap && settings.heapSize === undefined) {
+    throw new DistributedError("configuration", "a static heap needs a size. Set heapSize (--heap-size).");
+  }
+  const card = native.worldPrepare({ ...settings, pe, size, heapSize: settings.heapSize ?? 0, staticHeap, survivable });
+  try {
+    const { leaders, crowded, address, provider } = native.worldMeet(await bootstrap.allgather(card));
+    const addresses = address ? await bootstrap.allgather(address) : [];
+    const tracer = await openTracer(bootstrap, settings, leaders);
+    const abort = (reason: string, exitCode: number) => bootstrap.abort(reason, exitCode);
+    native.worldStart(addresses, () => runtime.pump.run());
+    const runtime: Runtime = new Runtime({ pe, settings, leaders, crowded, usesFabric: !!address, tracer, abort });
+    const mixed = settings.transport === "auto" && new Set(leaders).size < size;
+    const transport: Transport = address ? { name: mixed ? "shm+fabric" : "fabric", provider } : { name: "shm" };
+    setErrorBackend(transport.name);
+    return { runtime, transport };
+  } catch (error) {
+    native.worldClose();
+    throw error;
+  }
+}

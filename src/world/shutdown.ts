@@ -1,0 +1,67 @@
+import { DistributedError } from "../base/errors.ts";
+import { collective } from "../collectives/index.ts";
+import type { Bootstrap } from "../launch/bootstrap.ts";
+import { native } from "../native/index.ts";
+import type { Runtime } from "../runtime/runtime.ts";
+import { contextOf, type Tally, type TeamContext } from "../runtime/team-context.ts";
+import type { World } from "./world.ts";
+
+const hooksOf = new WeakMap<TeamContext, (() => Promise<unknown>)[]>();
+
+/** `hook` is awaited first in `shutdown`, while teams and messages still work. */
+export function beforeShutdown(world: World, hook: () => Promise<unknown>): void {
+  const context = contextOf(world);
+  hooksOf.set(context, [...(hooksOf.get(context) ?? []), hook]);
+}
+
+/** The work of every team, since a handler on one may send on another. */
+function everyTeam({ teams }: Runtime): Tally {
+  const sum = (count: "sent" | "done") => teams.values().reduce((total, team) => total + team[count], 0);
+  return {
+    get sent() {
+      return sum("sent");
+    },
+    get done() {
+      return sum("done");
+    },
+    set inBarrier(value: boolean) {
+      for (const team of teams.values()) team.inBarrier = value;
+    },
+    quiet() {
+      const waits = [...teams.values()].flatMap((team) => team.quiet() ?? []);
+      return waits.length > 0 ? Promise.all(waits).then(() => this.quiet()) : undefined;
+    },
+    takeFault: () => [...teams.values()].map((team) => team.takeFault()).find(Boolean),
+  };
+}
+
+/** `finished` runs on every PE once all work is done, while the world is still open. */
+export async function shutDown(context: TeamContext, bootstrap: Bootstrap, finished: () => void): Promise<void> {
+  const { runtime } = context;
+  // The program has heard of the loss from its own calls.
+  if (runtime.ended) return;
+  context.enterCollective("shutdown");
+  for (const hook of hooksOf.get(context)?.splice(0) ?? []) await hook();
+  await collective(context, "shutdown", () => "", (steps) => steps.barrier(everyTeam(runtime)));
+  finished();
+  native.worldFinish();
+  // Peers may still need the last frames from this PE's progress thread.
+  await bootstrap.barrier();
+  runtime.end(new DistributedError("runtime", "the world has been shut down"));
+  await bootstrap.close();
+}
+
+/** Shuts the world down once the program has nothing left to do. */
+export function shutDownAtExit(runtime: Runtime, shutdown: () => Promise<void>): void {
+  const onIdle = () => void shutdown().catch((error) => runtime.fatal("the program ended, but could not shut down", error));
+  // A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop.
+  const release = () => {
+    runtime.holds--;
+    runtime.pump.kick();
+  };
+  runtime.holds++;
+  runtime.pump.kick();
+  import(Bun.main).then(release, release);
+  process.once("beforeExit", onIdle);
+  runtime.onEnd(() => process.off("beforeExit", onIdle));
+}
