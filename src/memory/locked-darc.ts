@@ -79,7 +79,8 @@ function lockRoute(team: TeamContext): Route {
     const lock = SharedObject.find<DarcCell<unknown>>(team, key as number)?.resource.lock;
     return request === RELEASE ? lock?.release() : lock?.acquire(request === 1);
   };
-  const route = lockRoutes.get(team) ?? Mail.of(team.runtime).forTeam(team).define(`${TeamMail.OWN}GlobalRwDarc lock`, serve);
+  const route =
+    lockRoutes.get(team) ?? Mail.of(team.runtime).forTeam(team).define(`${TeamMail.OWN}GlobalRwDarc lock`, serve);
   lockRoutes.set(team, route);
   return route;
 }

@@ -20,7 +20,13 @@ class OneSidedMemory extends RegionMemory {
 
   constructor(world: TeamContext, window: Window, fields: readonly number[]) {
     const [code, length, owner, ...description] = fields;
-    super(world, window.connect(new Uint8Array(Uint32Array.from(description).buffer)), elementType(DTYPES[code]), length, [owner]);
+    super(
+      world,
+      window.connect(new Uint8Array(Uint32Array.from(description).buffer)),
+      elementType(DTYPES[code]),
+      length,
+      [owner],
+    );
     this.fields = fields;
   }
 }

@@ -39,7 +39,10 @@ export const PLANS: Readonly<Record<string, Plan>> = {
   getStrided: (memory, pe, offset, target: AnyElements, strides: Strides) =>
     tasks.strided(memory, pe, false, offset, target, strides),
   load: update(OP.load),
-  store: (memory, pe, offset, value: unknown) => ({ ...tasks.atomic(memory, pe, offset, OP.store, value), finish() {} }),
+  store: (memory, pe, offset, value: unknown) => ({
+    ...tasks.atomic(memory, pe, offset, OP.store, value),
+    finish() {},
+  }),
   swap: update(OP.store),
   compareExchange: (memory, pe, offset, expected: unknown, value: unknown) =>
     tasks.atomic(memory, pe, offset, OP.compareExchange, value, expected),
@@ -145,7 +148,8 @@ export class RegionHandle {
 
   compareExchangeSync(pe: number, offset: number, expected: unknown, value: unknown): Scalar {
     const [view, type] = [this.#viewWith(pe, offset, 1), this.#type];
-    if (view === undefined || type.float) return this.#block(PLANS.compareExchange, pe, offset, expected, value) as Scalar;
+    if (view === undefined || type.float)
+      return this.#block(PLANS.compareExchange, pe, offset, expected, value) as Scalar;
     const [from, to] = [checkOperand(type, expected) as number, checkOperand(type, value) as number];
     const previous = Atomics.compareExchange(view as Int32Array, offset, from, to);
     this.#wrote(pe);
@@ -229,7 +233,8 @@ export class RegionHandle {
 
   #viewWith(pe: number, offset: number, length: number): Elements | undefined {
     const view = typeof pe === "number" ? this.#views[pe] : undefined;
-    const inside = view !== undefined && typeof offset === "number" && offset >>> 0 === offset && offset + length <= view.length;
+    const inside =
+      view !== undefined && typeof offset === "number" && offset >>> 0 === offset && offset + length <= view.length;
     return inside ? view : undefined;
   }
 
@@ -238,7 +243,9 @@ export class RegionHandle {
   }
 
   #block(plan: Plan, pe: number, offset: number, ...rest: unknown[]): unknown {
-    return this.#memory.team.runtime.tasks.runSync(plan(this.#handle.object.resource, pe, offset, ...(rest as never[])));
+    return this.#memory.team.runtime.tasks.runSync(
+      plan(this.#handle.object.resource, pe, offset, ...(rest as never[])),
+    );
   }
 
   /** Checks both halves before either starts. */

@@ -17,7 +17,14 @@ import type { TeamContext } from "../runtime/team-context.ts";
 import type { Window } from "./window.ts";
 
 /** In elements, in the order of the registers that carry it. */
-export type Shape = readonly [block: number, count: number, localOffset: number, localStride: number, offset: number, stride: number];
+export type Shape = readonly [
+  block: number,
+  count: number,
+  localOffset: number,
+  localStride: number,
+  offset: number,
+  stride: number,
+];
 
 /** A task that mapped memory finishes at once. */
 export interface Access<T> extends Task<T> {

@@ -58,7 +58,9 @@ export function get<D extends DType>(
     }
   }
   const target =
-    typeof lengthOrTarget === "number" ? new type.Array(lengthOrTarget) : checkElements(type, lengthOrTarget, "get's target");
+    typeof lengthOrTarget === "number"
+      ? new type.Array(lengthOrTarget)
+      : checkElements(type, lengthOrTarget, "get's target");
   return transfer(memory, pe, false, target, run(target, targetOffset, offset, length), target as Elements<D>);
 }
 
@@ -72,7 +74,10 @@ export function strided<D extends DType>(
 ): Access<Elements<D> | undefined> {
   checkElements(memory.type, local, put ? "putStrided's source" : "getStrided's target");
   if (typeof strides !== "object" || strides === null) {
-    throw new DistributedError("tensor", `strides must be an object such as { count, stride }, but are ${show(strides)}`);
+    throw new DistributedError(
+      "tensor",
+      `strides must be an object such as { count, stride }, but are ${show(strides)}`,
+    );
   }
   const { count, blockLength = 1, stride = blockLength, localOffset = 0, localStride = blockLength } = strides;
   const shape: Shape = [

@@ -27,7 +27,10 @@ export async function waitUntil<D extends DType>(
   const { type, team } = memory;
   const compare = COMPARISONS.get(test);
   if (!compare) {
-    throw new DistributedError("tensor", `${show(test)} is not a test. Use one of ${[...COMPARISONS.keys()].join(" ")}.`);
+    throw new DistributedError(
+      "tensor",
+      `${show(test)} is not a test. Use one of ${[...COMPARISONS.keys()].join(" ")}.`,
+    );
   }
   const operand = checkOperand(type, value);
   const wanted = type.name === "f32" ? Math.fround(operand as number) : operand;
@@ -38,7 +41,10 @@ export async function waitUntil<D extends DType>(
     fence();
     return compare(element, wanted) ? element : undefined;
   };
-  const describe = () => ({ text: `waitUntil waits for element ${offset}, now ${view[0]}, to be ${test} ${wanted}`, pes: [] });
+  const describe = () => ({
+    text: `waitUntil waits for element ${offset}, now ${view[0]}, to be ${test} ${wanted}`,
+    pes: [],
+  });
   const element = check();
   return element === undefined ? team.runtime.watchers.until(check, describe) : team.runtime.fairly(element);
 }

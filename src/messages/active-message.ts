@@ -1,7 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
-import type { TeamLike } from "../runtime/team-like.ts";
 import { contextOf } from "../runtime/team-context.ts";
+import type { TeamLike } from "../runtime/team-like.ts";
 import type { Handler } from "./channel.ts";
 import { Mail } from "./mail.ts";
 import type { Route } from "./route.ts";
@@ -48,7 +48,9 @@ export function activeMessage<A extends unknown[], R>(
   handler: (...args: A) => R,
 ): ActiveMessage<A, Awaited<R>> {
   const context = contextOf(team);
-  const route = Mail.of(context.runtime).forTeam(context).define(name, handler as Handler);
+  const route = Mail.of(context.runtime)
+    .forTeam(context)
+    .define(name, handler as Handler);
   const message: ActiveMessage<A, Awaited<R>> = {
     call: (pe, ...args) => route.call(pe, args) as Promise<Awaited<R>>,
     callAll: (...args) => route.callAll(args) as Promise<Awaited<R>[]>,

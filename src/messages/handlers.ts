@@ -73,7 +73,8 @@ export class Handlers {
 
   fail(from: Arrivals, call: number, error: unknown): void {
     if (this.#runtime.ended) return;
-    if (call === NO_CALL) this.#runtime.fatal(`the handler ${from.channel.label} failed on a send from PE ${from.source}`, error);
+    if (call === NO_CALL)
+      this.#runtime.fatal(`the handler ${from.channel.label} failed on a send from PE ${from.source}`, error);
     else this.#outboxes.to(from.source).putBytes(REPLY_ERROR, call, encodeThrown(error));
   }
 

@@ -62,7 +62,10 @@ export class Mail implements Receiver, Sink {
 
   claimRoute(): number {
     if (this.#freeRoutes.length === 0 && this.#routes === MOST_ROUTES) {
-      throw new DistributedError("runtime", `a PE can use at most ${MOST_ROUTES} message names and task groups at once`);
+      throw new DistributedError(
+        "runtime",
+        `a PE can use at most ${MOST_ROUTES} message names and task groups at once`,
+      );
     }
     return this.#freeRoutes.pop() ?? this.#routes++;
   }

@@ -116,7 +116,8 @@ export class SharedObject<R extends Resource> {
     const team = teamOfHandle(teamId, arrival);
     const known = SharedObject.find<R>(team, key);
     const object = known ?? (attach && new SharedObject(team, key, attach(team), false));
-    if (!object) throw new DistributedError("runtime", `PE ${arrival.source} sent a handle to an object that has been freed`);
+    if (!object)
+      throw new DistributedError("runtime", `PE ${arrival.source} sent a handle to an object that has been freed`);
     const sender = team.teamPe(arrival.source) as number;
     if (object.isRoot || object.#creditor !== undefined) object.#notify(sender, RELEASE);
     else object.#creditor = sender;

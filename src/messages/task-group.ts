@@ -44,7 +44,9 @@ export class TaskGroup implements AsyncDisposable {
       for (const route of routes) mail.releaseRoute(route.id);
       mail.runtime.assertLive();
       mail.outboxes.resetHighWater();
-      this.#lastWait = Promise.all([this.#lastWait, mail.mark(targets, true, ANY, this.#id, "a task group")]).then(() => {});
+      this.#lastWait = Promise.all([this.#lastWait, mail.mark(targets, true, ANY, this.#id, "a task group")]).then(
+        () => {},
+      );
     }
     await this.#lastWait;
   }

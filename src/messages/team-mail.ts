@@ -74,7 +74,10 @@ export class TeamMail implements BarrierHooks {
     this.#unflushed.clear();
     this.stamp++;
     // An earlier flush that is still waiting has taken its targets off the list.
-    const flush = Promise.all([this.#lastFlush, mail.mark(targets, false, team.id, ANY, `flush on team "${team.name}"`)]);
+    const flush = Promise.all([
+      this.#lastFlush,
+      mail.mark(targets, false, team.id, ANY, `flush on team "${team.name}"`),
+    ]);
     const forget = () => {
       if (this.#lastFlush === flush) this.#lastFlush = undefined;
     };

@@ -9,7 +9,8 @@ export function checkColor(color: unknown, key: unknown): "" {
   if (color !== null && !Number.isSafeInteger(color)) {
     throw new DistributedError("topology", `split's color must be an integer or null, but is ${show(color)}`);
   }
-  if (!Number.isFinite(key)) throw new DistributedError("topology", `split's key must be a number, but is ${show(key)}`);
+  if (!Number.isFinite(key))
+    throw new DistributedError("topology", `split's key must be a number, but is ${show(key)}`);
   return "";
 }
 

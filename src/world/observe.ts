@@ -11,7 +11,11 @@ import type { World } from "./world.ts";
 let traceStarted = false;
 
 /** Collective. The first PE of each host starts that host's file. */
-export async function openTracer(bootstrap: Bootstrap, settings: Settings, leaders: readonly number[]): Promise<Tracer | undefined> {
+export async function openTracer(
+  bootstrap: Bootstrap,
+  settings: Settings,
+  leaders: readonly number[],
+): Promise<Tracer | undefined> {
   if (settings.trace === undefined) return settings.stats ? new Tracer(undefined) : undefined;
   const { pe } = bootstrap;
   // Appends from several hosts to one file on a shared file system would corrupt it.

@@ -25,12 +25,21 @@ export interface OpenWorld {
  * Collective. One world is open at a time, and another may follow it. Without `survivable`, a lost peer ends this
  * process. With it, pending calls reject with a network error, and the world and its handles throw from then on.
  */
-export async function openWorld(bootstrap: Bootstrap, settings: Settings, { survivable = false } = {}): Promise<OpenWorld> {
+export async function openWorld(
+  bootstrap: Bootstrap,
+  settings: Settings,
+  { survivable = false } = {},
+): Promise<OpenWorld> {
   const { runtime, transport } = await startRuntime(bootstrap, settings, survivable);
   const began = performance.now();
   const mail = new Mail(runtime);
   receiveHandlesIn(runtime);
-  const context = new TeamContext(runtime, 0, "world", runtime.leaders.map((_, pe) => pe));
+  const context = new TeamContext(
+    runtime,
+    0,
+    "world",
+    runtime.leaders.map((_, pe) => pe),
+  );
 
   const finished = () => {
     if (!settings.stats || !runtime.tracer) return;

@@ -42,7 +42,12 @@ export async function shutDown(context: TeamContext, bootstrap: Bootstrap, finis
   if (runtime.ended) return;
   context.enterCollective("shutdown");
   for (const hook of hooksOf.get(context)?.splice(0) ?? []) await hook();
-  await collective(context, "shutdown", () => "", (steps) => steps.barrier(everyTeam(runtime)));
+  await collective(
+    context,
+    "shutdown",
+    () => "",
+    (steps) => steps.barrier(everyTeam(runtime)),
+  );
   finished();
   native.worldFinish();
   // Peers may still need the last frames from this PE's progress thread.
@@ -53,7 +58,8 @@ export async function shutDown(context: TeamContext, bootstrap: Bootstrap, finis
 
 /** Shuts the world down once the program has nothing left to do. */
 export function shutDownAtExit(runtime: Runtime, shutdown: () => Promise<void>): void {
-  const onIdle = () => void shutdown().catch((error) => runtime.fatal("the program ended, but could not shut down", error));
+  const onIdle = () =>
+    void shutdown().catch((error) => runtime.fatal("the program ended, but could not shut down", error));
   // A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop.
   const release = () => {
     runtime.holds--;

@@ -44,18 +44,25 @@ export class TeamHandle extends TeamCollectives implements Team {
   }
 
   split(color: number | null, key = 0): Promise<Team | null> {
-    return collective(this.#context, "split", () => checkColor(color, key), async (steps) => {
-      const offers = await steps.allgather({ color, key, pe: this.pe, id: this.#offerId() });
-      const members = offers.filter((offer) => offer.color === color).sort((a, b) => a.key - b.key || a.pe - b.pe);
-      return this.#form(steps, color === null ? [] : members, `:${color}`);
-    });
+    return collective(
+      this.#context,
+      "split",
+      () => checkColor(color, key),
+      async (steps) => {
+        const offers = await steps.allgather({ color, key, pe: this.pe, id: this.#offerId() });
+        const members = offers.filter((offer) => offer.color === color).sort((a, b) => a.key - b.key || a.pe - b.pe);
+        return this.#form(steps, color === null ? [] : members, `:${color}`);
+      },
+    );
   }
 
   subteam(pes: readonly number[] | PeRange): Promise<Team | null> {
     let listed: number[];
     const check = () => {
       listed = listPes(this.#context, pes);
-      return listed.length <= 16 ? `PEs [${listed.join(", ")}]` : `${listed.length} PEs with hash ${Bun.hash(listed.join())}`;
+      return listed.length <= 16
+        ? `PEs [${listed.join(", ")}]`
+        : `${listed.length} PEs with hash ${Bun.hash(listed.join())}`;
     };
     return collective(this.#context, "subteam", check, async (steps) => {
       const ids = await steps.allgather(this.#offerId());
