@@ -12,6 +12,7 @@ interface Command {
 const COMMANDS: Record<string, Command> = {
   run: { summary: "Run a program as several PEs on this host", load: () => import("./run.ts") },
   doctor: { summary: "Check this host, and say how to fix what is wrong", load: () => import("./doctor.ts") },
+  bench: { summary: "Time Phyllo beside MPI and OpenSHMEM", load: () => import("../../bench/main.ts") },
 };
 
 const USAGE_ERROR = 2;

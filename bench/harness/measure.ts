@@ -1,0 +1,126 @@
+// Runs a row: both sides start once, then take turns, so that the machine's drift falls on both alike.
+import type { Options, Row, Session, Target, Unit } from "./row.ts";
+
+export interface Summary {
+  median: number;
+  min: number;
+  max: number;
+  samples: number[];
+}
+
+export interface Point {
+  size?: number;
+  ours: Summary;
+  peer?: Summary;
+  /** Ours over the peer's, round by round. */
+  ratio?: Summary;
+  target?: Target;
+  /** Absent where there is no target, or no peer to judge it by. */
+  met?: boolean;
+}
+
+export interface Result {
+  name: string;
+  title: string;
+  unit: Unit;
+  counts?: string;
+  peer?: string;
+  points: Point[];
+  /** Why the row, or its peer, did not run. */
+  note?: string;
+  error?: string;
+}
+
+const FULL = { rounds: 5, sampleSeconds: 0.015, warmSeconds: 0.15 };
+const QUICK = { rounds: 3, sampleSeconds: 0.004, warmSeconds: 0.05 };
+const MIN_COUNT = 2;
+/** Keeps a 32-bit counter from wrapping. */
+const MAX_COUNT = 2 ** 24;
+
+export async function measure(row: Row, options: Options): Promise<Result> {
+  const { name, title, unit = "time", counts } = row;
+  const result: Result = { name, title, unit, counts, peer: row.peer?.label, points: [] };
+  const obstacle = options.quick && row.pace === "long" ? "it is too long for --quick" : row.ours.obstacle?.(options);
+  if (obstacle) return { ...result, note: `not run: ${obstacle}` };
+  const peerObstacle = row.peer?.obstacle?.(options);
+  if (peerObstacle) result.note = `without ${result.peer}: ${peerObstacle}`;
+
+  const sessions: Session[] = [];
+  const fail = (error: Error) => {
+    result.error ??= error.message;
+  };
+  try {
+    sessions.push(await row.ours.open(options, [name, "ours"]));
+    if (row.peer && !peerObstacle) sessions.push(await row.peer.open(options, [name, "peer"]));
+    for (const size of row.sizes ?? [undefined]) {
+      const samples = await takeTurns(sessions, size ?? 0, row, options, result.points.length === 0);
+      result.points.push(judge(size, samples, targetOf(row, size, options)));
+    }
+  } catch (error) {
+    fail(error as Error);
+  }
+  await Promise.all(sessions.map((session) => session.close().catch(fail)));
+  return result;
+}
+
+async function takeTurns(
+  sessions: Session[],
+  size: number,
+  row: Row,
+  options: Options,
+  cold: boolean,
+): Promise<number[][]> {
+  const effort = options.quick ? QUICK : FULL;
+  const { pace = "loop" } = row;
+  const counts: number[] = [];
+  for (const session of sessions) {
+    if (pace === "run") await session.sample(size, 1);
+    counts.push(
+      pace === "loop" ? await calibrate(session, size, effort.sampleSeconds, cold ? effort.warmSeconds : 0) : 1,
+    );
+  }
+  const samples: number[][] = sessions.map(() => []);
+  const order = [...sessions.keys()];
+  for (let round = options.rounds ?? (pace === "long" ? 1 : effort.rounds); round > 0; round--) {
+    for (const side of order) samples[side].push(await sessions[side].sample(size, counts[side]));
+    order.reverse();
+  }
+  return samples;
+}
+
+/** Finds the count that fills a sample, and meanwhile gives the JIT, caches and connections time to settle. */
+async function calibrate(session: Session, size: number, sampleSeconds: number, warmSeconds: number): Promise<number> {
+  // The first call at a size may be slow for reasons of its own.
+  await session.sample(size, 1);
+  for (let count = 1, spent = 0; ; ) {
+    const each = await session.sample(size, count);
+    spent += each * count;
+    const filling = Math.min(Math.max(Math.ceil(sampleSeconds / each), MIN_COUNT), MAX_COUNT);
+    if (filling <= 2 * count && spent >= warmSeconds) return filling;
+    count = Math.min(filling, 100 * count);
+  }
+}
+
+/** Targets are set for 2 PEs on one host, with TCP as the fabric. */
+function targetOf(row: Row, size: number | undefined, options: Options): Target | undefined {
+  if (options.pes !== 2 || options.launcher || options.provider || options.domain) return undefined;
+  return row.targets?.[size ?? 0] ?? row.target;
+}
+
+function judge(size: number | undefined, [ours, peer]: number[][], target?: Target): Point {
+  const point: Point = { size, ours: summarize(ours), target };
+  if (peer) {
+    point.peer = summarize(peer);
+    point.ratio = summarize(ours.map((figure, round) => figure / peer[round]));
+  }
+  if (target && "figure" in target) point.met = point.ours.median <= target.figure;
+  if (target && "ratio" in target && point.ratio) point.met = point.ratio.median <= target.ratio;
+  if (target && "excess" in target && point.peer) point.met = point.ours.median - point.peer.median <= target.excess;
+  return point;
+}
+
+function summarize(samples: number[]): Summary {
+  const sorted = samples.toSorted((a, b) => a - b);
+  const last = sorted.length - 1;
+  return { median: (sorted[last >> 1] + sorted[(last + 1) >> 1]) / 2, min: sorted[0], max: sorted[last], samples };
+}

@@ -1,0 +1,46 @@
+// `phyllo bench`, and `bun run bench` in a checkout.
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { measure } from "./harness/measure.ts";
+import { formatSize } from "./report/figures.ts";
+import { describeMachine, type Run, writeFiles, writePage } from "./report/files.ts";
+import { HEADINGS, tally, terminalLine, terminalLines } from "./report/table.ts";
+import { HELP, parseRequest, type Request } from "./request.ts";
+
+/** Resolves to the exit status. */
+export async function main(args: string[]): Promise<number> {
+  const request = parseRequest(args);
+  if (!request || request.list) {
+    console.log(request ? listing(request) : HELP);
+    return 0;
+  }
+  const scratch = mkdtempSync(join(tmpdir(), "phyllo-bench-"));
+  process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
+  process.on("SIGINT", () => process.exit(130)).on("SIGTERM", () => process.exit(143));
+
+  // A published command should not show where one machine keeps bale.
+  const command = ["phyllo bench", ...args.map((word) => (word === request.options.bale ? "DIR" : word))].join(" ");
+  const run: Run = { command, machine: describeMachine(), groups: {} };
+  const print = (text: string) => (request.json ? process.stderr : process.stdout).write(`${text}\n`);
+  print(`${run.machine}\n\n${terminalLine(HEADINGS)}`);
+  for (const [group, row] of request.selected) {
+    const result = await measure(row, { ...request.options, scratch });
+    run.groups[group] = [...(run.groups[group] ?? []), result];
+    print(terminalLines(result).join("\n"));
+  }
+  const results = Object.values(run.groups).flat();
+  print(`\n${tally(results)} A ratio is Phyllo's cost over the peer's, so lower is better.`);
+  if (request.json) await Bun.write(Bun.stdout, `${JSON.stringify(run)}\n`);
+  if (request.out) writeFiles(run, request.out);
+  if (request.page) writePage(run, request.page);
+  return results.some(({ error }) => error) ? 1 : 0;
+}
+
+function listing({ selected }: Request): string {
+  const lines = selected.map(([group, { name, title, sizes, counts }]) => {
+    const list = sizes ? ` (${sizes.map((size) => formatSize(size, counts)).join(", ")})` : "";
+    return `${group.padEnd(12)} ${name.padEnd(24)} ${title}${list}`;
+  });
+  return lines.join("\n");
+}

@@ -1,0 +1,3 @@
+import { init } from "phyllo";
+
+await init();

@@ -1,0 +1,163 @@
+// A size is that of the whole f32 vector, which has one block for each PE. peers/mpi.c uses the same values.
+import assert from "node:assert/strict";
+import type { World } from "phyllo";
+import { onBothTransports, phyllo } from "../harness/ours.ts";
+import { mpi } from "../harness/peers.ts";
+import { type Kernel, MiB, type Row, SHORT_SWEEP, SWEEP, type Target } from "../harness/row.ts";
+import { checkEach } from "../harness/tools.ts";
+
+type Vector = Float32Array<ArrayBuffer>;
+
+interface Collective {
+  call(): Promise<Vector | Vector[] | undefined>;
+  /** How many elements this PE gets, and the value of each. */
+  length: number;
+  expected(index: number): number;
+}
+
+type Define = (world: World, data: Vector, block: number) => Collective;
+
+const inputOf = (pe: number, index: number) => (index & 1023) + pe;
+const sumOver = (pes: number, index: number) => pes * (index & 1023) + (pes * (pes - 1)) / 2;
+
+const COLLECTIVES: Record<string, Define> = {
+  allreduce: (world, data) => ({
+    call: () => world.allreduce(data),
+    length: data.length,
+    expected: (i) => sumOver(world.size, i),
+  }),
+  reduce: (world, data) => ({
+    call: () => world.reduce(data, 0),
+    length: world.pe === 0 ? data.length : 0,
+    expected: (i) => sumOver(world.size, i),
+  }),
+  scan: (world, data) => ({
+    call: () => world.scan(data),
+    length: data.length,
+    expected: (i) => sumOver(world.pe + 1, i),
+  }),
+  broadcast: (world, data) => ({
+    call: () => world.broadcastInto(data, 0),
+    length: data.length,
+    expected: (i) => inputOf(0, i),
+  }),
+  "reduce-scatter": (world, data, block) => ({
+    call: () => world.reduceScatter(data),
+    length: block,
+    expected: (i) => sumOver(world.size, world.pe * block + i),
+  }),
+  allgather: (world, data, block, mine = data.subarray(0, block)) => ({
+    call: () => world.allgather(mine),
+    length: data.length,
+    expected: (i) => inputOf(Math.floor(i / block), i % block),
+  }),
+  gather: (world, data, block, mine = data.subarray(0, block)) => ({
+    call: () => world.gather(mine, 0),
+    length: world.pe === 0 ? data.length : 0,
+    expected: (i) => inputOf(Math.floor(i / block), i % block),
+  }),
+  scatter: (world, data, block, parts = world.pe === 0 ? blocksOf(data, block) : undefined) => ({
+    call: () => world.scatter(parts, 0),
+    length: block,
+    expected: (i) => inputOf(0, world.pe * block + i),
+  }),
+  alltoall: (world, data, block, parts = blocksOf(data, block)) => ({
+    call: () => world.alltoall(parts),
+    length: data.length,
+    expected: (i) => inputOf(Math.floor(i / block), world.pe * block + (i % block)),
+  }),
+};
+
+function blocksOf(data: Vector, block: number): Vector[] {
+  return Array.from({ length: data.length / block }, (_, pe) => data.subarray(pe * block, (pe + 1) * block));
+}
+
+const vectorKernel =
+  (define: Define, inTeamBuffer = false): Kernel =>
+  async (world, size) => {
+    const block = Math.max(Math.floor(size / 4 / world.size), 1);
+    const data = inTeamBuffer ? world.buffer("f32", block * world.size) : new Float32Array(block * world.size);
+    const { call, length, expected } = define(world, data, block);
+    const prepare = () => {
+      for (let i = 0, pe = world.pe; i < data.length; i++) data[i] = inputOf(pe, i);
+    };
+    return {
+      prepare,
+      async run(count) {
+        for (let i = 0; i < count; i++) await call();
+      },
+      // Repeated sums overflow, so the check is of one more call, on fresh input.
+      async check() {
+        prepare();
+        let checked = 0;
+        for (const part of [(await call()) ?? []].flat()) {
+          const first = checked;
+          checkEach(part, (i) => expected(first + i));
+          checked += part.length;
+        }
+        assert.equal(checked, length);
+      },
+    };
+  };
+
+const barrier: Kernel = async (world) => ({
+  async run(count) {
+    for (let i = 0; i < count; i++) await world.barrier();
+  },
+  // No PE may leave a barrier before the last has come.
+  async check() {
+    const start = performance.now();
+    await world.barrier();
+    if (world.pe === 0) Bun.sleepSync(2);
+    await world.barrier();
+    assert(performance.now() - start >= 1.9);
+  },
+});
+
+const scalarAllreduce: Kernel = async (world) => {
+  let total = 0;
+  return {
+    async run(count) {
+      let sum = 0;
+      for (let i = 0; i < count; i++) sum += await world.allreduce(1);
+      total = sum;
+    },
+    check: (count) => assert.equal(total, count * world.size),
+  };
+};
+
+const whenLarge = (ratio: number): Record<number, Target> => ({
+  [MiB]: { ratio },
+  [8 * MiB]: { ratio: 1 },
+  [64 * MiB]: { ratio },
+});
+
+const bufferRow: Row = {
+  name: "allreduce-buffer",
+  title: "allreduce of f32 in team.buffer memory",
+  ours: phyllo(vectorKernel(COLLECTIVES.allreduce, true)),
+  peer: mpi("allreduce"),
+  sizes: SWEEP,
+  targets: whenLarge(0.3),
+};
+
+export const collectiveRows = onBothTransports((transport) => {
+  const overTcp = transport === "fabric";
+  const row = (name: string, title: string, kernel: Kernel): Row => ({
+    name,
+    title,
+    ours: phyllo(kernel, { transport }),
+    peer: mpi(name, { overTcp }),
+  });
+  const target = overTcp ? undefined : { ratio: 1.3 };
+  return [
+    { ...row("barrier", "barrier", barrier), target },
+    { ...row("allreduce-scalar", "allreduce of one number", scalarAllreduce), target },
+    ...(overTcp ? [] : [bufferRow]),
+    ...Object.entries(COLLECTIVES).map(([name, define]) => ({
+      ...row(name, `${name} of f32`, vectorKernel(define)),
+      sizes: overTcp ? SHORT_SWEEP : SWEEP,
+      targets: name === "allreduce" ? whenLarge(overTcp ? 1 : 0.7) : undefined,
+    })),
+  ];
+});

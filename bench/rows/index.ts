@@ -1,0 +1,15 @@
+import type { Row } from "../harness/row.ts";
+import { collectiveRows } from "./collectives.ts";
+import { jobRows } from "./jobs.ts";
+import { messageRows } from "./messages.ts";
+import { regionRows } from "./regions.ts";
+
+/** Every benchmark, by group, in the order of the report. */
+export const groups: Record<string, Row[]> = {
+  regions: regionRows,
+  messages: messageRows,
+  collectives: collectiveRows,
+  jobs: jobRows,
+};
+
+export const rows = Object.values(groups).flat();
