@@ -1,0 +1,116 @@
+// Programs whose end, or whose output, is the subject. The first argument picks one.
+import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
+import { activeMessage, Darc, init, Region } from "../../src/index.ts";
+
+const world = await init();
+
+const programs = {
+  async "ends without shutdown"() {
+    const hop = activeMessage(world, "hop", async (left) => {
+      await Bun.sleep(5);
+      if (left > 0) hop.send((world.pe + 1) % world.size, left - 1);
+      else console.log("last hop");
+    });
+    if (world.pe === 0) hop.send(1, 5);
+  },
+
+  async "awaits only a handler"() {
+    const { promise, resolve } = Promise.withResolvers();
+    const wake = activeMessage(world, "wake", resolve);
+    if (world.pe === 0) setTimeout(() => wake.sendAll("woken"), 100);
+    console.log(await promise);
+    await world.barrier();
+  },
+
+  async "ends while another waits"() {
+    if (world.pe === 0) await world.barrier();
+  },
+
+  async "send handler throws"() {
+    const boom = activeMessage(world, "boom", () => {
+      throw new TypeError("no reply to carry this");
+    });
+    if (world.pe === 0) boom.send(1);
+    await world.barrier();
+  },
+
+  async "call stalls"() {
+    if (world.pe === 1) return Bun.sleep(20_000);
+    await activeMessage(world, "nowhere", () => {}).call(1);
+  },
+
+  async "waits time out"() {
+    using region = await Region.create(world, "u32", 1);
+    const slow = activeMessage(world, "slow", () => Bun.sleep(900));
+    const waits = [region.waitUntil(0, "==", 7), slow.call(1 - world.pe)];
+    for (const { reason } of await Promise.allSettled(waits)) console.log(reason.kind, reason.message);
+    await Bun.sleep(900);
+  },
+
+  async "handler awaits a collective"() {
+    const meet = activeMessage(world, "meet", () => Bun.sleep(50).then(() => world.barrier()));
+    if (world.pe === 0) meet.send(1);
+    await world.barrier();
+  },
+
+  async idles() {
+    using region = await Region.create(world, "u32", 1);
+    await region.store(1 - world.pe, 0, 0);
+    const waits = world.pe === 0 ? region.waitUntil(0, "==", 1) : Bun.sleep(2600).then(() => region.store(0, 0, 1));
+    await Bun.sleep(500);
+    const start = process.cpuUsage();
+    await Bun.sleep(2000);
+    const { user, system } = process.cpuUsage(start);
+    console.log((user + system) / 2e6);
+    await waits;
+  },
+
+  async "is used after shutdown"() {
+    const region = await Region.create(world, "u32", 1);
+    const { local } = region;
+    await region.store(1 - world.pe, 0, 9);
+    await assert.rejects(init(), /has a world open already/);
+    await Promise.all([world.shutdown(), world.shutdown()]);
+    assert.equal(local[0], 9);
+    assert.throws(() => region.loadSync(0, 0), /has been shut down/);
+    await assert.rejects(world.barrier(), /has been shut down/);
+    console.log(await (await init()).allreduce(1));
+  },
+
+  async churns() {
+    const rounds = Number(process.argv[3]);
+    const measure = async () => {
+      Bun.gc(true);
+      await world.barrier();
+      await world.yield();
+      const { rss, heapUsed } = process.memoryUsage();
+      return { rss, heapUsed, heap: world.stats().heapBytes, descriptors: readdirSync("/proc/self/fd").length };
+    };
+    const churn = async (count) => {
+      for (let round = 0; round < count; round++) {
+        const team = await world.split(0);
+        const touch = activeMessage(team, "touch", (darc, region) => void (region.local[0] = darc.value));
+        using darc = await Darc.create(round % 2 ? team : world, round);
+        using region = await Region.create(round % 2 ? world : team, "f64", 8192);
+        await region.store((team.pe + 1) % team.size, 4000, 1);
+        await touch.call((team.pe + 1) % team.size, darc, region);
+        await team.free();
+      }
+      return measure();
+    };
+    const [warm, after] = [await churn(rounds / 5), await churn(rounds)];
+    console.log(JSON.stringify({ warm, after }));
+  },
+
+  async "is traced"() {
+    using region = await Region.create(world, "u8", 2048);
+    const ping = activeMessage(world, 'ping "</script>', () => {});
+    await region.put(1 - world.pe, 0, new Uint8Array(2048));
+    await ping.call(1 - world.pe);
+    if (world.pe === 0) await Bun.sleep(200);
+    await world.barrier();
+  },
+};
+
+await programs[process.argv[2]]();

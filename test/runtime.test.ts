@@ -1,0 +1,98 @@
+import { describe, expect, test } from "bun:test";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { configs, runJob, runSuite } from "./support/jobs.ts";
+
+for (const name of ["regions", "messages", "teams"]) runSuite(name, { pes: [1, 2, 3, 8] });
+for (const name of ["regions", "messages"]) runSuite(name, { pes: [2], configs: ["fabric-shm"] });
+runSuite("heap", { pes: [2] });
+
+const lines = (text) => text.trim().split("\n");
+
+describe.each(configs())("on %s, a program that", (config) => {
+  const run = (name, settings = {}, ...args) => runJob("runtime", { config, args: [name, ...args], settings });
+  const succeed = async (...command) => {
+    const result = await run(...command);
+    expect(result.exitCode, result.stderr).toBe(0);
+    return result;
+  };
+
+  test.concurrent("ends without shutdown finishes its messages first", async () => {
+    expect((await succeed("ends without shutdown")).stdout).toBe("last hop\n");
+  });
+
+  test.concurrent("awaits what only a handler resolves stays alive", async () => {
+    expect((await succeed("awaits only a handler")).stdout).toBe("woken\nwoken\n");
+  });
+
+  test.concurrent("ends while another PE waits at a barrier fails and says so", async () => {
+    const { exitCode, stderr } = await run("ends while another waits");
+    expect(exitCode).toBe(1);
+    expect(stderr).toMatch(/barrier.*shutdown/s);
+  });
+
+  test.concurrent("throws in a send's handler ends the job with the cause", async () => {
+    const { exitCode, stderr } = await run("send handler throws");
+    expect(exitCode).toBe(1);
+    expect(stderr).toMatch(/PE 1 .*"boom".*from PE 0: TypeError: no reply to carry this/);
+  });
+
+  test.concurrent("calls an undefined handler gets a stall report from both ends, and then fails", async () => {
+    const { exitCode, stderr } = await run("call stalls", { stallWarningMs: 100, timeoutMs: 1500 });
+    expect(exitCode).toBe(1);
+    expect(stderr).toMatch(/PE 0 has stalled for .*: call "nowhere" on team "world" waits for PE 1/);
+    expect(stderr).toMatch(/PE 1 has stalled for .*waits for PE 1 to define the handler "nowhere"/);
+    expect(stderr).toContain("timed out after 1.5 s (timeoutMs)");
+  });
+
+  test.concurrent("awaits a collective in a handler gets a stall report that names the handler", async () => {
+    const { exitCode, stderr } = await run("handler awaits a collective", { stallWarningMs: 200, timeoutMs: 1500 });
+    expect(exitCode).toBe(1);
+    expect(stderr).toMatch(/PE 1 has stalled .*handlers "meet" to settle/);
+  });
+
+  test.concurrent("uses the world after shutdown gets errors, and may open another", async () => {
+    expect((await succeed("is used after shutdown")).stdout).toBe("2\n2\n");
+  });
+
+  test("waits past timeoutMs gets rejections and goes on", async () => {
+    const { stdout } = await succeed("waits time out", { timeoutMs: 600 });
+    expect(stdout).toContain(
+      "communication timed out after 0.6 s (timeoutMs): waitUntil waits for element 0, now 0, to be == 7",
+    );
+    expect(stdout).toContain(
+      'communication timed out after 0.6 s (timeoutMs): call "slow" on team "world" waits for PE 1',
+    );
+  });
+
+  test.concurrent("idles uses under 1% of a core", async () => {
+    for (const share of lines((await succeed("idles")).stdout)) expect(Number(share)).toBeLessThan(0.01);
+  });
+
+  test.concurrent("creates and drops regions, teams and Darcs keeps no heap or descriptors", async () => {
+    for (const { warm, after } of lines((await succeed("churns", {}, "100")).stdout).map((line) => JSON.parse(line))) {
+      expect([after.heap, after.descriptors]).toEqual([0, warm.descriptors]);
+    }
+  });
+
+  test.concurrent("is traced leaves one trace, and each PE's statistics", async () => {
+    const folder = mkdtempSync(join(tmpdir(), "phyllo-trace-"));
+    const trace = join(folder, "job.json");
+    const { stderr } = await succeed("is traced", { trace, stats: true });
+    const events = await Bun.file(trace).json();
+    rmSync(folder, { recursive: true });
+    const processes = events.filter(({ name }) => name === "process_name");
+    expect(processes.map(({ args }) => args.name).sort()).toEqual(["PE 0", "PE 1"]);
+    for (const { pid } of processes) {
+      const names = events.filter((event) => event.pid === pid && event.ph === "X").map(({ name }) => name);
+      expect(names).toEqual(
+        expect.arrayContaining(["put", "handlers", "wait", 'call "ping \\"</script>" on team "world"']),
+      );
+    }
+    const [, waited] = stderr.match(
+      /PE 1: \d+ messages sent, \d+ received; .* frames; 2 KiB one-sided; waited ([\d.]+) s/,
+    );
+    expect(Number(waited)).toBeGreaterThan(0.1);
+  });
+});

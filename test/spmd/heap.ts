@@ -1,0 +1,41 @@
+// Runs with a static heap of 8 MiB.
+import assert from "node:assert/strict";
+import { OneSidedRegion, Region } from "../../src/index.ts";
+import { failure } from "../support/spmd.ts";
+import { suite } from "../support/suite.ts";
+
+const MIB = 2 ** 20;
+
+await suite(
+  {
+    async "freed memory is used again at once, as zeros"(world) {
+      for (let round = 0; round < 6; round++) {
+        const region = await Region.create(world, "u8", 8 * MIB);
+        assert.ok(Buffer.alloc(8 * MIB).equals(region.local));
+        region.local.fill(1);
+        if (round % 2) await region.free();
+        else region.release();
+        await world.barrier();
+      }
+    },
+
+    async "unreachable buffers are collected before a refusal"(world) {
+      for (let round = 0; round < 12; round++) {
+        world.buffer("u8", 2 * MIB);
+        await world.yield();
+      }
+    },
+
+    async "one PE's lack of memory rejects create on all, with the sizes and the setting"(world) {
+      const last = world.size - 1;
+      const hog = world.pe === last ? OneSidedRegion.create(world, "u8", 7 * MIB) : undefined;
+      const refusal = new RegExp(
+        `PE ${last} could not allocate 2 MiB: its static heap of 8 MiB has 1 MiB free. Raise heapSize`,
+      );
+      await assert.rejects(Region.create(world, "u8", 2 * MIB), failure("runtime", refusal));
+      hog?.release();
+      await (await Region.create(world, "u8", 8 * MIB)).free();
+    },
+  },
+  { init: { heapMode: "static", heapSize: 8 * MIB } },
+);

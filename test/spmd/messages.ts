@@ -1,0 +1,242 @@
+import assert from "node:assert/strict";
+import fc from "fast-check";
+import { activeMessage, Region, TaskGroup } from "../../src/index.ts";
+import { failure, next, previous, range, spinUntil } from "../support/spmd.ts";
+import { suite } from "../support/suite.ts";
+
+await suite({
+  async "call, callAll, send and sendAll reach their PEs"(world) {
+    const got = [];
+    const add = activeMessage(world, "add", (...terms) => terms.reduce((sum, term) => sum + term, world.pe));
+    const note = activeMessage(world, "note", (...args) => void got.push(args));
+    for (const count of [0, 1, 2, 3, 4, 64, 65]) {
+      assert.equal(await add.call(next(world), ...new Array(count).fill(2)), next(world) + 2 * count);
+    }
+    assert.deepEqual(
+      await add.callAll(10),
+      range(world.size).map((pe) => pe + 10),
+    );
+    assert.equal(note.send(next(world), -0, Number.NaN), true);
+    await world.barrier();
+    assert.deepEqual(got.splice(0), [[-0, Number.NaN]]);
+    await world.barrier();
+    note.sendAll(`from ${world.pe}`);
+    await world.barrier();
+    assert.deepEqual(
+      got.flat().sort(),
+      range(world.size).map((pe) => `from ${pe}`),
+    );
+    assert.equal(await note.call(0), undefined);
+  },
+
+  async "values of every kind and size come back the same"(world) {
+    const echo = activeMessage(world, "echo", (value) => value);
+    const kinds = { withBigInt: true, withDate: true, withMap: true, withSet: true, withTypedArray: true };
+    const values = fc
+      .sample(fc.anything(kinds), { seed: world.pe + 1, numRuns: 150 })
+      .map((value) => structuredClone(value));
+    for (const length of [0, 1, 200, 32_730, 32_760, 65_536, 700_001])
+      values.push(Uint8Array.from({ length }, (_, index) => index % 251));
+    const echoed = await Promise.all(values.map((value) => echo.call(next(world), value)));
+    for (const [index, value] of values.entries())
+      assert.ok(Bun.deepEquals(echoed[index], value, true), Bun.inspect(value));
+  },
+
+  async "arguments are copied at the call, and what cannot travel throws at the sender"(world) {
+    const first = activeMessage(world, "first", (array) => array[0]);
+    const array = Float64Array.of(1);
+    const reply = first.call(next(world), array);
+    array[0] = 2;
+    assert.equal(await reply, 1);
+    assert.throws(() => first.send(0, [{ f() {} }]), failure("tensor", /function/));
+    await assert.rejects(first.call(0, new URL("a:b")), failure("tensor", /URL/));
+    await assert.rejects(first.callAll(Symbol()), failure("tensor", /symbol/));
+    await assert.rejects(
+      activeMessage(world, "closure", () => () => 1).call(next(world)),
+      failure("tensor", /function/),
+    );
+    for (const pe of [world.size, -1, 0.5, "0"]) {
+      assert.throws(() => first.send(pe, [1]), failure("topology", /is not in team/));
+      await assert.rejects(first.call(pe, [1]), failure("topology", /is not in team/));
+    }
+    assert.throws(
+      () => activeMessage(world, "first", () => {}),
+      failure("configuration", /"first".*is defined already/),
+    );
+  },
+
+  async "an exception arrives with its class, message, cause, stack and PE"(world) {
+    class Shortage extends RangeError {
+      name = "Shortage";
+    }
+    const fail = activeMessage(world, "fail", async function failingHandler(plain) {
+      throw plain ?? new Shortage("out of stock", { cause: { missing: 3 } });
+    });
+    const error = await fail.call(next(world), undefined).catch((thrown) => thrown);
+    assert.deepEqual(
+      [error.name, error.message, error.cause, error.pe],
+      ["Shortage", "out of stock", { missing: 3 }, next(world)],
+    );
+    assert.match(error.stack, /failingHandler.*in the handler "fail" on PE/s);
+    await assert.rejects(fail.call(0, "text"), { cause: "text", pe: 0 });
+  },
+
+  async "messages of one name start in order, through back-pressure and a slow receiver"(world) {
+    const expected = new Array(world.size).fill(0);
+    const step = activeMessage(world, "step", (source, index) => {
+      assert.equal(index.index ?? index, expected[source]++);
+      if (world.pe === 0 && index % 20_000 === 1) Bun.sleepSync(5);
+    });
+    const count = Math.ceil(100_000 / world.size);
+    let refusals = 0;
+    for (let index = 0; index < count; index++) {
+      const value =
+        index % 5000 === 0 ? { index, padding: new Uint8Array(70_000) } : index % 7 === 0 ? { index } : index;
+      for (let pe = 0; pe < world.size; pe++) {
+        if (step.send(pe, world.pe, value)) continue;
+        refusals++;
+        await world.flush();
+      }
+    }
+    await world.barrier();
+    assert.deepEqual(expected, new Array(world.size).fill(count));
+    assert.ok(refusals > 0);
+  },
+
+  async "many calls travel in few frames"(world) {
+    const double = activeMessage(world, "double", (value) => 2 * value);
+    await world.barrier();
+    const before = world.stats().framesSent;
+    const doubled = await Promise.all(range(20_000).map((value) => double.call(next(world), value)));
+    assert.ok(doubled.every((value, index) => value === 2 * index));
+    assert.ok(world.stats().framesSent - before < 500);
+  },
+
+  async "a handler runs only while its PE awaits"(world) {
+    using region = await Region.create(world, "i32", 1);
+    let runs = 0;
+    const run = activeMessage(world, "run", () => void runs++);
+    const before = runs;
+    for (let index = 0; index < 10_000; index++) run.send(world.pe);
+    for (let index = 0; index < 20; index++) region.fetchAddSync(next(world), 0, 1);
+    assert.equal(runs, before);
+    await world.flush();
+    assert.equal(runs, 10_000);
+  },
+
+  async "a loop of calls that finish at once still serves handlers and timers"(world) {
+    using region = await Region.create(world, "i32", 1);
+    for (const [index, spin] of [() => region.load(world.pe, 0), () => world.flush(), () => world.yield()].entries()) {
+      let [heard, timed] = [false, false];
+      activeMessage(world, `stop ${index}`, () => {
+        heard = true;
+      }).send(next(world));
+      setTimeout(() => {
+        timed = true;
+      }, 1);
+      while (!(heard && timed)) await spin();
+    }
+  },
+
+  async "a message waits for its handler, and flush waits for that"(world) {
+    using defined = await Region.create(world, "i32", 1);
+    const order = [];
+    if (world.pe === 0) await Bun.sleep(30);
+    const late = activeMessage(world, "late", (index) => void order.push(index));
+    defined.storeSync(world.pe, 0, 1);
+    if (world.pe === world.size - 1) for (const index of range(5)) late.send(0, index);
+    await world.flush();
+    if (world.pe === world.size - 1) assert.equal(defined.loadSync(0, 0), 1);
+    await world.barrier();
+    assert.deepEqual(order, world.pe === 0 ? range(5) : []);
+  },
+
+  async "flush after a barrier or a finished call needs nothing of a busy PE"(world) {
+    using region = await Region.create(world, "i32", 1);
+    const idle = activeMessage(world, "idle", () => {});
+    idle.send(0);
+    await idle.call(0);
+    await world.barrier();
+    if (world.pe === 0) spinUntil(() => region.loadSync(0, 0) === world.size - 1);
+    else await world.flush().then(() => region.fetchAdd(0, 0, 1));
+  },
+
+  async "a handler that is undefined at a barrier is an error that names it"(world) {
+    if (world.size === 1) return;
+    const [sent, called] =
+      world.pe === 0 ? ["only sent", "only called"].map((name) => activeMessage(world, name, () => {})) : [];
+    if (called) await assert.rejects(called.call(1), failure("parallelism", /PE 1 .*"only called"/));
+    await world.barrier();
+    sent?.send(1);
+    await assert.rejects(world.barrier(), failure("parallelism", /PE 1 .*"only sent"/));
+  },
+
+  async "a message sent after a barrier waits for the code after that barrier"(world) {
+    let round = 0;
+    const check = activeMessage(world, "check", (sentIn) => assert.equal(sentIn, round));
+    for (let index = 1; index <= 100; index++) {
+      await world.barrier();
+      round = index;
+      check.send((world.pe + index) % world.size, round);
+    }
+  },
+
+  async "barrier waits for random graphs of nested, async messages"(world) {
+    const { tree } = fc.letrec((tie) => ({
+      tree: fc.record({
+        pe: fc.nat(world.size - 1),
+        how: fc.constantFrom("send", "call", "unawaited call", "sleep", "flush"),
+        children: fc.oneof({ maxDepth: 5 }, fc.constant([]), fc.array(tie("tree"), { maxLength: 3 })),
+      }),
+    }));
+    const size = (node) => node.children.reduce((sum, child) => sum + size(child), 1);
+    let visits = 0;
+    const visit = activeMessage(world, "visit", async ({ children }) => {
+      for (const child of children) {
+        if (child.how === "sleep") await Bun.sleep(1);
+        if (child.how === "call") await visit.call(child.pe, child);
+        else if (child.how === "unawaited call") visit.call(child.pe, child);
+        else visit.send(child.pe, child);
+        if (child.how === "flush") await world.flush();
+      }
+      visits++;
+    });
+    for (const root of fc.sample(tree, { seed: world.pe + 1, numRuns: 25 })) {
+      visit.send(root.pe, root);
+      await world.barrier();
+      const missing = size(root) - visits;
+      visits = 0;
+      assert.equal(await world.allreduce(missing), 0);
+      await world.barrier();
+    }
+  },
+
+  async "a handler must not call a collective"(world) {
+    const meet = activeMessage(world, "meet", () => world.barrier());
+    await assert.rejects(meet.call(next(world)), failure("parallelism", /handler 'meet' called barrier/));
+  },
+
+  async "a task group waits for its own messages alone, and waitAll for all"(world) {
+    using done = await Region.create(world, "i32", 2);
+    const gate = Promise.withResolvers();
+    const open = activeMessage(world, "open", () => gate.resolve());
+    const work = activeMessage(world, "work", async (source, slot) => {
+      await (slot === 0 ? Bun.sleep(3) : gate.promise.then(() => Bun.sleep(3)));
+      await done.fetchAdd(source, slot, 1);
+    });
+    work.send(next(world), world.pe, 1);
+    {
+      await using group = new TaskGroup();
+      group.send(work, previous(world), world.pe, 0);
+      group.sendAll(work, world.pe, 0);
+      group.call(work, 0, world.pe, 0);
+      await group.wait();
+      assert.equal(done.loadSync(world.pe, 0), world.size + 2);
+      group.callAll(work, world.pe, 0);
+    }
+    assert.deepEqual(done.getSync(world.pe, 0, 2), Int32Array.of(2 * world.size + 2, 0));
+    open.send(next(world));
+    await world.waitAll();
+    assert.equal(done.loadSync(world.pe, 1), 1);
+  },
+});

@@ -1,0 +1,158 @@
+import assert from "node:assert/strict";
+import { activeMessage, Darc, GlobalRwDarc, LocalRwDarc, Region } from "../../src/index.ts";
+import { failure, next, previous, range } from "../support/spmd.ts";
+import { suite } from "../support/suite.ts";
+
+await suite({
+  async "split orders by key, nests, and translates"(world) {
+    const half = await world.split(world.pe % 2, -world.pe);
+    const members = range(world.size).filter((pe) => pe % 2 === world.pe % 2);
+    assert.deepEqual(half.worldPes, members.toReversed());
+    assert.deepEqual([half.translate(half.pe, world), world.translate(world.pe, half)], [world.pe, half.pe]);
+    if (world.size > 1) assert.equal(world.translate(world.pe === 0 ? 1 : world.pe - 1, half), null);
+    const rest = await half.split(half.pe === 0 ? null : 5);
+    assert.deepEqual(rest?.worldPes, half.pe === 0 ? undefined : half.worldPes.slice(1));
+    await half.free();
+    assert.equal(await rest?.allreduce(1), rest?.size);
+    await assert.rejects(half.barrier(), failure("runtime", /has been freed/));
+    await assert.rejects(world.free(), /the world cannot be freed/);
+  },
+
+  async "subteam takes a list or a range, and rejects a bad one on all"(world) {
+    const reversed = await world.subteam(range(world.size).reverse());
+    assert.equal(reversed.pe, world.size - 1 - world.pe);
+    const even = await world.subteam({ start: 0, stride: 2, count: Math.ceil(world.size / 2) });
+    assert.equal(even?.pe, world.pe % 2 ? undefined : world.pe / 2);
+    assert.equal(await world.subteam([]), null);
+    await assert.rejects(world.subteam([0, 0]), /lists PE 0 twice/);
+    await assert.rejects(world.subteam(world.pe === 0 ? [world.size] : [0]), /is not in team/);
+    await assert.rejects(world.split(world.pe === 0 ? 0.5 : 0), /color must be an integer/);
+    if (world.size > 1) await assert.rejects(world.subteam([world.pe]), failure("parallelism", /PEs \[0\]/));
+  },
+
+  async "messages, regions and handles use a team's own numbers"(world) {
+    const team = await world.subteam(range(world.size).reverse());
+    const region = await Region.create(team, "i32", 1);
+    const who = activeMessage(team, "who", (handle) => [world.pe, handle === team]);
+    activeMessage(world, "who", () => "the world's");
+    assert.deepEqual(await who.call(0, team), [world.size - 1, true]);
+    await region.store(next(team), 0, team.pe);
+    await team.barrier();
+    assert.equal(region.local[0], previous(team));
+    await team.free();
+    assert.throws(() => who.send(0, team), failure("runtime", /has been freed/));
+    assert.throws(() => region.loadSync(0, 0), failure("runtime", /has been freed/));
+  },
+
+  async "a handle that reaches a PE outside its team is an error"(world) {
+    const take = activeMessage(world, "take", () => {});
+    const alone = await world.split(world.pe);
+    if (world.size > 1)
+      await assert.rejects(take.call(next(world), alone), failure("topology", /a team that it is not in/));
+  },
+
+  async "overlapping teams' barriers do not wait on each other"(world) {
+    const [a, b] = [await world.split(0), await world.split(0)];
+    const gate = Promise.withResolvers();
+    activeMessage(a, "block", () => gate.promise).send(next(a));
+    let passed = false;
+    const early = world.pe % 2 === 0 && a.barrier();
+    await b.barrier();
+    const first = (early || a.barrier()).then(() => {
+      passed = true;
+    });
+    await b.barrier();
+    assert.equal(passed, false);
+    gate.resolve();
+    await first;
+  },
+
+  async "a Darc arrives as the target's own value, and is dropped once, after its last holder"(world) {
+    let [drops, kept, lent] = [0, undefined, undefined];
+    const darc = await Darc.create(world, { pe: world.pe }, { onDrop: (value) => void (drops += value.pe + 1) });
+    const look = activeMessage(world, "look", async (handle, keep) => {
+      await Bun.sleep(1);
+      if (keep) kept = handle.clone();
+      lent = handle;
+      return [handle.value.pe, handle];
+    });
+    if (world.pe === 0) {
+      const [pe, returned] = await look.call(world.size - 1, darc, false);
+      assert.deepEqual([pe, returned.value], [world.size - 1, darc.value]);
+      returned.release();
+      look.call(world.size - 1, darc, true).then(([, handle]) => handle.release());
+    }
+    darc.release();
+    darc.release();
+    assert.throws(() => darc.value, failure("runtime", /has been released/));
+    await world.barrier();
+    await world.barrier();
+    assert.equal(drops, 0);
+    if (lent) assert.throws(() => lent.value, failure("runtime", /must clone/));
+    await world.barrier();
+    kept?.release();
+    await world.barrier();
+    assert.equal(drops, world.pe + 1);
+  },
+
+  async "a Darc lives while only messages hold it"(world) {
+    let dropped = false;
+    const onDrop = () => Bun.sleep(2).then(() => (dropped = true));
+    const hop = activeMessage(world, "hop", (handle, left) => {
+      assert.equal(handle.value, world.pe);
+      if (left > 0) hop.send((world.pe + left) % world.size, handle, left - 1);
+    });
+    {
+      using darc = await Darc.create(world, world.pe, { onDrop });
+      hop.sendAll(darc, 20);
+      using shared = await world.broadcast(world.pe === 0 ? darc : undefined, 0);
+      assert.equal(shared.value, world.pe);
+    }
+    await world.barrier();
+    assert.equal(dropped, true);
+  },
+
+  async "a LocalRwDarc admits readers together and writers alone, in order"(world) {
+    using darc = await LocalRwDarc.create(world, 0);
+    const log = [];
+    const hold = (name) => async (value, replace) => {
+      log.push(`${name}<${value}`);
+      await Bun.sleep(2);
+      replace?.(value + 1);
+      log.push(`${name}>`);
+    };
+    await Promise.all([
+      darc.read(hold("a")),
+      darc.read(hold("b")),
+      darc.write(hold("W")),
+      darc.read(hold("c")),
+      darc.write(hold("X")),
+    ]);
+    assert.deepEqual(log.slice(0, 2), ["a<0", "b<0"]);
+    assert.deepEqual(log.slice(4), ["W<0", "W>", "c<1", "c>", "X<1", "X>"]);
+    await assert.rejects(
+      darc.write(() => assert.fail("in the body")),
+      /in the body/,
+    );
+    assert.equal(await darc.read((value) => value), 2);
+  },
+
+  async "a GlobalRwDarc excludes across the team, and starves nobody"(world) {
+    using darc = await GlobalRwDarc.create(world, null);
+    using cells = await Region.create(world, "i32", 2);
+    let writing = true;
+    const reader = async () => {
+      while (writing) await darc.read(async () => assert.equal(await cells.load(0, 0), await cells.load(0, 1)));
+    };
+    const readers = [reader(), reader()];
+    for (let round = 0; round < 10; round++) {
+      await darc.write(async () => {
+        for (const offset of [0, 1]) await cells.store(0, offset, (await cells.load(0, offset)) + 1);
+      });
+    }
+    writing = false;
+    await Promise.all(readers);
+    await world.barrier();
+    assert.equal(await cells.load(0, 1), 10 * world.size);
+  },
+});
