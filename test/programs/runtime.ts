@@ -90,7 +90,7 @@ const programs = {
     const churn = async (count) => {
       for (let round = 0; round < count; round++) {
         const team = await world.split(0);
-        const touch = activeMessage(team, "touch", (darc, region) => void (region.local[0] = darc.value));
+        const touch = activeMessage(team, "touch", (darc, region) => void region.local.fill(darc.value, 0, 1));
         using darc = await Darc.create(round % 2 ? team : world, round);
         using region = await Region.create(round % 2 ? world : team, "f64", 8192);
         await region.store((team.pe + 1) % team.size, 4000, 1);

@@ -8,8 +8,8 @@ import { suite } from "../support/suite.ts";
 const MODEL = {
   swap: (_, b) => b,
   fetchAdd: (a, b) => a + b,
-  fetchMin: (a, b) => (typeof a === "bigint" ? (b < a ? b : a) : Math.min(a, b)),
-  fetchMax: (a, b) => (typeof a === "bigint" ? (b > a ? b : a) : Math.max(a, b)),
+  fetchMin: (a, b) => (typeof a === "bigint" ? [a, b][Number(b < a)] : Math.min(a, b)),
+  fetchMax: (a, b) => (typeof a === "bigint" ? [a, b][Number(b > a)] : Math.max(a, b)),
   fetchAnd: (a, b) => a & b,
   fetchOr: (a, b) => a | b,
   fetchXor: (a, b) => a ^ b,
@@ -261,7 +261,7 @@ await suite({
     Bun.gc(true);
     await world.yield();
     const before = world.stats().heapBytes;
-    let kept;
+    let kept: OneSidedRegion<"i32">;
     const pass = activeMessage(world, "pass", async (region, hops) => {
       await region.fetchAdd(0, 1);
       if (hops > 1) pass.send(next(world), region, hops - 1);

@@ -69,7 +69,10 @@ await suite({
 
   async "a Darc arrives as the target's own value, and is dropped once, after its last holder"(world) {
     let [drops, kept, lent] = [0, undefined, undefined];
-    const darc = await Darc.create(world, { pe: world.pe }, { onDrop: (value) => void (drops += value.pe + 1) });
+    const onDrop = (value) => {
+      drops += value.pe + 1;
+    };
+    const darc = await Darc.create(world, { pe: world.pe }, { onDrop });
     const look = activeMessage(world, "look", async (handle, keep) => {
       await Bun.sleep(1);
       if (keep) kept = handle.clone();
