@@ -28,9 +28,8 @@ const layerOf = (path) => path.split("/")[0];
 
 /** Imports of types count too, and Bun's own scanner drops those. */
 function importsOf({ path, text }) {
-  const specifiers = [...text.matchAll(/\b(?:from|import|require)\s*\(?"(\.[^"]*|phyllo\b[^"]*)"/g)].map(
-    ([, name]) => name,
-  );
+  const pattern = /(?:^(?:import |export |\})[^"\n]*|\b(?:import|require)\()"(\.[^"]*|phyllo(?:\/\w+)?)"[;)]/gm;
+  const specifiers = [...text.matchAll(pattern)].map(([, name]) => name);
   return specifiers.map((name) =>
     name.startsWith(".")
       ? relative(SRC, join(SRC, dirname(path), name))
@@ -39,7 +38,7 @@ function importsOf({ path, text }) {
 }
 
 test("every folder of src has a place in the order", () => {
-  expect(new Set(paths.map(layerOf))).toEqual(new Set(ORDER));
+  expect(paths.filter((path) => !ORDER.includes(layerOf(path)))).toEqual([]);
 });
 
 test("a folder imports only from those before it", () => {

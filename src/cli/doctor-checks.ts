@@ -88,10 +88,8 @@ function libfabric(native: Native, settings: Settings): { check: Check; usable: 
     const fix = "Only jobs that span hosts need it. On Debian or Ubuntu: apt-get install libfabric1";
     return { check: fault(ok("libfabric", messageOf(error)), status, fix), usable: false, rdma: false };
   }
-  const describe = ({ provider, domain, ...rest }: (typeof survey.offers)[number]): string => {
-    const facts = Object.entries(rest).filter(([, value]) => value != null);
-    return [`${provider} on ${domain}`, ...facts.map(([name, value]) => `${name} ${value}`)].join(", ");
-  };
+  const describe = ({ provider, domain, address, interface: name }: (typeof survey.offers)[number]): string =>
+    `  provider ${provider}, domain ${domain}${address ? `, at ${address} on ${name}` : ""}`;
   const { choice, offers } = survey;
   const lines = [`version ${survey.version}; each of these offers RMA, atomics and sends`, ...offers.map(describe)];
   lines.push(choice ? `between hosts, a job would use ${choice.provider} on ${choice.domain}` : `${survey.problem}`);
