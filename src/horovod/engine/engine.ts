@@ -1,0 +1,247 @@
+// Runs the named operations of one set of ranks, in cycles: wait for more, agree, exchange.
+import { DistributedError, type ErrorKind } from "../../base/errors.ts";
+import { show } from "../../base/format.ts";
+import type { Team } from "../../collectives/team.ts";
+import { type ActiveMessage, activeMessage } from "../../messages/active-message.ts";
+import type { HorovodSettings } from "../config/settings.ts";
+import type { Counters } from "../stats.ts";
+import type { Timeline } from "../timeline.ts";
+import { Exchange } from "./exchange.ts";
+import { Negotiation, type Round, type Standing } from "./negotiation.ts";
+import { StallCheck } from "./stall.ts";
+import { type Kind, Task } from "./task.ts";
+
+const LONGEST_RETRY_MS = 32;
+
+/** What all the engines of a process share, whatever their world. */
+export interface EngineContext {
+  readonly settings: HorovodSettings;
+  readonly counters: Counters;
+  readonly timeline: Timeline;
+}
+
+/**
+ * A rank enters a round only while it waits for something. Nothing can be ready without it, so the others lose nothing
+ * by waiting for it there, and an idle engine has no timer and no collective outstanding.
+ */
+export class Engine {
+  /** Nothing else may use it: the engine's collectives come at times that the program cannot know. */
+  readonly team: Team;
+  readonly settings: HorovodSettings;
+  readonly #timeline: Timeline;
+  readonly #label: string;
+  readonly #standing: Standing = { tasks: new Map(), joined: undefined, stopping: false };
+  readonly #negotiation: Negotiation;
+  readonly #exchange: Exchange;
+  readonly #stalls: StallCheck;
+  readonly #giveUp: ActiveMessage<[ErrorKind, string, readonly number[]], void>;
+  readonly #ended = Promise.withResolvers<void>();
+  #join: PromiseWithResolvers<number> | undefined;
+  #failure: { error: unknown } | undefined;
+  #state: "idle" | "cycling" | "ended" = "idle";
+  #timer: Timer | undefined;
+  /** When the cycle ends that the newest submissions belong to. */
+  #cycleEnd = Infinity;
+  #fruitlessRounds = 0;
+  #operations = 0;
+  #unnamed = 0;
+
+  /** `label` goes before its tensors' names on the timeline. */
+  constructor(team: Team, { settings, counters, timeline }: EngineContext, label = "") {
+    this.team = team;
+    this.settings = settings;
+    this.#timeline = timeline;
+    this.#label = label;
+    this.#negotiation = new Negotiation(team, settings.shared.cacheCapacity, counters);
+    this.#exchange = new Exchange(team, settings, counters);
+    this.#giveUp = activeMessage(team, "horovod.giveUp", (kind: ErrorKind, message: string, pes: readonly number[]) =>
+      this.#windDown(new DistributedError(kind, message, { pes })),
+    );
+    this.#stalls = new StallCheck(team, this.#standing, settings.stall, (error) => {
+      this.#tellOthers(error);
+      this.#windDown(error);
+    });
+  }
+
+  /**
+   * `prepare` fills in the task and returns the result of an operation in place. What it throws, all ranks reject with.
+   * An `urgent` task ends the cycle as soon as the caller awaits.
+   */
+  submit<R>(kind: Kind, name: string, urgent: boolean, prepare: (task: Task) => unknown): Promise<R> {
+    return new Promise<R>((resolve, reject) => {
+      if (typeof name !== "string" || name === "") {
+        throw new DistributedError("tensor", `${kind} takes a name to match it by, not ${show(name)}`);
+      }
+      this.checkOpen(name);
+      if (this.#standing.tasks.has(name)) {
+        throw new DistributedError(
+          "tensor",
+          `${show(name)} is still pending on this rank. Await it before reusing its name.`,
+        );
+      }
+      const task = new Task(kind, name);
+      task.resolve = resolve;
+      task.reject = reject;
+      try {
+        task.result = prepare(task);
+      } catch (error) {
+        if (!(error instanceof DistributedError)) throw error;
+        task.problem = { kind: error.kind, message: error.message };
+      }
+      this.#standing.tasks.set(name, task);
+      this.#stalls.watch();
+      this.#endCycleBy(urgent ? 0 : task.submittedAt + this.settings.cycleTimeMs);
+    });
+  }
+
+  /** A name for an operation that matches by the order of calls. */
+  nextName(prefix: string): string {
+    return `${prefix} ${this.#unnamed++}`;
+  }
+
+  async join(): Promise<number> {
+    this.checkOpen("join");
+    this.#standing.joined = { after: this.#operations, at: performance.now() };
+    this.#join = Promise.withResolvers();
+    this.#endCycleBy(0);
+    return this.#join.promise;
+  }
+
+  /** Collective. Finishes what can still be matched, rejects the rest, and frees the team. */
+  stop(): Promise<void> {
+    this.#standing.stopping = true;
+    this.#endCycleBy(0);
+    return this.#ended.promise;
+  }
+
+  /** Ends at once, waiting for no rank. All pending and later calls reject with `error`. */
+  abandon(error: unknown): void {
+    this.#rejectAll(error);
+    this.#standing.tasks.clear();
+    this.#end();
+  }
+
+  /** Throws unless this rank may submit. */
+  checkOpen(name: string): void {
+    if (this.#failure) throw this.#failure.error;
+    if (this.#standing.stopping) {
+      throw new DistributedError("runtime", `${show(name)} came after shutdown(), or after its process set was freed`);
+    }
+    if (this.#standing.joined) {
+      throw new DistributedError("parallelism", `${show(name)} came before this rank's join() had resolved`, {
+        strategy: "data",
+      });
+    }
+  }
+
+  #endCycleBy(time: number): void {
+    this.#fruitlessRounds = 0;
+    if (time >= this.#cycleEnd) return;
+    this.#cycleEnd = time;
+    this.#startCycleIn(time - performance.now());
+  }
+
+  #startCycleIn(delay: number): void {
+    if (this.#state !== "idle") return;
+    clearTimeout(this.#timer);
+    if (delay >= 0.5) this.#timer = setTimeout(() => this.#cycle(), Math.round(delay));
+    else {
+      this.#state = "cycling";
+      (delay > 0 ? setImmediate : queueMicrotask)(() => this.#cycle());
+    }
+  }
+
+  async #cycle(): Promise<void> {
+    if (this.#hasEnded()) return;
+    this.#state = "cycling";
+    this.#cycleEnd = Infinity;
+    try {
+      const start = performance.now();
+      const round = await this.#negotiation.round(this.#standing);
+      this.#operations += round.ready.length;
+      await this.#exchange.run(round.ready, this.#timeline.cycle(this.#label, start, round.ready));
+      this.#settle(round);
+      if (round.finished) {
+        await this.team.free();
+        this.#end();
+      }
+    } catch (error) {
+      // The other ranks learn of a lost peer by themselves, but not of what went wrong here alone.
+      if (!this.#failure && !(error instanceof DistributedError && error.requiresReinit)) {
+        const pe = this.team.worldPes[this.team.pe];
+        this.#tellOthers(new DistributedError("runtime", `Horovod failed on rank ${pe}: ${error}`, { pes: [pe] }));
+      }
+      this.abandon(error);
+    }
+    if (!this.#hasEnded()) this.#planNextCycle();
+  }
+
+  #settle({ ready, refused, join }: Round): void {
+    const { tasks } = this.#standing;
+    for (const task of ready) {
+      tasks.delete(task.name);
+      if (task.failure) task.reject(task.failure.error);
+      else task.resolve(task.result as never);
+    }
+    for (const [name, error] of refused) {
+      tasks.get(name)?.reject(error);
+      tasks.delete(name);
+    }
+    if (join !== undefined) {
+      if (typeof join === "number") this.#join?.resolve(join);
+      else this.#join?.reject(join);
+      this.#standing.joined = undefined;
+      // The ranks that joined early missed some of the calls that this counts.
+      this.#unnamed = 0;
+    }
+    this.#fruitlessRounds = ready.length + refused.length > 0 ? 0 : this.#fruitlessRounds + 1;
+  }
+
+  #planNextCycle(): void {
+    const { tasks, joined, stopping } = this.#standing;
+    this.#state = "idle";
+    if (this.#cycleEnd !== Infinity) this.#startCycleIn(this.#cycleEnd - performance.now());
+    else if (tasks.size > 0 || joined || stopping) {
+      // When all ranks wait for different things, rounds would otherwise follow each other at full speed.
+      this.#startCycleIn(Math.min(2 ** Math.max(this.#fruitlessRounds - 1, 0) - 1, LONGEST_RETRY_MS));
+    }
+  }
+
+  /** Fails like `abandon`, but sees the outstanding round through, so that the world can still shut down. */
+  #windDown(error: DistributedError): void {
+    if (this.#failure) return;
+    this.#rejectAll(error);
+    for (const task of this.#standing.tasks.values()) {
+      // This rank's vote for it may be out already, but the tensors are the program's again.
+      if (!task.agreed) for (const part of task.parts) part.data = part.data.slice();
+    }
+    this.#standing.joined = undefined;
+    this.stop();
+  }
+
+  #tellOthers({ kind, message, pes }: DistributedError): void {
+    try {
+      this.#giveUp.sendAll(kind, message, pes);
+    } catch {
+      // The world is gone, which tells them more.
+    }
+  }
+
+  #rejectAll(error: unknown): void {
+    this.#failure ??= { error };
+    this.#stalls.stop();
+    for (const task of this.#standing.tasks.values()) task.reject(error);
+    this.#join?.reject(error);
+  }
+
+  #hasEnded(): boolean {
+    return this.#state === "ended";
+  }
+
+  #end(): void {
+    this.#state = "ended";
+    clearTimeout(this.#timer);
+    this.#stalls.stop();
+    this.#ended.resolve();
+  }
+}

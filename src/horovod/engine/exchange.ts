@@ -1,0 +1,116 @@
+// Moves the data of the operations that the ranks have agreed on.
+import type { AnyElements } from "../../base/dtype.ts";
+import { DistributedError } from "../../base/errors.ts";
+import type { Team } from "../../collectives/team.ts";
+import { CompressedExchange } from "../compression/exchange.ts";
+import type { HorovodSettings } from "../config/settings.ts";
+import { BUILT_IN_OPS, type Reduction, registeredReductions } from "../reductions.ts";
+import type { Counters } from "../stats.ts";
+import type { CycleRecord } from "../timeline.ts";
+import { type Batch, fuse, pack, Scratch, unpack } from "./fusion.ts";
+import type { Part, Task } from "./task.ts";
+
+export class Exchange {
+  readonly #team: Team;
+  readonly #settings: HorovodSettings["shared"];
+  readonly #counters: Counters;
+  readonly #fusionBuffer: Scratch;
+  readonly #compressed: CompressedExchange;
+
+  constructor(team: Team, settings: HorovodSettings, counters: Counters) {
+    this.#team = team;
+    this.#settings = settings.shared;
+    this.#counters = counters;
+    this.#fusionBuffer = new Scratch(team, settings.fusionBufferBytes);
+    this.#compressed = new CompressedExchange(team, settings);
+  }
+
+  /** Collective. Leaves each task's outcome in it, and rejects only when the team can no longer be used. */
+  async run(tasks: Task[], record: CycleRecord | undefined): Promise<void> {
+    const fusible: Task[] = [];
+    for (const task of tasks) {
+      if (task.kind === "gradients") this.#compressed.schedule(task);
+      if (task.kind === "broadcast" || BUILT_IN_OPS.has(task.op)) fusible.push(task);
+      else await this.#runAlone(task, record);
+    }
+    for (const batch of fuse(fusible, this.#settings.fusionBytes)) {
+      const { task } = batch.first;
+      const start = performance.now();
+      const sizes = task.compressedStep ? await this.#compressed.average(batch.parts, record) : undefined;
+      if (!sizes) await this.#runWhole(batch, record);
+      if (task.kind !== "broadcast") this.#count(batch.parts, sizes, start);
+    }
+    record?.memory({ fusion_buffer: this.#fusionBuffer.bytes, compression_scratch: this.#compressed.scratchBytes });
+  }
+
+  async #runWhole({ parts, first, bytes }: Batch, record: CycleRecord | undefined): Promise<void> {
+    const fused = parts.length > 1;
+    const data = fused ? this.#fusionBuffer.view(first.dtype, bytes / first.data.BYTES_PER_ELEMENT) : first.data;
+    if (fused) {
+      pack(parts, data);
+      record?.mark(parts, "MEMCPY_IN_FUSION_BUFFER");
+    }
+    const op = BUILT_IN_OPS.get(first.task.op);
+    await (op ? this.#team.allreduce(data, op) : this.#team.broadcastInto(data, first.task.root));
+    record?.mark(parts, op ? "ALLREDUCE" : "BROADCAST", { tensors: parts.length, bytes });
+    if (fused) {
+      unpack(data, parts);
+      record?.mark(parts, "MEMCPY_OUT_FUSION_BUFFER");
+    }
+    for (const part of parts) part.residual?.fill(0 as never);
+  }
+
+  async #runAlone(task: Task, record: CycleRecord | undefined): Promise<void> {
+    const team = this.#team;
+    if (task.kind === "allreduce") {
+      for (const part of task.parts) await this.#reduceCustom(part);
+    } else if (task.kind === "allgather") {
+      task.result = (await team.allgatherFlat(task.parts[0].data)).data;
+    } else if (task.kind === "alltoall") {
+      task.result = await team.alltoallFlat(task.parts[0].data, task.argument as number[]);
+    } else {
+      try {
+        const { argument, root } = task;
+        task.result = await (task.kind === "broadcastObject"
+          ? team.broadcast(argument, root)
+          : team.allgather(argument));
+      } catch (error) {
+        // A value that cannot be sent rejects on every rank, and leaves the team in step.
+        if (!(error instanceof DistributedError) || error.recoverable || error.requiresReinit) throw error;
+        task.failure = { error };
+      }
+    }
+    record?.mark(task.parts.length > 0 ? task.parts : [task], task.kind.toUpperCase());
+  }
+
+  /** Every rank folds the same tensors in rank order, so all get the same bits. */
+  async #reduceCustom(part: Part): Promise<void> {
+    const { task, length, data: total } = part;
+    const start = performance.now();
+    const { data } = await this.#team.allgatherFlat<AnyElements>(task.standIn ? total.subarray(0, 0) : total);
+    const reduction = registeredReductions.get(this.#settings.customOps.get(task.op) as string) as Reduction;
+    const folded = data.subarray(0, length);
+    try {
+      for (let begin = length; begin < data.length; begin += length) {
+        reduction(folded, data.subarray(begin, begin + length));
+      }
+      total.set(folded as never);
+    } catch (error) {
+      task.failure = { error };
+    }
+    this.#count([part], undefined, start);
+  }
+
+  #count(parts: Part[], compressedSizes: number[] | undefined, start: number): void {
+    const counters = this.#counters;
+    counters.allreduceExchanges++;
+    counters.allreduceTimeSec += (performance.now() - start) / 1000;
+    for (let index = 0; index < parts.length; index++) {
+      const { task, data } = parts[index];
+      if (task.standIn) continue;
+      counters.allreduceOps++;
+      counters.uncompressedBytes += data.byteLength;
+      counters.compressedBytes += compressedSizes?.[index] ?? data.byteLength;
+    }
+  }
+}

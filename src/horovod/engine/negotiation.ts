@@ -1,0 +1,86 @@
+// One round of finding out which operations all ranks are ready for.
+import type { Team } from "../../collectives/team.ts";
+import type { Counters } from "../stats.ts";
+import { AgreementCache } from "./cache.ts";
+import { type Request, requestOf, standInFor, type Task } from "./task.ts";
+import { type Card, judge, type Verdict } from "./verdict.ts";
+
+// A vote is a word of these flags and then a bit for each slot of the cache. The ranks' votes are and-ed.
+const ALL_CACHED = 1;
+const JOINED = 2;
+
+/** What a rank brings to a round. */
+export interface Standing {
+  readonly tasks: Map<string, Task>;
+  joined: { after: number; at: number } | undefined;
+  stopping: boolean;
+}
+
+export interface Round extends Omit<Verdict, "agreed"> {
+  /** In the same order on every rank. */
+  ready: Task[];
+}
+
+export class Negotiation {
+  readonly #team: Team;
+  readonly #cache: AgreementCache;
+  readonly #counters: Counters;
+
+  constructor(team: Team, cacheCapacity: number, counters: Counters) {
+    this.#team = team;
+    this.#cache = new AgreementCache(cacheCapacity);
+    this.#counters = counters;
+  }
+
+  /** Collective. In a steady step it is one small allreduce. */
+  async round(standing: Standing): Promise<Round> {
+    const vote = await this.#team.allreduce(this.#vote(standing), "and");
+    const everyoneJoined = (vote[0] & JOINED) !== 0;
+    const ready: Task[] = [];
+    // When all have joined, the bits are all set and say nothing.
+    for (let slot = 0; slot < this.#cache.size && !everyoneJoined; slot++) {
+      const word = vote[1 + (slot >> 5)];
+      if (word === 0) slot |= 31;
+      else if (word & (1 << slot)) ready.push(claim(standing, this.#cache.use(slot)));
+    }
+    this.#counters.cacheHits += ready.length;
+    if (vote[0] & ALL_CACHED && !everyoneJoined) return { ready, refused: [], join: undefined, finished: false };
+
+    this.#counters.negotiations++;
+    const { agreed, ...rest } = judge(await this.#team.allgather(cardOf(standing)), this.#team.worldPes);
+    for (const request of agreed) {
+      const task = claim(standing, request);
+      task.nonFinite = request.nonFinite;
+      ready.push(task);
+      if (!request.nonFinite) this.#cache.remember(request);
+    }
+    return { ready, ...rest };
+  }
+
+  #vote({ tasks, joined, stopping }: Standing): Int32Array {
+    const vote = new Int32Array(1 + Math.ceil(this.#cache.size / 32));
+    let allCached = !stopping;
+    for (const task of tasks.values()) {
+      const slot = this.#cache.slotOf(task);
+      if (slot === undefined) allCached = false;
+      else vote[1 + (slot >> 5)] |= 1 << slot;
+    }
+    if (joined && allCached) vote.fill(-1);
+    vote[0] = (allCached ? ALL_CACHED : 0) | (joined ? JOINED : 0);
+    return vote;
+  }
+}
+
+function claim(standing: Standing, request: Request): Task {
+  const task = standing.tasks.get(request.name) ?? standInFor(request);
+  task.agreed = true;
+  return task;
+}
+
+function cardOf({ tasks, joined, stopping }: Standing): Card {
+  return {
+    requests: [...tasks.values()].filter((task) => !task.agreed).map(requestOf),
+    joined: joined && { after: joined.after, waitedMs: performance.now() - joined.at },
+    stopping,
+  };
+}

@@ -1,0 +1,110 @@
+// Finds and reports operations that only some ranks have submitted.
+import { DistributedError } from "../../base/errors.ts";
+import { formatPes } from "../../base/format.ts";
+import type { Team } from "../../collectives/team.ts";
+import { type ActiveMessage, activeMessage } from "../../messages/active-message.ts";
+import type { HorovodSettings } from "../config/settings.ts";
+import type { Standing } from "./negotiation.ts";
+
+/** How long a rank gets to say what it has. One that is computing never answers. */
+const ANSWER_MS = 500;
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+type Answer = { has: boolean[]; joined: boolean };
+
+export class StallCheck {
+  readonly #team: Team;
+  readonly #standing: Standing;
+  readonly #limits: HorovodSettings["stall"];
+  readonly #giveUp: (error: DistributedError) => void;
+  readonly #ask: ActiveMessage<[string[]], Answer>;
+  #timer: Timer | undefined;
+  #warnedAt = -Infinity;
+
+  constructor(
+    team: Team,
+    standing: Standing,
+    limits: HorovodSettings["stall"],
+    giveUp: (error: DistributedError) => void,
+  ) {
+    this.#team = team;
+    this.#standing = standing;
+    this.#limits = { ...limits };
+    this.#giveUp = giveUp;
+    this.#ask = activeMessage(team, "horovod.stall", (names: string[]) => ({
+      has: names.map((name) => standing.tasks.has(name)),
+      joined: standing.joined !== undefined,
+    }));
+  }
+
+  /** Keeps one timer set for as long as anything waits. */
+  watch(): void {
+    if (this.#timer || Math.min(this.#limits.warningMs, this.#limits.shutdownMs) === Infinity) return;
+    const due = Math.min(...this.#deadlines(this.#waiting()));
+    if (due === Infinity) return;
+    const delay = Math.min(Math.max(due - performance.now(), 1), LONGEST_TIMER_MS);
+    this.#timer = setTimeout(() => this.#check(), delay).unref();
+  }
+
+  stop(): void {
+    clearTimeout(this.#timer);
+    this.#limits.warningMs = this.#limits.shutdownMs = Infinity;
+  }
+
+  /** Names and since when, oldest first. */
+  #waiting(): [string, number][] {
+    const tasks = [...this.#standing.tasks.values()].filter((task) => !task.agreed);
+    return tasks.map((task) => [task.name, task.submittedAt]);
+  }
+
+  #deadlines(waiting: [string, number][]): [warning: number, shutdown: number] {
+    const since = waiting[0]?.[1] ?? Infinity;
+    return [Math.max(since, this.#warnedAt) + this.#limits.warningMs, since + this.#limits.shutdownMs];
+  }
+
+  async #check(): Promise<void> {
+    const now = performance.now();
+    const waiting = this.#waiting();
+    const [warning, shutdown] = this.#deadlines(waiting);
+    if (now >= Math.min(warning, shutdown)) {
+      this.#warnedAt = now;
+      const limit = now >= shutdown ? this.#limits.shutdownMs : this.#limits.warningMs;
+      const overdue = waiting.filter(([, since]) => now - since >= limit - ANSWER_MS);
+      const stalls = await this.#survey(overdue.map(([name]) => name));
+      const report = (list: Stall[]) =>
+        `Horovod has waited ${limit / 1000} s for operations that only some ranks submitted:` +
+        list.map((stall) => `\n  ${stall.line}`).join("");
+      const ours = stalls.filter((stall) => stall.reporter === this.#team.pe);
+      if (now >= shutdown && stalls.length > 0) {
+        const pes = [...new Set(stalls.flatMap((stall) => stall.pes))].sort((a, b) => a - b);
+        this.#giveUp(new DistributedError("communication", report(stalls), { pes }));
+      } else if (ours.length > 0) console.error(report(ours));
+    }
+    this.#timer = undefined;
+    this.watch();
+  }
+
+  async #survey(names: string[]): Promise<Stall[]> {
+    const { worldPes } = this.#team;
+    const silence = new Promise<undefined>((resolve) => setTimeout(resolve, ANSWER_MS).unref());
+    // A lost rank is reported by the round that waits for it.
+    const ask = async (rank: number) => Promise.race([this.#ask.call(rank, names), silence]);
+    const answers = await Promise.all(worldPes.map((_, rank) => ask(rank).catch(() => undefined)));
+    const silent = worldPes.filter((_, rank) => !answers[rank]);
+    return names.flatMap((name, index) => {
+      const lacking = worldPes.filter((_, rank) => answers[rank]?.has[index] === false && !answers[rank].joined);
+      const pes = [...lacking, ...silent];
+      if (pes.length === 0 || this.#standing.tasks.get(name)?.agreed !== false) return [];
+      const note = silent.length > 0 ? ` (no answer from ${formatPes(silent, "rank")})` : "";
+      const line = `${JSON.stringify(name)} is missing from ${formatPes(pes, "rank")}${note}`;
+      return [{ line, pes, reporter: answers.findIndex((answer) => answer?.has[index]) }];
+    });
+  }
+}
+
+interface Stall {
+  line: string;
+  pes: number[];
+  /** The lowest rank that has the operation, so that each is printed once. */
+  reporter: number;
+}

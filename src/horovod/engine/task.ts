@@ -1,0 +1,135 @@
+// A named operation: the request that ranks compare, and the task that holds one rank's data for it.
+import { type AnyElements, type DType, elementType, elementTypeOf } from "../../base/dtype.ts";
+import { DistributedError, type ErrorKind } from "../../base/errors.ts";
+import { show } from "../../base/format.ts";
+
+export type Kind =
+  "allreduce" | "gradients" | "broadcast" | "allgather" | "alltoall" | "broadcastObject" | "allgatherObject";
+
+/** The length of a tensor that each rank may size as it likes. */
+export const ANY_LENGTH = -1;
+
+export interface Shape {
+  readonly name: string;
+  readonly dtype: DType;
+  length: number;
+}
+
+export interface Request {
+  readonly name: string;
+  readonly kind: Kind;
+  readonly op: string;
+  readonly root: number;
+  readonly parts: readonly Shape[];
+  /** A bad argument, which travels so that every rank rejects. */
+  readonly problem: { kind: ErrorKind; message: string } | undefined;
+  /** A gradient holds a NaN or an infinity, so all ranks must send it whole. */
+  readonly nonFinite: boolean;
+}
+
+export interface Part extends Shape {
+  data: AnyElements;
+  /** Of a gradient under compression: what earlier exchanges did not send. `data` already includes it. */
+  residual: AnyElements | undefined;
+  readonly task: Task;
+}
+
+function ignore(): void {}
+
+export class Task implements Request {
+  op = "";
+  root = 0;
+  parts: Part[] = [];
+  problem: Request["problem"];
+  nonFinite = false;
+  /** An object to send, or alltoall's counts. */
+  argument: unknown;
+  /** The number of this exchange of gradients if it is to be compressed, and else 0. */
+  compressedStep = 0;
+  /** It holds no data of this rank's, which has joined. */
+  standIn = false;
+  agreed = false;
+  readonly submittedAt = performance.now();
+  result: unknown;
+  /** What this task alone failed with, on every rank. */
+  failure: { error: unknown } | undefined;
+  resolve: (result: never) => void = ignore;
+  reject: (error: unknown) => void = ignore;
+
+  constructor(
+    readonly kind: Kind,
+    readonly name: string,
+  ) {}
+
+  add(name: string, data: unknown): Part {
+    const type = elementTypeOf(data);
+    if (!type) throw new DistributedError("tensor", `${show(name)} must be a typed array, but is ${show(data)}`);
+    const elements = data as AnyElements;
+    const part = { name, dtype: type.name, length: elements.length, data: elements, residual: undefined, task: this };
+    this.parts.push(part);
+    return part;
+  }
+}
+
+/** The tensors of a record in an order that all ranks share. `what` names the record. */
+export function sortedEntries(tensors: unknown, what: string): [string, unknown][] {
+  if (!Array.isArray(tensors) && Object.prototype.toString.call(tensors) !== "[object Object]") {
+    throw new DistributedError("tensor", `${what} must be a record or array of typed arrays, but is ${show(tensors)}`);
+  }
+  return Object.entries(tensors as object).sort(([first], [second]) => (first < second ? -1 : 1));
+}
+
+export function requestOf({ name, kind, op, root, parts, problem, nonFinite }: Task): Request {
+  const shapes = parts.map(({ name, dtype, length }) => ({ name, dtype, length }));
+  return { name, kind, op, root, parts: shapes, problem, nonFinite };
+}
+
+function sameShape(first: Shape, second: Shape): boolean {
+  return first.length === second.length && first.dtype === second.dtype && first.name === second.name;
+}
+
+export function sameRequest(first: Request, second: Request): boolean {
+  if (first.kind !== second.kind || first.op !== second.op || first.root !== second.root) return false;
+  if (first.parts.length !== second.parts.length) return false;
+  for (let index = 0; index < first.parts.length; index++) {
+    if (!sameShape(first.parts[index], second.parts[index])) return false;
+  }
+  return true;
+}
+
+/** `request` as an error shows it, dwelling on a tensor that `other` does not have. */
+export function describeBeside(request: Request, other: Request): string {
+  const detail = request.kind.startsWith("broadcast") ? ` from root ${request.root}` : request.op && ` (${request.op})`;
+  const { parts } = request;
+  const others = new Map(other.parts.map((shape) => [shape.name, shape]));
+  const odd = parts.find((shape) => !others.has(shape.name) || !sameShape(shape, others.get(shape.name) as Shape));
+  const format = ({ dtype, length }: Shape) => `${dtype}[${length === ANY_LENGTH ? "" : length}]`;
+  if (request.kind.endsWith("Object")) return request.kind + detail;
+  if (parts[0]?.name === request.name) return `${request.kind}${detail} of ${format(parts[0])}`;
+  const count = `${parts.length} tensor${parts.length === 1 ? "" : "s"}`;
+  return `${request.kind}${detail} of ${count}${odd ? ` with ${show(odd.name)} as ${format(odd)}` : ""}`;
+}
+
+/** What leaves a reduction as it is. */
+function identity(op: string, dtype: DType): number | bigint {
+  const { float, big, width, min } = elementType(dtype);
+  if (op === "product") return big ? 1n : 1;
+  if (float) return op === "min" ? Infinity : -Infinity;
+  const limit = 1n << BigInt(8 * width - Number(min < 0));
+  const extreme = op === "min" ? limit - 1n : min < 0 ? -limit : 0n;
+  return big ? extreme : Number(extreme);
+}
+
+/** The task with which a rank that has joined takes part in the others' request. */
+export function standInFor(request: Request): Task {
+  const task = new Task(request.kind, request.name);
+  task.op = request.op;
+  task.root = request.root;
+  task.standIn = true;
+  for (const { name, dtype, length } of request.parts) {
+    const data = new (elementType(dtype).Array)(Math.max(length, 0));
+    if (["min", "max", "product"].includes(request.op)) data.fill(identity(request.op, dtype) as never);
+    task.add(name, data);
+  }
+  return task;
+}

@@ -1,0 +1,24 @@
+import { DistributedError } from "../base/errors.ts";
+import type { InitOptions } from "../base/settings.ts";
+import { init as initWorld } from "../world/init.ts";
+import { resolveHorovodSettings } from "./config/settings.ts";
+import { horovodOf, Trainer } from "./trainer.ts";
+import type { Horovod } from "./types.ts";
+
+let started = false;
+
+/**
+ * Collective, and once in a process, in place of Phyllo's own `init`, whose `options` it takes. `config` is an object,
+ * or the path of a JSON file of the same form or of Horovod's YAML file.
+ */
+export async function init(config?: object | string, options?: InitOptions): Promise<Horovod> {
+  if (started) {
+    throw new DistributedError("configuration", "Horovod is already initialized. Keep the object that init returned.");
+  }
+  const settings = resolveHorovodSettings(config);
+  started = true;
+  const trainer = new Trainer(settings);
+  await trainer.attach(await initWorld(options));
+  if (trainer.session.world.pe === 0) for (const warning of settings.warnings) console.error(warning);
+  return horovodOf(trainer);
+}

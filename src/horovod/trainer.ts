@@ -1,0 +1,56 @@
+// What stands behind the one `Horovod` object, and outlives any world.
+import type { DistributedError } from "../base/errors.ts";
+import type { TraceArgs } from "../base/trace-writer.ts";
+import type { World } from "../world/world.ts";
+import type { HorovodSettings } from "./config/settings.ts";
+import type { EngineContext } from "./engine/engine.ts";
+import { operationsOn } from "./operations.ts";
+import { Session } from "./session.ts";
+import { Counters, snapshot } from "./stats.ts";
+import { Timeline } from "./timeline.ts";
+import type { Horovod } from "./types.ts";
+
+export class Trainer implements EngineContext {
+  readonly settings: HorovodSettings;
+  readonly counters = new Counters();
+  readonly timeline = new Timeline(this.counters);
+  /** How many unnamed optimizers have been made. The ranks' counts must agree, as they name the next one. */
+  optimizers = 0;
+  /** Set by the first `attach`. */
+  session!: Session;
+
+  constructor(settings: HorovodSettings) {
+    this.settings = settings;
+  }
+
+  /** Collective. Optimizers go on in the new world with nothing accumulated; statistics and the timeline continue. */
+  async attach(world: World, { timeline = true } = {}): Promise<void> {
+    this.session = await Session.open(world, this);
+    if (timeline) await this.timeline.open(world, this.settings.timeline);
+  }
+
+  /** Leaves the world at once. Pending calls reject with `reason`, as do later ones until the next `attach`. */
+  detach(reason: DistributedError): void {
+    this.session.abandon(reason);
+  }
+
+  /** Shows a change of the workers in the statistics and on the timeline. */
+  recordElasticEvent(name: string, args?: TraceArgs): void {
+    this.counters.elasticEvents++;
+    this.timeline.instant(name, args);
+  }
+}
+
+export function horovodOf(trainer: Trainer): Horovod {
+  return {
+    ...operationsOn(() => trainer.session.engine, trainer),
+    get team() {
+      return trainer.session.world;
+    },
+    localRank: () => trainer.session.world.localPe,
+    localSize: () => trainer.session.world.localSize,
+    addProcessSet: (ranks) => trainer.session.addProcessSet(ranks),
+    stats: () => snapshot(trainer.counters),
+    shutdown: () => trainer.session.world.shutdown(),
+  };
+}
