@@ -15,6 +15,7 @@ use parking_lot::MutexGuard;
 use self::task::Tasks;
 pub use self::task::{Buffers, Patience, Step};
 use crate::Result;
+use crate::collectives::Collectives;
 use crate::heap::{Block, Heap};
 use crate::host::Host;
 use crate::net::Net;
@@ -29,6 +30,7 @@ const EXCHANGE_BYTES: usize = 320 << 10;
 pub struct Runtime {
     pub heap: Arc<Heap>,
     pub host: Arc<Host>,
+    pub collectives: Collectives,
     pub windows: Registry<Window>,
     /// Memory that JavaScript reads and writes too, as that is cheaper than arguments and results.
     pub exchange: Arc<Block>,
@@ -41,11 +43,12 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    fn new(heap: Arc<Heap>, shared: Arc<Shared>, progress: Progress) -> Result<Runtime> {
+    fn new(heap: Arc<Heap>, shared: Arc<Shared>, progress: Progress, collectives: Collectives) -> Result<Runtime> {
         Ok(Runtime {
             exchange: heap.allocate_scratch(EXCHANGE_BYTES)?,
             heap,
             host: shared.host.clone(),
+            collectives,
             windows: Registry::default(),
             shared,
             progress: RefCell::new(Some(progress)),

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::Runtime;
+use crate::collectives::{Collectives, Histories, HistoryService};
 use crate::heap::{Heap, HeapSettings};
 use crate::host::{Card, Host, MAX_NEIGHBOURS, TransportSetting};
 use crate::net::{FailureService, Net, port};
@@ -92,10 +93,13 @@ impl Met {
         let mut net = Net::new(self.host.clone(), fabric);
         net.add_service(port::FAILURE, FailureService);
         net.add_service(port::REGION, RegionService::new(self.heap.clone(), self.host.clone()));
+        let histories = Histories::default();
+        net.add_service(port::COLLECTIVES, HistoryService { histories: histories.clone(), host: self.host.clone() });
+        let collectives = Collectives::new(histories, self.settings.transport != TransportSetting::Fabric);
         greet(&mut net);
         let shared = Arc::new(Shared::new(net, self.host, self.settings.survivable));
         let progress = Progress::start(shared.clone(), self.doorbell, wake)?;
-        Runtime::new(self.heap, shared, progress).map(Rc::new)
+        Runtime::new(self.heap, shared, progress, collectives).map(Rc::new)
     }
 }
 

@@ -1,0 +1,151 @@
+//! Each team's last few collectives, which peers ask for when they stall, and the news that a team has failed.
+//! A service answers, so it works while this PE's JavaScript is busy.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::Team;
+use super::header::corrupt;
+use super::signature::Signature;
+use crate::host::Host;
+use crate::net::port::{self, Replies, Service};
+use crate::runtime::Runtime;
+use crate::transport::{MAX_BODY, Tag};
+use crate::{Error, Kind, Result};
+
+const KEPT: usize = 4;
+const INQUIRE: u32 = 0;
+const ABANDON: u32 = 1;
+
+/// Only the JavaScript thread writes it. A reader that races with it gets a slightly wrong report.
+#[derive(Default)]
+pub struct History {
+    /// Twice the steps finished, plus one during a step.
+    progress: AtomicU64,
+    /// The sequence number and the signature.
+    recent: [[AtomicU64; 3]; KEPT],
+    /// For those that JavaScript composes, the sequence number and a description.
+    labels: Mutex<[(u64, String); KEPT]>,
+    failure: OnceLock<Error>,
+}
+
+impl History {
+    #[inline]
+    fn record(&self, sequence: u64, signature: Signature) {
+        let [number, first, second] = &self.recent[sequence as usize % KEPT];
+        if number.load(Relaxed) != sequence {
+            let words: [u64; 2] = bytemuck::cast(signature);
+            first.store(words[0], Relaxed);
+            second.store(words[1], Relaxed);
+            number.store(sequence, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn begin_step(&self, sequence: u64, signature: Signature) {
+        self.record(sequence, signature);
+        self.end_step();
+    }
+
+    #[inline]
+    pub fn end_step(&self) {
+        self.progress.store(self.progress.load(Relaxed) + 1, Relaxed);
+    }
+
+    /// Fails once any member has given the team up.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    /// A line with the progress and whether JavaScript sleeps, then a line for each collective.
+    fn report(&self, asleep: bool) -> String {
+        let mut text = format!("{} {}", self.progress.load(Relaxed), u8::from(asleep));
+        for (entry, (labelled, label)) in self.recent.iter().zip(self.labels.lock().iter()) {
+            let [sequence, first, second] = entry.each_ref().map(|word| word.load(Relaxed));
+            let Signature { code, root, length } = bytemuck::cast([first, second]);
+            if sequence > 0 {
+                text +=
+                    &format!("\n{sequence} {code} {root} {length} {}", if *labelled == sequence { label } else { "" });
+            }
+        }
+        text
+    }
+}
+
+/// By the team's channel.
+#[derive(Clone, Default)]
+pub struct Histories(Arc<Mutex<FxHashMap<u64, Arc<History>>>>);
+
+impl Histories {
+    pub(super) fn of(&self, channel: u64) -> Arc<History> {
+        self.0.lock().entry(channel).or_default().clone()
+    }
+
+    pub(super) fn forget(&self, channel: u64) {
+        self.0.lock().remove(&channel);
+    }
+}
+
+pub struct HistoryService {
+    pub histories: Histories,
+    pub host: Arc<Host>,
+}
+
+impl Service for HistoryService {
+    fn serve(&mut self, source: u32, tag: Tag, body: &[u8], replies: &mut Replies) -> Result<()> {
+        let (&channel, body) = body.split_first_chunk().ok_or_else(|| corrupt(source))?;
+        let channel = u64::from_le_bytes(channel);
+        if tag.step == INQUIRE {
+            let history = self.histories.0.lock().get(&channel).cloned().unwrap_or_default();
+            replies.answer(source, tag, history.report(self.host.own().is_watching()).into_bytes());
+            return Ok(());
+        }
+        let (&count, body) = body.split_first_chunk().ok_or_else(|| corrupt(source))?;
+        let (pes, message) =
+            body.split_at_checked(4 * usize::from(u8::from_le_bytes(count))).ok_or_else(|| corrupt(source))?;
+        let failure = Error::new(Kind::Communication, String::from_utf8_lossy(message));
+        self.histories
+            .of(channel)
+            .failure
+            .get_or_init(|| failure.blaming(pes.chunks_exact(4).map(bytemuck::pod_read_unaligned)));
+        Ok(())
+    }
+}
+
+impl Team {
+    /// Says what a collective is before its first step, or more than its signature can. `label` is one line.
+    pub fn note(&self, sequence: u64, signature: Signature, label: String) {
+        self.history.record(sequence, signature);
+        self.history.labels.lock()[sequence as usize % KEPT] = (sequence, label);
+    }
+
+    /// Asks every member for its report.
+    pub fn inquire(&self, runtime: &Runtime) -> Result<()> {
+        let ask = |&pe: &u32| runtime.request(pe, port::COLLECTIVES, &self.channel.to_le_bytes());
+        self.inquiry.replace(self.pes.iter().map(ask).collect::<Result<_>>()?);
+        Ok(())
+    }
+
+    /// The reports that have come since the last call, by rank.
+    pub fn answers(&self, runtime: &Runtime) -> Vec<Option<String>> {
+        let mut net = runtime.net();
+        net.progress();
+        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
+        self.pes.iter().zip(&*self.inquiry.borrow()).map(|(&pe, &tag)| net.take(pe, tag).map(text)).collect()
+    }
+
+    /// Makes the team's collectives fail on the other members too, now and from now on.
+    pub fn abandon(&self, runtime: &Runtime, message: &str, culprits: &[u32]) -> Result<()> {
+        let culprits = &culprits[..culprits.len().min(u8::MAX.into())];
+        let (channel, count) = (self.channel.to_le_bytes(), [culprits.len() as u8]);
+        let mut body = [&channel[..], &count, bytemuck::cast_slice(culprits), message.as_bytes()].concat();
+        body.truncate(MAX_BODY);
+        let tag = Tag { port: port::COLLECTIVES, channel: 0, step: ABANDON };
+        self.pes.iter().try_for_each(|&pe| runtime.post(pe, tag, &body))
+    }
+}

@@ -1,0 +1,127 @@
+//! The memory that a collective works on, and its scratch.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Call;
+use super::header::corrupt;
+use crate::heap::{Block, SCRATCH_START};
+use crate::span::Span;
+use crate::{Error, Kind, Result};
+
+// A task's buffers.
+pub const DATA: usize = 0;
+pub const OUTPUT: usize = 1;
+/// As f64s: the bytes that go to each member, then those that come from each.
+pub const LENGTHS: usize = 2;
+
+/// A long copy or reduction goes in steps of this many bytes, between which it may pause.
+pub const CHUNK: usize = 256 << 10;
+const SPARE_BLOCKS: usize = 2;
+
+#[derive(Clone)]
+pub enum Memory {
+    /// One of the task's buffers, which only this process can reach.
+    Lent(usize),
+    /// A block from this offset on.
+    Heap(Arc<Block>, usize),
+    /// Scratch that stands for the data from this offset on.
+    Scratch(Arc<Block>, usize),
+}
+
+impl Memory {
+    /// Where neighbours find the byte at `offset`, if they can.
+    pub fn heap_offset(&self, offset: usize) -> Option<usize> {
+        match self {
+            Memory::Lent(_) => None,
+            Memory::Heap(block, start) => Some(block.offset() + start + offset),
+            Memory::Scratch(block, first) => Some(block.offset() + offset - first),
+        }
+    }
+}
+
+pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
+    let start = a.start.max(b.start);
+    start..a.end.min(b.end).max(start)
+}
+
+pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+#[cold]
+fn shrunk(_: Error) -> Error {
+    Error::new(Kind::Tensor, "an array was detached or shrunk while a collective was using it")
+}
+
+impl Call {
+    /// One of the task's buffers, held in place if it is heap memory.
+    pub(super) fn buffer(&self, index: usize) -> Memory {
+        match self.runtime.with_buffers(|buffers| self.runtime.heap.block_holding(buffers[index])) {
+            Some((block, start)) => {
+                self.team.exposed.borrow_mut().push(block.clone());
+                Memory::Heap(block, start)
+            }
+            None => Memory::Lent(index),
+        }
+    }
+
+    #[inline]
+    pub(super) fn with<R>(
+        &self,
+        memory: &Memory,
+        range: &Range<usize>,
+        user: impl FnOnce(Span<'_>) -> Result<R>,
+    ) -> Result<R> {
+        self.runtime.with_buffers(|buffers| {
+            let span = match memory {
+                Memory::Lent(index) => buffers[*index].slice(range.start, range.len()),
+                Memory::Heap(block, start) => block.span().slice(start + range.start, range.len()),
+                Memory::Scratch(block, first) => block.span().slice(range.start.wrapping_sub(*first), range.len()),
+            };
+            user(span.map_err(shrunk)?)
+        })
+    }
+
+    /// Copies `range` of the source to `at` in the target.
+    pub(super) async fn copy(&self, source: &Memory, range: Range<usize>, target: &Memory, at: usize) -> Result<()> {
+        for chunk in chunks(range.clone(), CHUNK) {
+            let start = at + chunk.start - range.start;
+            self.with(source, &chunk, |from| {
+                self.with(target, &(start..start + chunk.len()), |to| to.copy_from(from))
+            })?;
+            self.pace(chunk.len()).await;
+        }
+        Ok(())
+    }
+
+    /// Memory that a neighbour has named.
+    pub(super) fn neighbours_memory(&self, pe: u32, offset: usize, len: usize) -> Result<Span<'_>> {
+        let span = self.runtime.host.mapped(pe).and_then(|neighbour| neighbour.heap.span().slice(offset, len).ok());
+        span.filter(|_| offset >= SCRATCH_START).ok_or_else(|| corrupt(pe))
+    }
+
+    /// At least `bytes`, until the task ends.
+    pub(super) fn scratch(&self, bytes: usize) -> Result<Arc<Block>> {
+        let mut spare = self.runtime.collectives.spare_scratch.borrow_mut();
+        let block = match spare.iter().rposition(|block| block.span().len() >= bytes) {
+            Some(index) => spare.remove(index),
+            None => self.runtime.heap.allocate_scratch(bytes.next_power_of_two())?,
+        };
+        self.team.scratch.borrow_mut().push(block.clone());
+        Ok(block)
+    }
+
+    /// Only for a task that succeeded: after a failure, neighbours may still be at work on this memory.
+    #[inline]
+    pub(super) fn reclaim_memory(&self) {
+        self.team.exposed.borrow_mut().clear();
+        let mut used = self.team.scratch.borrow_mut();
+        if !used.is_empty() {
+            let mut spare = self.runtime.collectives.spare_scratch.borrow_mut();
+            spare.append(&mut used);
+            spare.sort_by_key(|block| std::cmp::Reverse(block.span().len()));
+            spare.truncate(SPARE_BLOCKS);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+// The barrier sums the messages sent and done, in waves. Two waves with the same sums, and as many done as sent, mean
+// that nothing happened between them and nothing is under way. The last barrier's final wave counts as the first.
+import { elementType } from "../base/dtype.ts";
+import { DistributedError } from "../base/errors.ts";
+import type { Tally } from "../runtime/team-context.ts";
+import type { Channel, Soon } from "./channel.ts";
+import { CODE, SCALAR, TYPE_SHIFT } from "./signature.ts";
+
+const WAVE = CODE.barrier | (elementType("f64").code << TYPE_SHIFT) | SCALAR;
+
+interface Sums {
+  sent: number;
+  done: number;
+}
+
+/** `tally` stands in for the team as the work to wait for. */
+export function barrier(channel: Channel, tally: Tally | undefined): Soon<void> {
+  const work = tally ?? channel.team;
+  const last = tally ? { sent: -1, done: -1 } : channel.settled;
+  let over: Soon<boolean>;
+  work.inBarrier = true;
+  try {
+    over = wave(channel, work, last);
+  } catch (error) {
+    over = Promise.reject(error);
+  }
+  return over === true ? pass(channel, work) : keepWaving(channel, work, last, over);
+}
+
+async function keepWaving(channel: Channel, work: Tally, last: Sums, first: Soon<boolean>): Promise<void> {
+  const { pump, settings } = channel.runtime;
+  const deadline = performance.now() + settings.timeoutMs;
+  try {
+    for (let over = await first; !over; over = await wave(channel, work, last)) {
+      await pump.nextPass();
+      if (performance.now() > deadline) await channel.refuse(restless(last));
+    }
+  } catch (error) {
+    work.inBarrier = false;
+    throw error;
+  }
+  pass(channel, work);
+}
+
+function pass(channel: Channel, work: Tally): void {
+  work.inBarrier = false;
+  channel.team.passBarrier();
+}
+
+/** True if the barrier is over. */
+function wave(channel: Channel, work: Tally, last: Sums): Soon<boolean> {
+  const quiet = work.quiet();
+  if (!quiet) return contribute(channel, work, last);
+  channel.note(WAVE, channel.name === "barrier" ? "barrier(), finishing its own work" : "");
+  return quiet.then(
+    () => wave(channel, work, last),
+    (error) => channel.refuse(error),
+  );
+}
+
+function contribute(channel: Channel, work: Tally, last: Sums): Soon<boolean> {
+  const fault = work.takeFault();
+  if (fault) return channel.refuse(fault);
+  const { registers } = channel;
+  registers[0] = work.sent;
+  registers[1] = work.done;
+  return channel.step(WAVE, 0, 2, last === channel.settled ? compareWithSettled : () => compare(registers, last));
+}
+
+function compareWithSettled({ registers, settled }: Channel): boolean {
+  return compare(registers, settled);
+}
+
+function compare(registers: Float64Array, last: Sums): boolean {
+  const sent = registers[0];
+  const done = registers[1];
+  if (sent === done && sent === last.sent && done === last.done) return true;
+  last.sent = sent;
+  last.done = done;
+  return false;
+}
+
+function restless({ sent, done }: Sums): DistributedError {
+  const text = `timed out (timeoutMs) while messages kept coming: ${sent} were sent and ${done} are done`;
+  return new DistributedError("communication", text);
+}

@@ -1,0 +1,77 @@
+import type { Tally, TeamContext } from "../runtime/team-context.ts";
+import { barrier } from "./barrier.ts";
+import { Channel, type Runner } from "./channel.ts";
+import { CODE } from "./signature.ts";
+import { TeamCollectives } from "./team-collectives.ts";
+
+export type { Flat } from "./parts.ts";
+export { type Reducible, TeamCollectives, type Widen } from "./team-collectives.ts";
+
+/** The inner steps of a named collective. Every member takes the same ones, and awaits each before the next. */
+export class Steps extends TeamCollectives {
+  readonly #channel: Channel;
+  readonly #inPlace: Runner;
+
+  constructor(channel: Channel) {
+    const inPlace: Runner = {
+      call: async (_name, operation, a, b, c) => channel.runtime.fairly(await channel.attempt(operation, a, b, c)),
+    };
+    super(channel.team, inPlace);
+    this.#channel = channel;
+    this.#inPlace = inPlace;
+  }
+
+  /** `tally` stands in for the team as the work to wait for. */
+  override barrier(tally?: Tally): Promise<void> {
+    return this.#inPlace.call("barrier", barrier, tally, undefined, undefined);
+  }
+
+  /** Runs `attempt` on each member and allgathers the results. If it throws on any, this rejects on all. */
+  async gatherAttempts<V>(attempt: () => V | Promise<V>): Promise<V[]> {
+    let value: V;
+    try {
+      value = await attempt();
+    } catch (error) {
+      return this.#channel.refuse(error);
+    }
+    return this.allgather(value);
+  }
+}
+
+/**
+ * Takes the team's next place at the call and holds it through `body`. `check` runs at the call; it returns a text that
+ * must be equal on all members ("f32[256]"), or throws for a bad argument. A mismatch or a throw on one member rejects
+ * on all, and `body` does not run.
+ */
+export function collective<T>(
+  team: TeamContext,
+  name: string,
+  check: () => string,
+  body: (steps: Steps) => Promise<T>,
+): Promise<T> {
+  if (team.ended) return Promise.reject(team.ended);
+  const channel = Channel.of(team);
+  let passed: string;
+  try {
+    passed = check();
+  } catch (error) {
+    return channel.call(name, () => channel.refuse(error), 0, 0, 0);
+  }
+  const run = async () => {
+    const label = `${name}(${passed})`;
+    channel.note(CODE.named, label);
+    channel.passed = passed;
+    try {
+      await channel.step(CODE.named, 0, Number(BigInt.asUintN(53, Bun.hash.wyhash(label))), () => {});
+    } finally {
+      channel.passed = undefined;
+    }
+    return body(new Steps(channel));
+  };
+  return channel.call(name, run, 0, 0, 0);
+}
+
+/** Frees the team's native state. Local; call it after the team's last collective. */
+export function releaseCollectives(team: TeamContext): void {
+  Channel.of(team).release();
+}

@@ -1,0 +1,67 @@
+import { native } from "../native/index.ts";
+import type { Stall } from "../runtime/stalls.ts";
+import type { Channel } from "./channel.ts";
+import { listPes } from "./refusal.ts";
+import { describeArguments, nameOf } from "./signature.ts";
+
+const ANSWER_MS = 500;
+const POLL_MS = 5;
+const MOST_HISTORIES = 8;
+
+interface Report {
+  /** Twice the steps that it has finished, plus one during a step. */
+  readonly progress: number;
+  /** Whether its JavaScript is waiting, and not computing. */
+  readonly waiting: boolean;
+  readonly history: string;
+}
+
+const inquiries = new WeakMap<Channel, Promise<Stall>>();
+
+/** Asks every member what it has called. Their native side answers, even while their JavaScript is busy. */
+export function describeStall(channel: Channel): Promise<Stall> {
+  const inquiry = inquiries.get(channel) ?? inquire(channel).finally(() => inquiries.delete(channel));
+  inquiries.set(channel, inquiry);
+  return inquiry;
+}
+
+async function inquire(channel: Channel): Promise<Stall> {
+  const { worldPes, pe: own } = channel.team;
+  const title = channel.title();
+  const reports: (Report | undefined)[] = worldPes.map(() => undefined);
+  native.collectivesInquire(channel.number);
+  for (const end = performance.now() + ANSWER_MS; reports.includes(undefined) && performance.now() < end; ) {
+    await Bun.sleep(POLL_MS);
+    for (const [pe, text] of native.collectivesAnswers(channel.number).entries()) if (text) reports[pe] = parse(text);
+  }
+  const progress = reports[own]?.progress ?? 0;
+  const those = (test: (report: Report) => boolean) =>
+    worldPes.filter((_, pe) => pe !== own && (!reports[pe] || test(reports[pe])));
+  // If all have entered it, then some member is not playing its part, most likely one that is computing.
+  const suspects = [
+    those((report) => report.progress < progress),
+    those((report) => report.progress === progress && !report.waiting),
+    those((report) => report.progress === progress),
+  ];
+  const pes = suspects.find((list) => list.length > 0) ?? those(() => true);
+  const missing = new Set(pes);
+  const histories = [...Map.groupBy(worldPes, (_, pe) => reports[pe]?.history ?? "no answer")];
+  histories.sort((a, b) => Number(missing.has(b[1][0])) - Number(missing.has(a[1][0])));
+  const lines = histories.slice(0, MOST_HISTORIES).map(([text, members]) => `  ${listPes(channel, members)}: ${text}`);
+  if (histories.length > MOST_HISTORIES) lines.push(`  and ${histories.length - MOST_HISTORIES} more`);
+  return {
+    text: [`${title} waits for ${listPes(channel, pes)}. The last collectives of each:`, ...lines].join("\n"),
+    pes,
+  };
+}
+
+function parse(text: string): Report {
+  const [[progress, waiting], ...entries] = text.split("\n").map((line) => line.split(" "));
+  const calls = entries
+    .sort((a, b) => Number(a[0]) - Number(b[0]))
+    .map(([sequence, ...words]) => {
+      const [code, root, length] = words.map(Number);
+      return `#${sequence} ${words.slice(3).join(" ") || `${nameOf(code)}(${describeArguments(code, root, length)})`}`;
+    });
+  return { progress: Number(progress), waiting: waiting === "1", history: calls.join(", ") || "none" };
+}
