@@ -1,5 +1,6 @@
 import type { Row } from "../harness/row.ts";
 import { collectiveRows } from "./collectives.ts";
+import { fusionRows } from "./fusion.ts";
 import { jobRows } from "./jobs.ts";
 import { messageRows } from "./messages.ts";
 import { regionRows } from "./regions.ts";
@@ -9,6 +10,7 @@ export const groups: Record<string, Row[]> = {
   regions: regionRows,
   messages: messageRows,
   collectives: collectiveRows,
+  horovod: fusionRows,
   jobs: jobRows,
 };
 
