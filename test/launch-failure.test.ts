@@ -2,8 +2,8 @@ import { describe, expect, test } from "bun:test";
 import { mkdtempSync, readdirSync, rmdirSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { CLI, CONFIGS, configs, programPath, runJob } from "./support/jobs.ts";
-import { startBun, stateOf, until } from "./support/processes.ts";
+import { CLI, CONFIGS, configs, programPath, ROOT, runJob } from "./support/jobs.ts";
+import { runBun, startBun, stateOf, until } from "./support/processes.ts";
 
 const pidsIn = (stdout) => [...stdout.matchAll(/^pid (\d+)$/gm)].map(([, pid]) => Number(pid));
 const allEnd = (pids) => until(() => !pids.some(stateOf), 2000);
@@ -68,6 +68,18 @@ describe.each([...configs()])("on %s", (config) => {
     expect(job.stdout.match(/^interrupted$/gm)).toHaveLength(2);
     expect(job.stderr).toBe("");
   });
+});
+
+test("an uncaught error ends a lone PE too, unless the program handles it", async () => {
+  const program = (handler) => `
+    await (await import("phyllo")).init();
+    ${handler}
+    setTimeout(() => { throw new Error("boom") });
+    await Bun.sleep(200);
+    console.log("went on");`;
+  expect(await runBun(["-e", program("")], { cwd: ROOT })).toMatchObject({ exitCode: 1, stdout: "" });
+  const handled = await runBun(["-e", program('process.once("uncaughtException", () => {});')], { cwd: ROOT });
+  expect(handled).toEqual({ exitCode: 0, stdout: "went on\n", stderr: "" });
 });
 
 test("PEs that have not reached init die with the launcher too", async () => {

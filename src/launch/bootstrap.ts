@@ -40,17 +40,34 @@ export const alone: Bootstrap = {
   },
 };
 
+/** What completes "PE 3 ...", once an uncaught error is ending this process. */
+let thrown: string | undefined;
+let guarded = false;
+
+/**
+ * While a top-level await is pending, Bun prints an uncaught error and carries on, which could leave every other PE
+ * waiting for ever. From this call on, such an error ends the process, unless the program has a handler of its own.
+ */
+export function exitOnUncaughtError(): void {
+  if (guarded) return;
+  guarded = true;
+  for (const event of ["uncaughtException", "unhandledRejection"]) {
+    // First, so that it still counts a listener that was added with `once`.
+    process.prependListener(event, (error: unknown) => {
+      if (process.listenerCount(event) > 1) return;
+      thrown = `threw ${error instanceof Error ? `${error.name}: ${error.message}` : Bun.inspect(error)}`;
+      console.error(error);
+      process.exit(1);
+    });
+  }
+}
+
 /**
  * Calls `report` as this process exits, with what would complete "PE 3 ..." if the exit is a failure: an uncaught
  * error, or an exit before the job had finished.
  */
 export function watchExit(report: (cause: string, exitCode: number) => void): void {
-  let thrown: string | undefined;
-  process.on("uncaughtExceptionMonitor", (error: unknown) => {
-    // A program with a handler of its own goes on, and may exit for another reason.
-    if (process.listenerCount("uncaughtException") > 0) return;
-    thrown ??= `threw ${error instanceof Error ? `${error.name}: ${error.message}` : Bun.inspect(error)}`;
-  });
+  exitOnUncaughtError();
   process.on("exit", (code) => {
     const early = "exited with status 0 before the job had finished. Await world.shutdown() before process.exit().";
     report(thrown ?? (code === 0 ? early : `exited with status ${code}`), failureStatus(code));

@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { DistributedError } from "../base/errors.ts";
 import { type Settings, unknownVariables } from "../base/settings.ts";
-import { alone, type Bootstrap, complain } from "./bootstrap.ts";
+import { alone, type Bootstrap, complain, exitOnUncaughtError } from "./bootstrap.ts";
 import { isWorker } from "./elastic/protocol.ts";
 import { LAUNCHER_FD, type Program } from "./pe-process.ts";
 import { meantForAncestor, ownPlace } from "./place.ts";
@@ -120,6 +120,7 @@ export async function joinJob(settings: Settings): Promise<Bootstrap> {
     throw new DistributedError("configuration", "only the main thread can join a job, not a Worker");
   const found = detectLauncher();
   if (!found && settings.pes > 1) return becomeLauncher(settings);
+  exitOnUncaughtError();
   connection ??= (found?.connect(settings) ?? Promise.resolve(alone)).then((bootstrap) => {
     // An MPI program that a PE starts must not take the PE's place.
     for (const name of Object.keys(process.env)) if (LAUNCHER_VARIABLES.test(name)) delete process.env[name];
