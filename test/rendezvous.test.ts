@@ -1,0 +1,192 @@
+import { afterEach, describe, expect, test } from "bun:test";
+import { once } from "node:events";
+import { connect, createServer } from "node:net";
+import { CONFIGS, configs, programPath } from "./support/jobs.ts";
+
+const children = [];
+afterEach(() => {
+  for (const child of children.splice(0)) child.kill("SIGKILL");
+});
+
+async function listen(serve = (socket) => socket.on("error", () => {})) {
+  const server = createServer(serve).unref();
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return server;
+}
+
+async function freePort() {
+  const server = await listen();
+  const { port } = server.address();
+  await once(server.close(), "close");
+  return port;
+}
+
+function start(port, rank, size, options = {}, env = {}, program = "group-meet") {
+  const place = { RANK: `${rank}`, WORLD_SIZE: `${size}`, MASTER_ADDR: "127.0.0.1", MASTER_PORT: `${port}` };
+  const child = Bun.spawn([process.execPath, programPath(program), JSON.stringify(options)], {
+    env: { ...process.env, ...place, ...env },
+    stdio: ["pipe", "pipe", "pipe"],
+    timeout: 30_000,
+  });
+  children.push(child);
+  return child;
+}
+
+const linesOf = async (child) => Bun.JSONL.parse(await child.stdout.text());
+const lastLines = (ranks) => Promise.all(ranks.map(async (child) => (await linesOf(child)).at(-1)));
+const firstOf = async (stream) => Buffer.from((await stream.getReader().read()).value).toString();
+
+/** Connects to rank 0 once it listens. */
+async function reach(port) {
+  for (let tries = 0; tries < 2000; tries++, await Bun.sleep(10)) {
+    const socket = connect(port, "127.0.0.1").on("error", () => {});
+    if (await once(socket, "connect").catch(() => false)) return socket;
+  }
+  throw new Error("rank 0 never listened");
+}
+
+describe("ranks with no launcher", () => {
+  test("meet in any order, and again after destroy", async () => {
+    const port = await freePort();
+    const ranks = [5, 2, 6, 4, 0, 3, 1].map((rank) => start(port, rank, 7, { rounds: 3 }));
+    for (const child of ranks) {
+      expect(await linesOf(child)).toMatchObject(Array(3).fill({ backend: "shm", sum: 28 }));
+      expect(await child.exited).toBe(0);
+    }
+  });
+
+  test("take options over variables", async () => {
+    const masterPort = await freePort();
+    const ranks = [0, 1].map((rank) => start(1, 8, 9, { rank, worldSize: 2, masterAddr: "localhost", masterPort }));
+    expect(await lastLines(ranks)).toMatchObject([0, 1].map((rank) => ({ rank, sum: 3 })));
+  });
+
+  test("meet in plain init() too", async () => {
+    const port = await freePort();
+    const ranks = [0, 1, 2].map((rank) => start(port, rank, 3, {}, {}, "bootstrap"));
+    expect(await ranks[2].stdout.text()).toBe("3 cards\n3 cards\n");
+    expect(await Promise.all(ranks.map((child) => child.exited))).toEqual([0, 0, 0]);
+  });
+
+  for (const config of configs()) {
+    test(`survive the loss of a rank on ${config}, and form a smaller group`, async () => {
+      const port = await freePort();
+      const backend = CONFIGS[config].transport;
+      const ranks = [0, 1, 2].map((rank) =>
+        start(port, rank, 3, { backend, next: rank < 2 ? "lose the last" : "die" }),
+      );
+      for (const child of ranks.slice(0, 2)) {
+        expect(await linesOf(child)).toMatchObject([
+          { backend, sum: 6 },
+          { kind: "network", pes: expect.arrayContaining([2]) },
+          { sum: 2 },
+        ]);
+      }
+    });
+  }
+
+  test("are not disturbed by strays, nor by a rank with another secret", async () => {
+    const port = await freePort();
+    const env = { PHYLLO_SECRET: "open sesame" };
+    const master = start(port, 0, 2, {}, env);
+    const hello = '{"type":"hello","rank":1,"size":9}\n';
+    const strays = [];
+    for (const text of ["", "GET / HTTP/1.1\r\n\r\n", "null\n", hello, "x".repeat(5000)]) {
+      strays.push(await reach(port));
+      strays.at(-1).write(text);
+    }
+    const [outsider] = await lastLines([start(port, 1, 2, {}, { PHYLLO_SECRET: "open barley" })]);
+    expect(outsider).toMatchObject({ kind: "configuration", message: expect.stringMatching("PHYLLO_SECRET differs") });
+    expect(await lastLines([master, start(port, 1, 2, {}, env)])).toMatchObject([{ sum: 3 }, { sum: 3 }]);
+    for (const stray of strays) stray.destroy();
+  });
+
+  test("never send the secret", async () => {
+    const port = await freePort();
+    const env = { PHYLLO_SECRET: "open sesame" };
+    let traffic = "";
+    const relay = await listen((caller) => {
+      const callee = connect(port, "127.0.0.1");
+      for (const socket of [caller, callee]) {
+        socket.on("data", (bytes) => (traffic += bytes)).on("error", () => caller.destroy());
+      }
+      caller.pipe(callee).pipe(caller);
+    });
+    const ranks = [start(port, 0, 2, {}, env), start(relay.address().port, 1, 2, {}, env)];
+    expect(await lastLines(ranks)).toMatchObject([{ sum: 3 }, { sum: 3 }]);
+    expect(traffic).toContain("welcome");
+    for (const form of ["utf8", "hex", "base64url"])
+      expect(traffic).not.toContain(Buffer.from("open sesame").toString(form));
+    relay.close();
+  });
+});
+
+describe("the rendezvous reports", () => {
+  const failure = (kind, pattern, pes = expect.anything()) => ({ kind, message: expect.stringMatching(pattern), pes });
+
+  test("a port in use", async () => {
+    const holder = await listen((socket) => socket.end("hello\n"));
+    const { port } = holder.address();
+    expect(await lastLines([start(port, 0, 2)])).toEqual([failure("configuration", `:${port}: the port is in use`)]);
+    holder.close();
+  });
+
+  for (const twice of [0, 1]) {
+    test(`two of rank ${twice}`, async () => {
+      const port = await freePort();
+      const ranks = [start(port, 0, 3)];
+      (await reach(port)).destroy();
+      ranks.push(...(twice ? [1, 1] : [0]).map((rank) => start(port, rank, 3)));
+      expect(await lastLines(ranks)).toEqual(ranks.map(() => failure("processGroup", "duplicate rank", [twice])));
+    });
+  }
+
+  test("a duplicate that comes late, to it alone", async () => {
+    const port = await freePort();
+    const ranks = [0, 1].map((rank) => start(port, rank, 2, { next: "wait" }));
+    await firstOf(ranks[1].stdout);
+    expect(await lastLines([start(port, 1, 2)])).toEqual([failure("processGroup", "duplicate rank", [1])]);
+    for (const child of ranks) child.stdin.end();
+    expect(await Promise.all(ranks.map((child) => child.exited))).toEqual([0, 0]);
+  });
+
+  test("sizes that disagree", async () => {
+    const port = await freePort();
+    const expected = failure("processGroup", "rank 0 has 2, but rank 1 has 3", [1]);
+    expect(await lastLines([start(port, 0, 2), start(port, 1, 3)])).toEqual([expected, expected]);
+  });
+
+  test("the ranks that have not come, first as a warning and then as an error", async () => {
+    const port = await freePort();
+    const master = start(port, 0, 4, {}, { PHYLLO_STALL_WARNING: "50ms" });
+    expect(await firstOf(master.stderr)).toMatch(/rank 0 is still waiting: ranks .*3 did not come/);
+    const expected = failure("communication", "ranks 1, 3 did not come to 127.0.0.1", [1, 3]);
+    expect(await lastLines([start(port, 2, 4, { timeoutMs: 1000 })])).toEqual([expected]);
+  });
+
+  test("a rank 0 that never comes, or waits in vain", async () => {
+    const ranks = await Promise.all([1, 0].map(async (rank) => start(await freePort(), rank, 2, { timeoutMs: 1000 })));
+    const expected = [0, 1].map((rank) => failure("communication", `rank ${rank} did not come`, [rank]));
+    expect(await lastLines(ranks)).toEqual(expected);
+  });
+
+  test("settings that are missing or wrong", async () => {
+    const port = await freePort();
+    const ranks = [
+      // Not loopback, and yet nowhere but this host.
+      start(port, 1, 2, { masterAddr: "0.0.0.0", timeoutMs: 100 }),
+      start(port, 2, 2),
+      start("http", 0, 2),
+      start(port, 0, 2, {}, { MASTER_ADDR: "" }),
+      start(port, 0, 1, { world_size: 1 }),
+    ];
+    const patterns = [
+      "Set PHYLLO_SECRET",
+      "RANK .* 0 to 1, but is 2",
+      "MASTER_PORT must",
+      "without MASTER_ADDR",
+      "worldSize",
+    ];
+    expect(await lastLines(ranks)).toEqual(patterns.map((pattern) => failure("configuration", pattern)));
+  });
+});
