@@ -2,6 +2,7 @@ import { DistributedError } from "../base/errors.ts";
 import type { InitOptions } from "../base/settings.ts";
 import { init as initWorld } from "../world/init.ts";
 import { resolveHorovodSettings } from "./config/settings.ts";
+import { joinElasticJob } from "./elastic/index.ts";
 import { horovodOf, Trainer } from "./trainer.ts";
 import type { Horovod } from "./types.ts";
 
@@ -18,7 +19,7 @@ export async function init(config?: object | string, options?: InitOptions): Pro
   const settings = resolveHorovodSettings(config);
   started = true;
   const trainer = new Trainer(settings);
-  await trainer.attach(await initWorld(options));
+  if (!(await joinElasticJob(trainer, options))) await trainer.attach(await initWorld(options));
   if (trainer.session.world.pe === 0) for (const warning of settings.warnings) console.error(warning);
   return horovodOf(trainer);
 }

@@ -3,6 +3,7 @@ import type { DistributedError } from "../base/errors.ts";
 import type { TraceArgs } from "../base/trace-writer.ts";
 import type { World } from "../world/world.ts";
 import type { HorovodSettings } from "./config/settings.ts";
+import { elastic } from "./elastic/index.ts";
 import type { EngineContext } from "./engine/engine.ts";
 import { operationsOn } from "./operations.ts";
 import { Session } from "./session.ts";
@@ -50,6 +51,7 @@ export function horovodOf(trainer: Trainer): Horovod {
     localRank: () => trainer.session.world.localPe,
     localSize: () => trainer.session.world.localSize,
     addProcessSet: (ranks) => trainer.session.addProcessSet(ranks),
+    elastic: (initial, train, options) => elastic(trainer, initial, train, options),
     stats: () => snapshot(trainer.counters),
     shutdown: () => trainer.session.world.shutdown(),
   };

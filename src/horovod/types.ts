@@ -1,6 +1,7 @@
 // The public types of `phyllo/horovod`.
 import type { AnyElements } from "../base/dtype.ts";
 import type { World } from "../world/world.ts";
+import type { ElasticOptions, ElasticTrain } from "./elastic/types.ts";
 import type { AllreduceOp } from "./reductions.ts";
 import type { HorovodStats } from "./stats.ts";
 
@@ -91,6 +92,11 @@ export interface Horovod extends Operations {
   localSize(): number;
   /** Collective over all ranks, in order with the collectives on `team`. Null on a rank that is not listed. */
   addProcessSet(ranks: readonly number[]): Promise<ProcessSet | null>;
+  /**
+   * Collective, and once in a program. Calls `train` with a fresh copy of the last committed state, and again whenever
+   * workers leave or join. Resolves to its result once it has returned on every worker.
+   */
+  elastic<S extends object, R>(initial: S, train: ElasticTrain<S, R>, options?: ElasticOptions): Promise<R>;
   /** What this rank has measured. Not collective. */
   stats(): HorovodStats;
   /** Collective. Finishes pending work first. Runs by itself when the program ends without it. */

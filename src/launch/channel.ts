@@ -1,4 +1,7 @@
-import type { Socket } from "node:net";
+import { connect, type Socket } from "node:net";
+
+/** Takes over a socket that this process has inherited or made for a child. */
+export const socketOf = (fd: number): Socket => connect({ fd } as never);
 
 /** JSON objects over a socket, one a line. Anything else, or a line past the limit, closes it. */
 export class Channel<In extends object, Out extends object> {

@@ -1,4 +1,5 @@
 import type { Settings } from "../base/settings.ts";
+import { ELASTIC_SETTINGS, RESTART_AS_ELASTIC } from "./elastic/protocol.ts";
 import { Output } from "./output.ts";
 import { forwardSignals, PeProcess, type Program, signalStatus } from "./pe-process.ts";
 import { peTitle } from "./place.ts";
@@ -11,6 +12,8 @@ const FINISHED_GRACE_MS = 1000;
 
 /** A fixed number of PEs on this host, of which the first to fail ends all. */
 class Job {
+  /** A PE has found that the program's configuration asks for elastic training. */
+  wantsElastic = false;
   readonly #pes: PeProcess[] = [];
   readonly #output = new Output((error) => this.#outputBroke(error));
   readonly #server: PmiServer;
@@ -70,6 +73,10 @@ class Job {
   }
 
   #aborted(pe: number, cause: string, status: number): void {
+    if (!this.#outcome && cause.endsWith(RESTART_AS_ELASTIC)) {
+      this.wantsElastic = true;
+      this.#end(status, undefined, 0);
+    }
     // A PE may notice a peer's death before its exit is reported here. That exit is the cause.
     const echo = this.#server.peers.some((peer) => peer.closed && peer.joined && !peer.finalized);
     if (!echo) this.#end(status, `PE ${pe} ${cause}`, GRACE_MS);
@@ -95,6 +102,11 @@ class Job {
 }
 
 /** Runs `program` as `settings.pes` PEs, and resolves to the job's exit status. This process must then exit. */
-export function launch(program: Program, settings: Settings): Promise<number> {
-  return new Job(settings).run(program);
+export async function launch(program: Program, settings: Settings, { elastic = false } = {}): Promise<number> {
+  if (!elastic && ELASTIC_SETTINGS.every((name) => settings[name] === undefined)) {
+    const job = new Job(settings);
+    const status = await job.run(program);
+    if (!job.wantsElastic) return status;
+  }
+  return (await import("./elastic/index.ts")).supervise(program, settings);
 }

@@ -106,9 +106,9 @@ export function thisProgram(): Program {
   return { args, env: process.env, cwd: START_DIRECTORY };
 }
 
-async function becomeLauncher(settings: Settings): Promise<never> {
+export async function becomeLauncher(settings: Settings, options?: { elastic: boolean }): Promise<never> {
   const { launch } = await import("./job.ts");
-  const status = await launch(thisProgram(), settings);
+  const status = await launch(thisProgram(), settings, options);
   // The program's exit handlers have run in its PEs.
   process.removeAllListeners("exit");
   process.exit(status);

@@ -10,6 +10,9 @@ export const isWorker = (): boolean => process.argv0.startsWith(WORKER_TITLE);
 /** The reason with which a PE of a fixed job aborts, to have Phyllo's launcher start the job again as an elastic one. */
 export const RESTART_AS_ELASTIC = "restart as elastic";
 
+/** Any of these makes a job elastic. */
+export const ELASTIC_SETTINGS = ["minNp", "maxNp", "resetLimit", "discoveryServer", "jobId"] as const;
+
 /** From `phyllo run`'s flags, or from the `elastic` section of a Horovod configuration. */
 export interface ElasticOptions {
   /** Workers on this host. */
@@ -65,13 +68,13 @@ export interface Assignment {
 export interface Outcome {
   /** Absent if training ended well. */
   failure?: string;
-  /** Set by an abort, after which no worker gets to clean up. */
+  /** The job's exit status, if the workers are to be ended at once and not left to handle the failure. */
   exitCode?: number;
 }
 
 export type ToSupervisor =
   /** In `init`, and wants its first world. */
-  | { type: "arrived"; options: ElasticOptions; fault?: string }
+  | { type: "arrived"; pid: number; options: ElasticOptions; fault?: string }
   /** Has entered `elastic`. */
   | { type: "training" }
   /** In `elastic`, and wants the next generation. No fault means that it is new, or is making room for one that is. */

@@ -1,0 +1,81 @@
+import { resolve } from "node:path";
+import { DistributedError } from "../../base/errors.ts";
+import { show } from "../../base/format.ts";
+import { type InitOptions, resolveSettings, type Settings } from "../../base/settings.ts";
+import { ELASTIC_SETTINGS, isWorker, RESTART_AS_ELASTIC } from "../../launch/elastic/protocol.ts";
+import { becomeLauncher, detectLauncher, joinJob } from "../../launch/join.ts";
+import { ownPlace } from "../../launch/place.ts";
+import type { Trainer } from "../trainer.ts";
+import { History } from "./history.ts";
+import { Membership } from "./membership.ts";
+import { ElasticRun, runFixed } from "./run.ts";
+import type { ElasticOptions, ElasticTrain } from "./types.ts";
+
+/** A timer that is set for longer fires at once. */
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+const memberships = new WeakMap<Trainer, Membership | "spent">();
+
+/** Attaches the trainer to its first world if the job is elastic, and resolves to whether it is. */
+export async function joinElasticJob(trainer: Trainer, options: InitOptions | undefined): Promise<boolean> {
+  const settings = resolveSettings(options);
+  const section = trainer.settings.elastic;
+  if (!isWorker()) {
+    if (section || ELASTIC_SETTINGS.some((name) => settings[name] !== undefined)) await findSupervisor(settings);
+    return false;
+  }
+  const membership = new Membership(trainer, settings);
+  memberships.set(trainer, membership);
+  const { healthCheckIntervalMs, stateBroadcastTimeoutMs, ...counts } = section ?? {};
+  const [healthCheckMs, timeoutMs] = [healthCheckIntervalMs, stateBroadcastTimeoutMs].map(
+    (time) => time && Math.min(time, MAX_TIMER_MS),
+  );
+  await membership.arrive({ ...counts, healthCheckMs, timeoutMs });
+  return true;
+}
+
+/** Starts the program again under a supervisor. */
+async function findSupervisor(settings: Settings): Promise<never> {
+  if (ownPlace()) return (await joinJob(settings)).abort(RESTART_AS_ELASTIC, 1);
+  const launcher = detectLauncher();
+  if (!launcher) return becomeLauncher(settings, { elastic: true });
+  const advice = "Start one `phyllo run` on each host, or leave out the configuration's elastic section.";
+  throw new DistributedError(
+    "configuration",
+    `${launcher.name} cannot replace the workers of an elastic job. ${advice}`,
+  );
+}
+
+export async function elastic<S extends object, R>(
+  trainer: Trainer,
+  initial: S,
+  train: ElasticTrain<S, R>,
+  options: ElasticOptions = {},
+): Promise<R> {
+  if (typeof initial !== "object" || initial === null || typeof train !== "function") {
+    const given = `${show(initial)} and ${show(train)}`;
+    throw new DistributedError("tensor", `elastic takes an object for the state and a function, not ${given}`);
+  }
+  const history = new History(initial, checkOptions(options));
+  const membership = memberships.get(trainer);
+  if (membership === "spent") {
+    const why = "A new worker could not tell which call to enter, so keep the phase of training in the state.";
+    throw new DistributedError("configuration", `a program calls elastic only once. ${why}`);
+  }
+  memberships.set(trainer, "spent");
+  return membership ? new ElasticRun(trainer, membership, history, train).run() : runFixed(trainer, history, train);
+}
+
+function checkOptions({ checkpoint, checkpointEvery, ...others }: ElasticOptions): ElasticOptions {
+  const refuse = (problem: string) => new DistributedError("configuration", `elastic's ${problem}`);
+  const [unknown] = Object.keys(others);
+  if (unknown) throw refuse(`options are checkpoint and checkpointEvery, and not ${show(unknown)}`);
+  if (checkpoint !== undefined && (typeof checkpoint !== "string" || checkpoint === "")) {
+    throw refuse(`checkpoint must be the path of a file, but is ${show(checkpoint)}`);
+  }
+  if (checkpointEvery !== undefined && !(Number.isSafeInteger(checkpointEvery) && checkpointEvery > 0)) {
+    throw refuse(`checkpointEvery must be a whole number, 1 or more, but is ${show(checkpointEvery)}`);
+  }
+  if (checkpointEvery && !checkpoint) throw refuse("checkpointEvery needs a checkpoint");
+  return { checkpoint: checkpoint && resolve(checkpoint), checkpointEvery };
+}

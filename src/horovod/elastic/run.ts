@@ -1,0 +1,160 @@
+// The loop of `hvd.elastic`: share the newest commit, train, and start again whenever the workers change.
+
+import { DistributedError } from "../../base/errors.ts";
+import { show } from "../../base/format.ts";
+import type { Generation } from "../../launch/elastic/link.ts";
+import type { Trainer } from "../trainer.ts";
+import type { History } from "./history.ts";
+import { isRecoverable, type Membership } from "./membership.ts";
+import type { ElasticTrain } from "./types.ts";
+
+export class ElasticRun<S extends object, R> {
+  readonly #trainer: Trainer;
+  readonly #membership: Membership;
+  readonly #history: History;
+  readonly #train: ElasticTrain<S, R>;
+  readonly #optimizers: number;
+  /** The workers at the last change that was recorded. */
+  #members: readonly string[] | undefined;
+  /** What `train` returned in the current generation. */
+  #result: { value: R } | undefined;
+  /** Whether this worker left its generation to let newcomers in. */
+  #madeRoom = false;
+
+  constructor(trainer: Trainer, membership: Membership, history: History, train: ElasticTrain<S, R>) {
+    this.#trainer = trainer;
+    this.#membership = membership;
+    this.#history = history;
+    this.#train = train;
+    this.#optimizers = trainer.optimizers;
+    this.#members = membership.generation?.assignment.members;
+  }
+
+  async run(): Promise<R> {
+    const { link } = this.#membership;
+    link.send({ type: "training" });
+    process.on("unhandledRejection", ignoreEchoes);
+    try {
+      let generation = this.#membership.generation;
+      let reason = new DistributedError("recovery", "this worker has entered the job, and left its world of one");
+      let fault: string | undefined;
+      for (;;) {
+        try {
+          if (!generation) {
+            this.#membership.leave(reason);
+            generation = await link.next(fault);
+            // Only a worker that has finished training hears of the end.
+            if (!generation) return (this.#result as { value: R }).value;
+            await this.#enter(generation, fault);
+          }
+          const current = generation;
+          return await this.#membership.guarded(() => this.#trainIn(current));
+        } catch (error) {
+          reason = await this.#judge(error, generation);
+          fault = this.#madeRoom ? undefined : reason.message;
+          generation = undefined;
+        }
+      }
+    } finally {
+      process.off("unhandledRejection", ignoreEchoes);
+    }
+  }
+
+  /** Returns the loss to recover from, or ends the job and throws. */
+  async #judge(error: unknown, generation: Generation | undefined): Promise<DistributedError> {
+    const { link, breach } = this.#membership;
+    // Once a peer is lost, the program may well throw an error of its own about it.
+    const loss = isRecoverable(breach) ? breach : !breach && isRecoverable(error) ? error : undefined;
+    if (loss && generation) return loss;
+    const what = error instanceof Error ? `${error.name}: ${error.message}` : show(error);
+    const failure = `rank ${generation?.pe} threw ${what}`;
+    // The others must hear of the failure before they see this worker's world close, or they would try to recover.
+    link.send({ type: "failed", outcome: { failure } });
+    await link.until(() => link.outcome !== undefined || generation?.signal.aborted !== false);
+    this.#membership.leave(new DistributedError("processGroup", `elastic training has failed: ${failure}`));
+    throw error;
+  }
+
+  async #enter(generation: Generation, fault: string | undefined): Promise<void> {
+    this.#result = undefined;
+    this.#madeRoom = false;
+    await this.#membership.enter(generation);
+    const { members } = generation.assignment;
+    const before = new Set(this.#members ?? members.toSpliced(generation.pe, 1));
+    const joined = members.filter((name) => !before.has(name)).length;
+    const lost = before.size + joined - members.length;
+    const args = { generation: generation.assignment.generation, workers: members.length, joined, lost };
+    this.#trainer.recordElasticEvent(lost > 0 ? "WORKERS_LOST" : joined > 0 ? "WORKERS_JOINED" : "RESET", {
+      ...args,
+      ...(fault && { cause: fault }),
+    });
+    this.#members = members;
+  }
+
+  async #trainIn(generation: Generation): Promise<R> {
+    const { link } = this.#membership;
+    await this.#share(generation);
+    this.#trainer.optimizers = this.#optimizers;
+    const state = this.#history.state() as S;
+    const value = await this.#train(state, this.#committer(generation, state));
+    generation.signal.throwIfAborted();
+    // A worker that is lost now may leave another unable to finish, and then all must go back together.
+    this.#result = { value };
+    link.send({ type: "finished" });
+    await link.until(() => link.outcome !== undefined || generation.signal.aborted);
+    if (link.outcome && !link.outcome.failure) return value;
+    throw generation.signal.reason;
+  }
+
+  async #share(generation: Generation): Promise<void> {
+    const { generation: number, committed, timeoutMs } = generation.assignment;
+    const message = `the state was not shared within ${timeoutMs / 1000} s (state_broadcast_timeout)`;
+    const timer = setTimeout(() => generation.end(new DistributedError("recovery", message)), timeoutMs);
+    try {
+      await this.#history.share(this.#trainer.session.world, number, committed);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  #committer(generation: Generation, state: S): () => Promise<void> {
+    const { link } = this.#membership;
+    const { world } = this.#trainer.session;
+    let progressed = false;
+    return async () => {
+      generation.signal.throwIfAborted();
+      // Recorded before the exchange, so that a commit which has resolved anywhere is held everywhere.
+      const changed = this.#history.record(state, !progressed);
+      // A host that has lost touch with etcd may have been dropped, and must not go on beside the others.
+      await link.until(() => link.leased || generation.signal.aborted);
+      generation.signal.throwIfAborted();
+      if (changed) link.send({ type: "progress" });
+      progressed ||= changed;
+      if (world.pe === 0) await this.#history.save();
+      if ((await world.allreduce(Number(generation.newcomers), "max")) === 0) return;
+      this.#madeRoom = true;
+      generation.end(
+        new DistributedError("recovery", "new workers are joining, so training restarts from this commit"),
+      );
+      throw generation.signal.reason;
+    };
+  }
+}
+
+/** A loss rejects every pending call, and `train` may have been awaiting only one of them. */
+function ignoreEchoes(reason: unknown): void {
+  const echo = reason instanceof DistributedError && (reason.kind === "network" || reason.kind === "recovery");
+  if (!echo && process.listenerCount("unhandledRejection") === 1) throw reason;
+}
+
+/** With no supervisor the workers cannot change, but commits and the checkpoint still work. */
+export async function runFixed<S extends object, R>(trainer: Trainer, history: History, train: ElasticTrain<S, R>) {
+  const { world } = trainer.session;
+  await history.share(world, 0, false);
+  const state = history.state() as S;
+  return await train(state, async () => {
+    history.record(state, false);
+    if (world.pe === 0) await history.save();
+    await world.allreduce(0, "max");
+  });
+}

@@ -1,0 +1,130 @@
+// The rules of membership, as pure functions of what the registry holds. Every host applies the same ones.
+
+import { formatPes } from "../../base/format.ts";
+import type { Limits, Outcome } from "./protocol.ts";
+
+/** A fault that comes back this often with no new commit is taken for a bug. */
+export const MAX_FRUITLESS_RESETS = 10;
+
+/** What a host publishes of each of its workers. */
+export interface WorkerRecord {
+  name: string;
+  phase: "starting" | "arrived" | "waiting" | "working" | "finished";
+  /** The last generation that it was told it is in, or 0. */
+  generation: number;
+  training: boolean;
+  // These three are about that generation.
+  cards: string[];
+  progressed: boolean;
+  fault?: string;
+}
+
+export interface Job {
+  generation: number;
+  /** In rank order; empty before the first generation. */
+  members: string[];
+  /** Whether any worker has entered `elastic`. */
+  training: boolean;
+  committed: boolean;
+  resets: number;
+  fruitlessResets: number;
+  outcome?: Outcome;
+}
+
+/** One consistent picture of the registry. */
+export interface View {
+  job: Job;
+  workers: ReadonlyMap<string, WorkerRecord>;
+}
+
+export function newJob(generation = 0): Job {
+  return { generation, members: [], training: false, committed: false, resets: 0, fruitlessResets: 0 };
+}
+
+function survivors({ job, workers }: View): WorkerRecord[] {
+  return job.members.flatMap((name) => workers.get(name) ?? []);
+}
+
+const isReady = (job: Job, worker: WorkerRecord) => worker.phase === (job.training ? "waiting" : "arrived");
+
+/** Workers outside the generation that could enter the next. */
+export function newcomers({ job, workers }: View): WorkerRecord[] {
+  const members = new Set(job.members);
+  return [...workers.values()].filter((worker) => !members.has(worker.name) && isReady(job, worker));
+}
+
+/** Members for whom the next generation must still wait. */
+export function stragglers(view: View): WorkerRecord[] {
+  return survivors(view).filter((worker) => worker.generation !== view.job.generation || !isReady(view.job, worker));
+}
+
+/** Why the generation cannot go on, if it cannot. */
+export function breach(view: View): { reason: string; pes: number[] } | undefined {
+  const { job, workers } = view;
+  const lost = [...job.members.keys()].filter((pe) => !workers.has(job.members[pe]));
+  if (lost.length > 0)
+    return { reason: `${formatPes(lost, "rank")} ${lost.length > 1 ? "were" : "was"} lost`, pes: lost };
+  const leaver = survivors(view).find(
+    ({ generation, phase }) => generation === job.generation && phase !== "working" && phase !== "finished",
+  );
+  return leaver && { reason: leaver.fault ?? "new workers are joining", pes: [] };
+}
+
+/** Every member's card in one exchange, once all are there. */
+export function cardsOf({ job, workers }: View, round: number): string[] | undefined {
+  const cards = job.members.map((name) => {
+    const worker = workers.get(name);
+    return worker?.generation === job.generation ? worker.cards[round] : undefined;
+  });
+  return cards.every((card) => card !== undefined) ? cards : undefined;
+}
+
+/** The job's next state, if it has one now. */
+export function decide(view: View, limits: Limits): Job | undefined {
+  const { job, workers } = view;
+  if (job.outcome) return undefined;
+  if (!job.training && workers.values().some((worker) => worker.training)) return { ...job, training: true };
+  const current = survivors(view).filter((worker) => worker.generation === job.generation);
+  if ((job.fruitlessResets > 0 || !job.committed) && current.some((worker) => worker.progressed)) {
+    return { ...job, committed: true, fruitlessResets: 0 };
+  }
+  const whole = current.length === job.members.length;
+  if (whole && current.length > 0 && current.every(({ phase }) => phase === "finished")) return { ...job, outcome: {} };
+  if (stragglers(view).length > 0) return undefined;
+
+  // Members that make room for newcomers may make one another's calls fail, which is no fault.
+  const faulty = job.members.length > 0 && (!whole || current.every((worker) => worker.fault !== undefined));
+  const failure = faulty && job.training ? exhaustion(job, limits, breach(view)?.reason) : undefined;
+  if (failure) return { ...job, outcome: { failure } };
+  const members = [...current, ...newcomers(view)].slice(0, limits.maxWorkers);
+  if (members.length < (job.training ? limits.minWorkers : limits.initialWorkers)) return undefined;
+  if (!job.training && workers.values().some(({ phase }) => phase === "starting")) return undefined;
+  if (faulty && job.fruitlessResets >= MAX_FRUITLESS_RESETS) {
+    return { ...job, outcome: { failure: `the workers could not start together: ${breach(view)?.reason}` } };
+  }
+  return {
+    ...job,
+    // A registry that has lost its data must not bring back an old number.
+    generation: members.reduce((last, { generation }) => Math.max(last, generation), job.generation) + 1,
+    members: members.map(({ name }) => name),
+    resets: job.resets + Number(faulty && job.training),
+    fruitlessResets: job.fruitlessResets + Number(faulty),
+  };
+}
+
+function exhaustion(job: Job, limits: Limits, reason: string | undefined): string | undefined {
+  if (job.resets >= limits.resetLimit)
+    return `${reason}, and the job has used up its reset limit of ${limits.resetLimit}`;
+  if (job.fruitlessResets >= MAX_FRUITLESS_RESETS) {
+    return `${reason}, and the job has already been reset ${job.fruitlessResets} times in a row with no new commit`;
+  }
+}
+
+/** Why no generation has formed, though no member is holding it up. */
+export function shortage(view: View, limits: Limits): string {
+  const have = survivors(view).length + newcomers(view).length;
+  const waited = `after ${limits.timeoutMs / 1000} s`;
+  if (!view.job.training) return `${waited} only ${have} of the ${limits.initialWorkers} initial workers had started`;
+  const cause = breach(view)?.reason ?? "the job was restarted";
+  return `${cause}, and ${waited} the job still had ${have} worker(s), below its minimum of ${limits.minWorkers}`;
+}

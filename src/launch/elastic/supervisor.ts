@@ -1,0 +1,253 @@
+// One host's part of an elastic job: it keeps the workers running, and passes between them and the registry.
+
+import { Output } from "../output.ts";
+import { forwardSignals, type Program, signalStatus } from "../pe-process.ts";
+import { Crew } from "./crew.ts";
+import { EtcdRegistry } from "./etcd-registry.ts";
+import { breach, decide, newJob, shortage, stragglers, type View } from "./job.ts";
+import {
+  type ElasticOptions,
+  type Limits,
+  mergeOptions,
+  type Outcome,
+  resolveLimits,
+  type ToSupervisor,
+} from "./protocol.ts";
+import { LocalRegistry, type Registry, type RegistryListener } from "./registry.ts";
+import type { WorkerProcess } from "./worker-process.ts";
+
+/** Once a failed job has lost a worker, the others get this long to print their errors. */
+const GRACE_MS = 500;
+
+export class Supervisor implements RegistryListener {
+  readonly #flags: ElasticOptions;
+  readonly #output = new Output(() => this.#conclude({ exitCode: signalStatus("SIGPIPE") }));
+  readonly #crew: Crew;
+  readonly #done = Promise.withResolvers<void>();
+  /** Known once the first worker has brought the program's configuration. */
+  #joined: { limits: Limits; registry: Registry } | undefined;
+  #view: View = { job: newJob(), workers: new Map() };
+  #wanted: number;
+  /** Workers that exited with status 0 before any had entered `elastic`, as in a program that never does. */
+  #departures = 0;
+  #leaseUntil: number | undefined;
+  /** The wait for the generation after this one. */
+  #wait: { generation: number; timer: Timer } | undefined;
+  #proposed: Outcome | undefined;
+  #outcome: Outcome | undefined;
+  #lastLoss: Outcome | undefined;
+  #status = 0;
+  #tookPart = false;
+
+  constructor(program: Program, flags: ElasticOptions, tagged: boolean) {
+    this.#flags = flags;
+    this.#wanted = flags.localWorkers ?? 1;
+    this.#crew = new Crew(program, this.#output, tagged, {
+      heard: (worker, message) => this.#heard(worker, message),
+      exited: (worker) => this.#exited(worker),
+      unstartable: (error) => this.#conclude({ failure: `could not start a worker: ${error.message}`, exitCode: 1 }),
+    });
+  }
+
+  /** Resolves to the job's exit status. */
+  async run(): Promise<number> {
+    const processes = () => [...this.#crew.workers].map((worker) => worker.process);
+    forwardSignals(processes, (signal) => {
+      for (const worker of processes()) worker.stop(signal);
+      this.#conclude({ exitCode: signalStatus(signal) });
+    });
+    process.on("SIGTTIN", () => this.#resize(1)).on("SIGTTOU", () => this.#resize(-1));
+    this.#crew.fill(this.#wanted);
+    await this.#done.promise;
+    await Promise.all([this.#joined?.registry.close(), this.#crew.drained()]);
+    const { failure, exitCode } = this.#outcome as Outcome;
+    const late = this.#view.job.outcome && !this.#tookPart ? "training has already ended" : undefined;
+    const lastWord = failure ?? late;
+    if (lastWord) await this.#output.say(lastWord);
+    return exitCode ?? (this.#status || (failure ? 1 : 0));
+  }
+
+  changed(view: View): void {
+    if (!this.#joined) return;
+    const { limits, registry } = this.#joined;
+    this.#view = view;
+    for (const worker of this.#crew.workers) {
+      const isNew = worker.record.generation === 0;
+      if (!worker.inform(view, limits)) continue;
+      if (isNew && worker.record.generation > 0) this.#crew.forgive();
+      this.#tookPart ||= worker.record.generation > 0;
+      this.#publish();
+    }
+    if (view.job.outcome) this.#conclude(view.job.outcome);
+    if (this.#outcome) return;
+    const next = this.#proposed ? { ...view.job, outcome: this.#proposed } : decide(view, limits);
+    if (next) registry.propose(next);
+    this.#timeTheWait(limits);
+    this.#refill();
+  }
+
+  leased(until: number): void {
+    this.#leaseUntil = until;
+    for (const { channel } of this.#crew.workers) channel.send({ type: "lease", until });
+  }
+
+  lost(failure: string): void {
+    this.#conclude({ failure });
+  }
+
+  get #training(): boolean {
+    return this.#view.job.training || this.#crew.workers.values().some(({ record }) => record.training);
+  }
+
+  get #anyArrived(): boolean {
+    return this.#crew.workers.values().some(({ record }) => record.phase === "arrived");
+  }
+
+  #isMember({ record }: WorkerProcess): boolean {
+    return record.generation > 0 && this.#view.job.members.includes(record.name);
+  }
+
+  #publish(): void {
+    this.#joined?.registry.publish([...this.#crew.workers].map(({ record }) => record));
+  }
+
+  #heard(worker: WorkerProcess, message: ToSupervisor): void {
+    if (message.type === "arrived" && !this.#outcome) this.#join(message.options);
+    if (message.type === "arrived" && this.#leaseUntil) worker.channel.send({ type: "lease", until: this.#leaseUntil });
+    if (message.type === "failed" && this.#isMember(worker)) this.#propose(message.outcome);
+    else this.#publish();
+  }
+
+  #join(configured: ElasticOptions): void {
+    if (this.#joined) return;
+    try {
+      const options = mergeOptions(this.#flags, configured);
+      const limits = resolveLimits(options);
+      const { discoveryServer, jobId = "" } = options;
+      const registry = discoveryServer
+        ? new EtcdRegistry(discoveryServer, jobId, this.#crew.host, limits, this)
+        : new LocalRegistry(this);
+      this.#joined = { limits, registry };
+      this.#wanted = limits.localWorkers;
+      this.#refill();
+      setInterval(() => this.#checkHealth(), limits.healthCheckMs / 2).unref();
+    } catch (error) {
+      this.#conclude({ failure: (error as Error).message, exitCode: 1 });
+    }
+  }
+
+  #checkHealth(): void {
+    for (const worker of this.#crew.workers) if (worker.staysStopped()) worker.kill("stayed suspended, and was killed");
+  }
+
+  #exited(worker: WorkerProcess): void {
+    const { status, fate } = worker.process;
+    const loss = { failure: `${worker.label} ${worker.verdict ?? fate}`, exitCode: status || 1 };
+    if (worker.dismissed) this.#lastLoss ??= loss;
+    else if (this.#outcome || this.#proposed) this.#exitedAtTheEnd(status, loss.failure);
+    else if (this.#training || worker.record.training || fate.includes("SIG")) {
+      this.#lastLoss = loss;
+      this.#output.say(
+        `${loss.failure}${this.#crew.givenUp ? ". Too many have died at their start to try again." : ""}`,
+      );
+    } else if (status === 0) this.#departures++;
+    else if (this.#view.job.members.includes(worker.record.name)) this.#propose(loss);
+    else this.#conclude(loss);
+    this.#publish();
+    this.#refill();
+    if (this.#outcome && this.#crew.empty) this.#done.resolve();
+  }
+
+  #exitedAtTheEnd(status: number, failure: string): void {
+    if (status === 0) return;
+    this.#status ||= status;
+    const { failure: known, exitCode } = (this.#outcome ?? this.#proposed) as Outcome;
+    // After training has ended well the others are left alone, as one of them may be saving the model.
+    if (known || exitCode) this.#dismissAllAfter(GRACE_MS);
+    else this.#output.say(`${failure} after training had ended`);
+  }
+
+  #refill(): void {
+    if (this.#outcome || this.#proposed) return;
+    const begun = this.#view.job.members.length > 0;
+    if (this.#training) this.#crew.fill(this.#wanted);
+    else if (this.#departures > 0 && this.#anyArrived && !begun) {
+      this.#conclude({
+        failure: "a worker exited with status 0 while others were waiting for it in init()",
+        exitCode: 1,
+      });
+    } else if (!begun || this.#anyArrived) this.#crew.fill(this.#wanted - this.#departures);
+    if (!this.#crew.empty) return;
+    // A loss that was made good before the first generation does not count against a job that then ran to its end.
+    const whole = !this.#training && this.#departures >= this.#wanted;
+    this.#conclude(whole ? {} : { exitCode: 1, failure: `no worker is left on this host: ${this.#lastLoss?.failure}` });
+  }
+
+  #resize(change: number): void {
+    if (!this.#joined || this.#outcome) return;
+    const { minWorkers, maxWorkers } = this.#joined.limits;
+    const elsewhere = [...this.#view.workers.keys()].filter((name) => !name.startsWith(this.#crew.host)).length;
+    const [wanted, total] = [this.#wanted + change, this.#wanted + change + elsewhere];
+    if (change > 0 ? total > maxWorkers : total < minWorkers || wanted < 1) {
+      this.#output.say(`this host stays at ${this.#wanted} worker(s), as the job's limits allow no ${wanted}`);
+      return;
+    }
+    this.#wanted = wanted;
+    this.#crew.cancelStarts();
+    this.#crew.forgive();
+    for (const worker of [...this.#crew.workers].filter(({ dismissed }) => !dismissed).slice(wanted)) worker.dismiss();
+    this.#refill();
+  }
+
+  #timeTheWait(limits: Limits): void {
+    const { generation, members } = this.#view.job;
+    const waiting = (this.#training || this.#anyArrived) && (members.length === 0 || breach(this.#view) !== undefined);
+    if (waiting && this.#wait?.generation === generation) return;
+    clearTimeout(this.#wait?.timer);
+    this.#wait = waiting
+      ? { generation, timer: setTimeout(() => this.#waitedOut(limits), limits.timeoutMs) }
+      : undefined;
+  }
+
+  #waitedOut(limits: Limits): void {
+    const late = new Set(stragglers(this.#view).map(({ name }) => name));
+    if (late.size === 0) {
+      this.#propose({ failure: shortage(this.#view, limits) });
+      return;
+    }
+    const verdict = `did not come to the next generation within ${limits.timeoutMs / 1000} s, and was killed`;
+    for (const worker of this.#crew.workers) if (late.has(worker.record.name)) worker.kill(verdict);
+    this.#wait?.timer.refresh();
+  }
+
+  /** Ends the job on every host. */
+  #propose(outcome: Outcome): void {
+    this.#proposed ??= outcome;
+    if (this.#outcome) this.#status ||= outcome.exitCode ?? 0;
+    if (this.#outcome && outcome.exitCode) this.#dismissAllAfter(0);
+    else this.changed(this.#view);
+  }
+
+  /** Ends this host's part. */
+  #conclude(outcome: Outcome): void {
+    if (this.#outcome) return;
+    this.#outcome = outcome;
+    clearTimeout(this.#wait?.timer);
+    this.#crew.cancelStarts();
+    if (outcome.exitCode) this.#dismissAllAfter(GRACE_MS);
+    else {
+      for (const worker of this.#crew.workers) {
+        if (this.#isMember(worker)) worker.channel.send({ type: "over", outcome });
+        else worker.dismiss();
+      }
+      if (outcome.failure) this.#dismissAllAfter(this.#joined?.limits.timeoutMs ?? GRACE_MS);
+    }
+    if (this.#crew.empty) this.#done.resolve();
+  }
+
+  #dismissAllAfter(delayMs: number): void {
+    setTimeout(() => {
+      for (const worker of this.#crew.workers) worker.dismiss();
+    }, delayMs);
+  }
+}

@@ -1,0 +1,124 @@
+import { afterEach, beforeEach, describe, expect, test } from "bun:test";
+import { mkdtempSync, readFileSync, rmSync, truncateSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { ElasticJob, flagsOf, killSome, seeded } from "./support/elastic.ts";
+import { CONFIGS, configs, runJob } from "./support/jobs.ts";
+
+describe("an elastic job", () => {
+  for (const config of configs()) {
+    test(`goes through kills, growth and shrinking with one history on ${config}`, async () => {
+      await using job = new ElasticJob();
+      const timeline = { filename: join(job.folder, "timeline.json"), sampling_rate: 0.01 };
+      const flags = flagsOf({ pes: 2, "min-np": 1, "max-np": 3, ...CONFIGS[config] });
+      const { child } = job.start(flags, { config: { timeline } });
+      await job.settle(2);
+      child.kill("SIGTTIN");
+      await job.settle(3);
+      child.kill("SIGTTIN");
+      await job.until("the refusal", () => job.stderr.includes("stays at 3"));
+      const random = seeded(5);
+      for (let changes = 0; changes < 4; ) changes += await killSome(job, random);
+      child.kill("SIGTTOU");
+      await job.settle(2);
+      expect(await job.finish()).toEqual([0]);
+      job.expectOneHistory();
+      expect(job.reports[0].transport).toBe(CONFIGS[config].transport);
+      const events = JSON.parse(readFileSync(timeline.filename, "utf8"));
+      expect(events.find(({ name }) => name === "WORKERS_JOINED").args).toMatchObject({ generation: 2, workers: 3 });
+      expect(events.findLast(({ name }) => name === "WORKERS_LOST").args).toMatchObject({ lost: 1, workers: 2 });
+    }, 120_000);
+  }
+
+  test("that is wholly killed resumes from its checkpoint, and refuses a truncated one", async () => {
+    await using job = new ElasticJob();
+    const options = { checkpoint: join(job.folder, "saved/run.ckpt") };
+    const first = job.start(["-n", "2", "--min-np", "1"], { options });
+    await job.until("step 20", () => job.step >= 20);
+    first.child.kill("SIGKILL");
+    await first.ended;
+    const [step, count] = [job.step, job.reports.length];
+    const second = job.start(["-n", "1", "--min-np", "1"], { options });
+    await job.settle(1);
+    expect(job.reports[count].step).toBeOneOf([step, step + 1]);
+    expect(await job.finish([second])).toEqual([0]);
+    job.expectOneHistory();
+
+    truncateSync(options.checkpoint, 100);
+    expect(await job.start(["-n", "2", "--min-np", "1"], { options }).ended).toBe(1);
+    expect(job.stderr).toContain("is truncated: it has 100 of its");
+    expect(readFileSync(options.checkpoint).length).toBe(100);
+  });
+});
+
+describe("elastic training", () => {
+  let cwd = "";
+  beforeEach(() => {
+    cwd = mkdtempSync(join(tmpdir(), "phyllo-elastic-"));
+  });
+  afterEach(() => rmSync(cwd, { recursive: true }));
+
+  const run = (fault, { config = {}, ...options } = {}) =>
+    runJob("elastic-faults", { cwd, args: [fault, JSON.stringify(config)], env: { PHYLLO_MIN_NP: "1" }, ...options });
+  const failure = (pattern, exitCode = 1) => ({ exitCode, stdout: "", stderr: expect.stringMatching(pattern) });
+  const elastic = (section) => ({ config: { elastic: section } });
+
+  test("survives the loss of rank 0 in a commit and of the next in the recovery", async () => {
+    expect(await run("in commit", { pes: 4 })).toMatchObject({ exitCode: 0, stdout: "012345 by 2 after 2\n" });
+  });
+
+  test("goes back if a worker is lost when the others have finished", async () => {
+    expect(await run("at the end")).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
+  });
+
+  test("clears accumulated gradients and residuals", async () => {
+    const gradient_compression = { compression_type: "TopK", compression_params: { k: 0.5 } };
+    const config = { gradient_compression, backward_passes_per_step: 2 };
+    expect(await run("accumulate", { config })).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
+  });
+
+  test("replaces a worker that stays suspended", async () => {
+    const result = await run("suspend", elastic({ health_check_interval: 0.1 }));
+    expect(result).toMatchObject({ exitCode: 0, stdout: expect.stringMatching("^012345") });
+    expect(result.stderr).toContain("worker");
+    expect(result.stderr).toContain("(rank 1) stayed suspended");
+  });
+
+  test("ends at a bug or an abort, and does not retry it", async () => {
+    expect(await run("bug")).toEqual(failure(/phyllo: rank 1 threw TypeError: no such layer\n$/));
+    expect(await run("abort")).toEqual(failure("rank 1 aborted the job: out of patience", 7));
+  });
+
+  test("gives up on a crash that keeps coming back", async () => {
+    const env = { PHYLLO_MIN_NP: "1", PHYLLO_TEST_CHECKPOINT: "run.ckpt" };
+    expect(await run("crash", { pes: 1, env })).toEqual(failure("reset 10 times in a row with no new commit"));
+  });
+
+  test("stops at its reset limit", async () => {
+    const env = { PHYLLO_MIN_NP: "1", PHYLLO_RESET_LIMIT: "1" };
+    expect(await run("lose two", { pes: 3, env })).toEqual(failure("rank 0 was lost, .* reset limit of 1"));
+  });
+
+  test("never starts over in silence when the last commit is lost", async () => {
+    expect(await run("lose all", { pes: 1 })).toEqual(failure("every worker that held the last commit was lost"));
+  });
+
+  test("waits below its minimum, and then says why it fails", async () => {
+    const options = { env: {}, ...elastic({ min_workers: 2, state_broadcast_timeout: 2 }) };
+    const reason =
+      /status 3[\s\S]*rank 1 was lost, and after 2 s the job still had 1 worker\(s\), below its minimum of 2/;
+    expect(await run("newcomers crash", options)).toEqual(failure(reason));
+  });
+
+  test("starts from the configuration alone, and runs without one too", async () => {
+    const alone = { env: {}, launcher: [], ...elastic({ min_workers: 2, initial_workers: 3 }) };
+    expect(await run("none", alone)).toEqual({ exitCode: 0, stdout: "012345 by 3 after 0\n", stderr: "" });
+    expect(await run("none", { env: {} })).toEqual({ exitCode: 0, stdout: "012345 by 2 after 0\n", stderr: "" });
+  });
+
+  test("refuses counts that do not fit, and a program that is not Horovod's", async () => {
+    expect(await run("none", { env: { PHYLLO_MAX_NP: "1" } })).toEqual(failure("when its maximum is 1", 2));
+    expect(await run("none", { env: { PHYLLO_MIN_NP: "3" } })).toEqual(failure("when its minimum is 3"));
+    expect(await runJob("bootstrap", { env: { PHYLLO_MIN_NP: "1" } })).toEqual(failure("phyllo/horovod"));
+  });
+});
