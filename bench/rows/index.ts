@@ -1,6 +1,7 @@
 import type { Row } from "../harness/row.ts";
 import { collectiveRows } from "./collectives.ts";
 import { fusionRows } from "./fusion.ts";
+import { elasticRows } from "./elastic.ts";
 import { jobRows } from "./jobs.ts";
 import { messageRows } from "./messages.ts";
 import { regionRows } from "./regions.ts";
@@ -12,6 +13,7 @@ export const groups: Record<string, Row[]> = {
   collectives: collectiveRows,
   horovod: fusionRows,
   jobs: jobRows,
+  elastic: elasticRows,
 };
 
 export const rows = Object.values(groups).flat();
