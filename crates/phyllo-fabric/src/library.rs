@@ -61,6 +61,8 @@ fn defaults(options: &Options) -> Vec<(&'static str, String)> {
         ("FI_UNIVERSE_SIZE", peers.to_string()),
         ("FI_OFI_RXM_MSG_TX_SIZE", depth.to_string()),
         ("FI_OFI_RXM_MSG_RX_SIZE", depth.to_string()),
+        // In microseconds. The default would make each first contact wait up to 10 ms.
+        ("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000".into()),
         // Only long-lived mappings are registered, and the cache would patch the process's allocator to watch them.
         ("FI_MR_CACHE_MAX_COUNT", "0".into()),
         ("FI_MR_CACHE_MONITOR", "disabled".into()),
