@@ -92,10 +92,11 @@ async function takeTurns(
 async function calibrate(session: Session, size: number, sampleSeconds: number, warmSeconds: number): Promise<number> {
   // The first call at a size may be slow for reasons of its own.
   await session.sample(size, 1);
-  for (let count = 1, spent = 0; ; ) {
+  for (let count = 1, spent = 0, best = Infinity; ; ) {
     const each = await session.sample(size, count);
     spent += each * count;
-    const filling = Math.min(Math.max(Math.ceil(sampleSeconds / each), MIN_COUNT), MAX_COUNT);
+    best = Math.min(best, each);
+    const filling = Math.min(Math.max(Math.ceil(sampleSeconds / best), MIN_COUNT), MAX_COUNT);
     if (filling <= 2 * count && spent >= warmSeconds) return filling;
     count = Math.min(filling, 100 * count);
   }

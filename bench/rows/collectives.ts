@@ -9,7 +9,7 @@ import { checkEach } from "../harness/tools.ts";
 type Vector = Float32Array<ArrayBuffer>;
 
 interface Collective {
-  call(): Promise<Vector | Vector[] | undefined>;
+  call(): Promise<Vector | Vector[] | { data: Vector } | undefined>;
   /** How many elements this PE gets, and the value of each. */
   length: number;
   expected(index: number): number;
@@ -47,7 +47,7 @@ const COLLECTIVES: Record<string, Define> = {
     expected: (i) => sumOver(world.size, world.pe * block + i),
   }),
   allgather: (world, data, block, mine = data.subarray(0, block)) => ({
-    call: () => world.allgather(mine),
+    call: () => world.allgatherFlat(mine),
     length: data.length,
     expected: (i) => inputOf(Math.floor(i / block), i % block),
   }),
@@ -61,8 +61,8 @@ const COLLECTIVES: Record<string, Define> = {
     length: block,
     expected: (i) => inputOf(0, world.pe * block + i),
   }),
-  alltoall: (world, data, block, parts = blocksOf(data, block)) => ({
-    call: () => world.alltoall(parts),
+  alltoall: (world, data, block) => ({
+    call: () => world.alltoallFlat(data),
     length: data.length,
     expected: (i) => inputOf(Math.floor(i / block), world.pe * block + (i % block)),
   }),
@@ -90,7 +90,8 @@ const vectorKernel =
       async check() {
         prepare();
         let checked = 0;
-        for (const part of [(await call()) ?? []].flat()) {
+        for (const result of [(await call()) ?? []].flat()) {
+          const part = "data" in result ? result.data : result;
           const first = checked;
           checkEach(part, (i) => expected(first + i));
           checked += part.length;
