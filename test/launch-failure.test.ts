@@ -98,3 +98,18 @@ test("Ctrl-Z suspends every PE, and fg resumes them", async () => {
   expect(await job.ended).toBe(143);
   await leftNothing();
 });
+
+test.each([
+  ["finish", 0, ""],
+  ["abort", 9, "phyllo: PE 0 aborted the job: too late\n"],
+])("a launcher that runs late still hears a PE %s", async (how, status, stderr) => {
+  const job = startBun([CLI, "run", "-n", "1", programPath("launch-unwatched"), how]);
+  await until(() => job.stdout);
+  const [pid] = pidsIn(job.stdout);
+  job.child.kill("SIGSTOP");
+  await until(() => stateOf(job.child.pid) === "T");
+  process.kill(pid, "SIGUSR2");
+  await until(() => !stateOf(pid));
+  job.child.kill("SIGCONT");
+  expect([await job.ended, job.stderr]).toEqual([status, stderr]);
+});

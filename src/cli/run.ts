@@ -2,7 +2,6 @@ import { resolve } from "node:path";
 import { resolveSettings } from "../base/settings.ts";
 import { complain } from "../launch/bootstrap.ts";
 import { launch } from "../launch/job.ts";
-import { detectLauncher } from "../launch/join.ts";
 import { describeFlags, environmentWith, parseFlags, SETTING_FLAGS, usageError } from "./flags.ts";
 
 const NOT_FOUND = 127;
@@ -35,7 +34,7 @@ export async function main(args: string[]): Promise<number> {
   if (name === undefined) throw usageError("run needs a program, as in `phyllo run -n 4 app.ts`");
   const env = environmentWith(line.values);
   const settings = resolveSettings({}, env);
-  const outer = env.PHYLLO_PES ? undefined : detectLauncher();
+  const outer = env.PHYLLO_PES ? undefined : (await import("../launch/join.ts")).detectLauncher();
   if (outer) {
     const advice = `Have it start \`bun ${name}\` itself, or pass -n to run a separate job in each of its tasks.`;
     throw usageError(`this process is a task of another launcher (${outer.name}). ${advice}`);

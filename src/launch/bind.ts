@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { fs } from "../base/builtins.ts";
 import type { Settings } from "../base/settings.ts";
 import { native } from "../native/index.ts";
 
@@ -8,7 +8,7 @@ let cores: number[][] | undefined;
 /** The CPUs that this process may use, grouped by the physical core that they are threads of, socket by socket. */
 function allowedCores(): number[][] {
   const topology = (cpu: number, file: string): number =>
-    Number.parseInt(readFileSync(`/sys/devices/system/cpu/cpu${cpu}/topology/${file}`, "utf8"), 10);
+    Number.parseInt(fs().readFileSync(`/sys/devices/system/cpu/cpu${cpu}/topology/${file}`, "utf8"), 10);
   const cpus = native.allowedCpus().map((cpu) => ({ cpu, socket: topology(cpu, "physical_package_id") }));
   const bySocket = cpus.toSorted((a, b) => a.socket - b.socket).map(({ cpu }) => cpu);
   return [...Map.groupBy(bySocket, (cpu) => topology(cpu, "thread_siblings_list")).values()];

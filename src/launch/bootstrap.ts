@@ -1,4 +1,4 @@
-import { writeSync } from "node:fs";
+import { fs } from "../base/builtins.ts";
 
 /** How the PEs of a job find each other. */
 export interface Bootstrap {
@@ -16,7 +16,7 @@ export interface Bootstrap {
 /** Writes one line to standard error before it returns, so that it can be a process's last act. */
 export function complain(message: string): void {
   try {
-    writeSync(2, `phyllo: ${message}\n`);
+    fs().writeSync(2, `phyllo: ${message}\n`);
   } catch {
     // Nobody is reading, and there is nowhere else to say so.
   }

@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { fs } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
 import { type Settings, unknownVariables } from "../base/settings.ts";
 import { alone, type Bootstrap, complain, exitOnUncaughtError } from "./bootstrap.ts";
@@ -99,7 +99,7 @@ export function thisProgram(): Program {
   if (Bun.main.endsWith("/[stdin]")) {
     throw new DistributedError("configuration", "a program read from standard input cannot restart as several PEs");
   }
-  const args = readFileSync("/proc/self/cmdline", "utf8").split("\0").slice(1, -1);
+  const args = fs().readFileSync("/proc/self/cmdline", "utf8").split("\0").slice(1, -1);
   // Bun has obeyed its --cwd already.
   const flag = process.execArgv.find((word) => /^--cwd(=|$)/.test(word));
   if (flag) args.splice(args.indexOf(flag), flag === "--cwd" ? 2 : 1);

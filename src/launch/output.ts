@@ -1,4 +1,4 @@
-import { write } from "node:fs";
+import { fs } from "../base/builtins.ts";
 
 const NEWLINE = 10;
 /** A longer line is passed on in pieces, so that the launcher's memory stays bounded. */
@@ -14,7 +14,7 @@ type Descriptor = 1 | 2;
 async function writeAll(fd: Descriptor, bytes: Uint8Array): Promise<void> {
   for (let done = 0; done < bytes.length; ) {
     const [error, written] = await new Promise<[ErrnoException | null, number]>((resolve) =>
-      write(fd, bytes, done, bytes.length - done, null, (error, written) => resolve([error, written])),
+      fs().write(fd, bytes, done, bytes.length - done, null, (error, written) => resolve([error, written])),
     );
     if (!error) done += written;
     else if (error.code === "EAGAIN") await Bun.sleep(1);

@@ -1,4 +1,4 @@
-import { rmSync } from "node:fs";
+import { fs } from "../base/builtins.ts";
 import type { Environment } from "../base/settings.ts";
 import type { Output } from "./output.ts";
 
@@ -28,7 +28,7 @@ const KILL_AFTER_MS = 500;
 function removeFabricFiles(pid: number): void {
   try {
     const pattern = new Bun.Glob(`${pid}:${process.getuid?.()}:*`);
-    for (const file of pattern.scanSync({ cwd: "/dev/shm", absolute: true })) rmSync(file, { force: true });
+    for (const file of pattern.scanSync({ cwd: "/dev/shm", absolute: true })) fs().rmSync(file, { force: true });
   } catch {
     // With no /dev/shm, there is no such file.
   }

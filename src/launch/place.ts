@@ -1,4 +1,4 @@
-import { readFileSync } from "node:fs";
+import { fs } from "../base/builtins.ts";
 
 /**
  * Phyllo's launcher gives a PE its place in the process's name. Unlike a variable, no child of the PE inherits that,
@@ -20,7 +20,7 @@ export function meantForAncestor(variable: string): boolean {
   const entry = `${variable}=${process.env[variable]}`;
   try {
     for (let pid = process.ppid; pid > 1; ) {
-      const read = (file: string): string => readFileSync(`/proc/${pid}/${file}`, "utf8");
+      const read = (file: string): string => fs().readFileSync(`/proc/${pid}/${file}`, "utf8");
       if (!read("environ").split("\0").includes(entry)) return false;
       if (/\/phyllo\.linux-.*\.node/.test(read("maps"))) return true;
       pid = Number(/^PPid:\s*(\d+)/m.exec(read("status"))?.[1]);

@@ -31,7 +31,7 @@ export class PmiBootstrap implements Bootstrap {
   ) {
     this.pe = place.pe;
     this.size = place.size;
-    watchExit((cause, exitCode) => (this.#finished ? client.finalize() : this.#fail(cause, exitCode)));
+    watchExit((cause, exitCode) => (this.#finished ? this.#finalize() : this.#fail(cause, exitCode)));
   }
 
   static async connect(place: PmiPlace): Promise<PmiBootstrap> {
@@ -81,6 +81,12 @@ export class PmiBootstrap implements Bootstrap {
     this.#finished = false;
     this.#fail(`aborted the job: ${reason}`, failureStatus(exitCode));
     process.exit(failureStatus(exitCode));
+  }
+
+  #finalize(): void {
+    this.client.finalize();
+    // MPICH's server fails the job if it cannot deliver its reply.
+    if (!this.place.ownLauncher) this.client.skipReply();
   }
 
   #fail(cause: string, exitcode: number): void {

@@ -1,16 +1,8 @@
-import { fstatSync, readSync } from "node:fs";
+import { fs } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
 import { formatMessage, LINE_MAX, openSocket, type PmiMessage } from "./pmi-wire.ts";
 
 const LAST_REPLY_MS = 1000;
-
-function isSocket(fd: number): boolean {
-  try {
-    return fstatSync(fd).isSocket();
-  } catch {
-    return false;
-  }
-}
 
 /** A connection to a PMI-1 server. One request is out at a time, as Slurm's server takes a read for one line. */
 export class PmiClient {
@@ -25,7 +17,10 @@ export class PmiClient {
 
   /** `lost` runs if the server goes away. */
   static async connect(fd: number, lost: () => void): Promise<PmiClient> {
-    if (!isSocket(fd)) {
+    const file = await Bun.file(fd)
+      .stat()
+      .catch(() => undefined);
+    if (!file?.isSocket()) {
       const advice = "A wrapper between the launcher and Bun must leave that descriptor open.";
       throw new DistributedError("configuration", `PMI_FD names descriptor ${fd}, which is not a socket. ${advice}`);
     }
@@ -81,12 +76,15 @@ export class PmiClient {
     this.#socket.write(formatMessage({ cmd: "abort", ...fields }));
   }
 
-  /** Blocks, as it runs at exit. MPICH's server fails the job if it cannot deliver its reply. */
   finalize(): void {
     this.#socket.write(formatMessage({ cmd: "finalize" }));
+  }
+
+  /** Blocks, so that it can run at exit. */
+  skipReply(): void {
     for (const deadline = performance.now() + LAST_REPLY_MS; performance.now() < deadline; Bun.sleepSync(1)) {
       try {
-        readSync(this.fd, Buffer.alloc(LINE_MAX));
+        fs().readSync(this.fd, Buffer.alloc(LINE_MAX));
         return;
       } catch (error) {
         if ((error as ErrnoException).code !== "EAGAIN") return;
