@@ -12,8 +12,13 @@ const entries = Object.values(exports).map((entry) => [
 await build({
   input: Object.fromEntries(entries),
   external: /^(node:|bun$|zod)/,
-  plugins: [dts({ dtsInput: true, emitDtsOnly: true })],
+  plugins: [dts({ dtsOnly: true })],
   // Neither hashes nor source paths, so that only a change of the API changes these files.
   experimental: { attachDebugInfo: "none" },
-  output: { dir: to, chunkFileNames: "shared.d.ts", minifyInternalExports: false },
+  output: {
+    dir: to,
+    chunkFileNames: "api.d.ts",
+    minifyInternalExports: false,
+    manualChunks: (id, { getModuleInfo }) => (getModuleInfo(id)?.isEntry ? undefined : "api"),
+  },
 });

@@ -1,0 +1,2 @@
+import { Cases, DescribeOptions, JobOptions, JobResult, SuiteOptions, describeSuite, runJob, suite } from "./api.js";
+export { type Cases, type DescribeOptions, type JobOptions, type JobResult, type SuiteOptions, describeSuite, runJob, suite };

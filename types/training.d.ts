@@ -1,0 +1,2 @@
+import { Backend, BackendFactory, ProcessGroup, ProcessGroupOptions, StepCoordinator, StepCoordinatorOptions, initProcessGroup, registerBackend } from "./api.js";
+export { type Backend, type BackendFactory, type ProcessGroup, type ProcessGroupOptions, StepCoordinator, type StepCoordinatorOptions, initProcessGroup, registerBackend };
