@@ -1,6 +1,7 @@
 export type { AnyElements, DType, Elements, Input, ReadonlyElements, ReduceOp, Value } from "./base/dtype.ts";
 export { DistributedError, type ErrorKind } from "./base/errors.ts";
 export type { InitOptions } from "./base/settings.ts";
+export type { Flat } from "./collectives/index.ts";
 export type { PeRange, Team } from "./collectives/team.ts";
 export { Darc } from "./memory/darc.ts";
 export type { DarcOptions } from "./memory/darc-cell.ts";

@@ -1,0 +1,71 @@
+import { describe, expect, test } from "bun:test";
+import { configs, runJob, runSuite } from "./support/jobs.ts";
+
+runSuite("collectives", { pes: [1, 2, 3, 8], configs: ["shm"] });
+runSuite("collectives", { pes: [3], configs: ["tcp"] });
+// test/system/collectives.test.ts runs more cases, on every size up to 8.
+runSuite("collectives-model", { pes: [1, 2, 3, 8], configs: ["shm"] });
+runSuite("collectives-model", { pes: [2, 5], configs: ["tcp"] });
+
+const TIME_LIMIT = 60_000;
+
+for (const config of configs()) {
+  describe(`a collective on ${config}`, () => {
+    async function run(scenario, settings = {}) {
+      const job = await runJob("collective-stall", { pes: 3, config, args: [scenario], settings });
+      const errors = (job.stdout.match(/\{.*\}/g) ?? []).map((line) => JSON.parse(line));
+      return { ...job, errorsOf: (pe) => errors.filter((error) => error.pe === pe) };
+    }
+    const check = (name, body) => test(name, body, TIME_LIMIT);
+
+    check("that stalls names the missing PE and everyone's last collectives", async () => {
+      const { exitCode, stderr } = await run("busy", { stallWarningMs: 200 });
+      expect(stderr).toMatch(/PE 0 has stalled .*: broadcast #3 on team "world\/1:0" waits for PE 2\./);
+      const earlier = '#1 Region.create(u8[8]), #2 allreduce(f32[4], op "max")';
+      expect(stderr).toContain(`PE 2: ${earlier}\n`);
+      expect(stderr).toContain(`PEs 0-1: ${earlier}, #3 broadcast(root 0)\n`);
+      expect(exitCode).toBe(0);
+    });
+
+    check("that times out names the missing PE, and leaves only its own team unusable", async () => {
+      const { exitCode, errorsOf } = await run("timeout", { timeoutMs: 800 });
+      for (const pe of [0, 1, 2]) {
+        const [first, second] = errorsOf(pe);
+        expect(first).toMatchObject({ kind: "communication", pes: [2] });
+        expect(first.message).toMatch(/timed out after 0.8 s .* allreduce #1 .* waits for PE 2/);
+        expect(second.message).toContain("can run no more collectives");
+      }
+      expect(exitCode).toBe(0);
+    });
+
+    check("times out as a barrier whose messages never stop", async () => {
+      const { exitCode, errorsOf } = await run("restless", { timeoutMs: 800 });
+      for (const pe of [0, 1, 2]) expect(errorsOf(pe)[0].message).toContain("messages kept coming");
+      expect(exitCode).toBe(0);
+    });
+
+    check("whose array is detached halfway rejects on every member", async () => {
+      const { exitCode, errorsOf } = await run("detach");
+      for (const pe of [0, 1, 2]) expect(errorsOf(pe)[0].message).toContain("detached");
+      expect(exitCode).toBe(0);
+    });
+
+    check("serves the conjugate-gradient example, even on a PE with no rows", async () => {
+      for (const [size, pes] of [
+        [30, 3],
+        [1, 2],
+      ]) {
+        const args = ["--size", String(size)];
+        const { stdout, stderr } = await runJob("examples/conjugate-gradient.ts", { pes, config, args });
+        expect(stdout, stderr).toStartWith(`${size * size} unknowns`);
+        expect(Number(stdout.match(/largest error (.*)/)[1])).toBeLessThan(1e-7);
+      }
+    });
+
+    check("that a PE never calls, as its program ends, fails the job", async () => {
+      const { exitCode, stderr } = await run("ends");
+      expect(stderr).toContain('PEs 0-1 called allreduce(a number, op "sum"), but PE 2 ended the program');
+      expect(exitCode).not.toBe(0);
+    });
+  });
+}

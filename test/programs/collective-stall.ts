@@ -1,0 +1,48 @@
+// The last PE misbehaves in the way that the argument names. Each PE prints the errors that it gets.
+import { activeMessage, init, Region } from "phyllo";
+
+const world = await init();
+const late = world.pe === world.size - 1;
+const print = ({ kind, pes, message }) => console.log(JSON.stringify({ pe: world.pe, kind, pes, message }));
+const team = await world.split(0);
+
+const scenarios = {
+  async busy() {
+    await Region.create(team, "u8", 8);
+    await team.allreduce(new Float32Array(4), "max");
+    if (late) Bun.sleepSync(1200);
+    await team.broadcast(1, 0);
+  },
+  async timeout() {
+    const release = Promise.withResolvers();
+    const gaveUp = activeMessage(world, "gaveUp", () => release.resolve());
+    if (late) await release.promise;
+    await team.allreduce(new Float32Array(100_000)).catch(print);
+    if (!late) gaveUp.send(world.size - 1);
+    await team.barrier().catch(print);
+  },
+  async restless() {
+    let stop = false;
+    const bounce = activeMessage(team, "bounce", () => void (stop || bounce.send((team.pe + 1) % team.size)));
+    bounce.send(0);
+    await team.barrier().catch(print);
+    stop = true;
+  },
+  async detach() {
+    const data = new Float32Array(100_000);
+    const go = Promise.withResolvers();
+    const detached = activeMessage(world, "detached", () => go.resolve());
+    if (!late) await go.promise;
+    const call = team.allreduce(data).catch(print);
+    if (late) {
+      data.buffer.transfer();
+      detached.sendAll();
+    }
+    await call;
+  },
+  async ends() {
+    if (!late) await world.allreduce(1);
+  },
+};
+
+await scenarios[process.argv[2]]();
