@@ -1,7 +1,7 @@
 import type { Row } from "../harness/row.ts";
 import { collectiveRows } from "./collectives.ts";
-import { fusionRows } from "./fusion.ts";
 import { elasticRows } from "./elastic.ts";
+import { fusionRows } from "./fusion.ts";
 import { jobRows } from "./jobs.ts";
 import { messageRows } from "./messages.ts";
 import { regionRows } from "./regions.ts";

@@ -1,7 +1,7 @@
 // The compact form: small, plain values in one pass, at a fraction of cbor-x's cost a call. The writer gives up on
 // anything unusual, and leaves it to the general form to carry or to refuse. It runs no getter and no proxy trap, so
 // nothing can re-enter while it writes.
-import { types } from "node:util";
+import { isProxy } from "node:util/types";
 import { binaryCode, bytesOf, utf8Encoder } from "./binary.ts";
 import { isHandle, PACK, type Parcel } from "./handles.ts";
 import { hasOnlyElements, mayHaveGetter, plainKeys } from "./shape.ts";
@@ -118,7 +118,7 @@ function writeObject(
   limit: number,
   depth: number,
 ): number {
-  if (depth >= MAX_COMPACT_DEPTH || at + 4 > limit || types.isProxy(value)) return GAVE_UP;
+  if (depth >= MAX_COMPACT_DEPTH || at + 4 > limit || isProxy(value)) return GAVE_UP;
   const prototype = Object.getPrototypeOf(value);
   if (prototype === Array.prototype && Array.isArray(value))
     return writeElements(value, false, parcels, out, at, limit, depth);

@@ -1,6 +1,5 @@
 // The general form on the wire: GENERAL, the tree in CBOR, then the attachments.
-// This build of cbor-x compiles no code from its input and loads no native addon.
-import { Encoder } from "cbor-x/index-no-eval";
+import type { Encoder } from "cbor-x";
 import type { Arrival } from "./handles.ts";
 import { MAX_DEPTH } from "./limits.ts";
 import { Raising } from "./raise.ts";
@@ -10,7 +9,15 @@ import type { Attachment, Tree } from "./tree.ts";
 export const GENERAL = 0xff;
 
 const MAX_KEPT_BYTES = 1 << 18;
-const cbor = new Encoder({ useRecords: false }) as Encoder & { useBuffer(buffer: Uint8Array): void };
+
+type Cbor = Encoder & { useBuffer(buffer: Uint8Array): void };
+let loaded: Cbor | undefined;
+
+/** Loaded at first use, to keep start-up short. This build compiles no code from its input and has no native addon. */
+function cbor(): Cbor {
+  loaded ??= new (require("cbor-x/index-no-eval").Encoder)({ useRecords: false }) as Cbor;
+  return loaded;
+}
 
 /** Asks `allocate` for the encoding's exact length, fills what it gives and returns that. */
 export function writeGeneral(
@@ -18,9 +25,9 @@ export function writeGeneral(
   attachments: Attachment[],
   allocate: (length: number) => Uint8Array,
 ): Uint8Array {
-  const head = cbor.encode(tree);
+  const head = cbor().encode(tree);
   // cbor-x would hold on to its grown buffer for ever.
-  if (head.length > MAX_KEPT_BYTES) cbor.useBuffer(Buffer.allocUnsafeSlow(8192));
+  if (head.length > MAX_KEPT_BYTES) cbor().useBuffer(Buffer.allocUnsafeSlow(8192));
   let at = 1 + head.length;
   const out = allocate(attachments.reduce((sum, { length }) => sum + length, at));
   out[0] = GENERAL;
@@ -34,7 +41,7 @@ export function writeGeneral(
 
 export function readGeneral(bytes: Uint8Array, arrival: Arrival): unknown {
   const treeEnd = findTreeEnd(bytes, 1);
-  const tree = cbor.decode(bytes.subarray(1, treeEnd));
+  const tree = cbor().decode(bytes.subarray(1, treeEnd));
   return new Raising(bytes.subarray(treeEnd), arrival).raiseAll(tree);
 }
 

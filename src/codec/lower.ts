@@ -1,4 +1,4 @@
-import { types } from "node:util";
+import * as types from "node:util/types";
 import { DistributedError } from "../base/errors.ts";
 import { formatBytes, show } from "../base/format.ts";
 import { type Binary, binaryCode, bytesOf, utf8Encoder } from "./binary.ts";

@@ -1,5 +1,5 @@
 // What makes an object or array plain enough to arrive as it left. Both forms go by these tests.
-import { inspect } from "node:util";
+import { util } from "../base/builtins.ts";
 
 const NO_ELEMENTS = { maxArrayLength: 0, depth: 0, customInspect: false, showHidden: false, colors: false };
 
@@ -25,6 +25,6 @@ export function plainKeys(value: object): string[] | undefined {
 export function hasOnlyElements(array: unknown[]): boolean {
   if (Object.getOwnPropertySymbols(array).length > 0) return false;
   // Listing the properties makes a string of every index. Only inspect can list the named ones alone.
-  if (array.length > 32 && inspect(array, NO_ELEMENTS) === `[ ... ${array.length} more items ]`) return true;
+  if (array.length > 32 && util().inspect(array, NO_ELEMENTS) === `[ ... ${array.length} more items ]`) return true;
   return Object.keys(array).length === array.length;
 }
