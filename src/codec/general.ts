@@ -8,7 +8,7 @@ import type { Attachment, Tree } from "./tree.ts";
 /** No compact encoding starts with this byte. */
 export const GENERAL = 0xff;
 
-const MAX_KEPT_BYTES = 1 << 18;
+const MAX_KEPT_BYTES = 1 << 20;
 
 type Cbor = Encoder & { useBuffer(buffer: Uint8Array): void };
 let loaded: Cbor | undefined;
@@ -42,6 +42,8 @@ export function writeGeneral(
 export function readGeneral(bytes: Uint8Array, arrival: Arrival): unknown {
   const treeEnd = findTreeEnd(bytes, 1);
   const tree = cbor().decode(bytes.subarray(1, treeEnd));
+  // cbor-x keeps a view of its last input, and so would keep the attachments too.
+  if (bytes.length > MAX_KEPT_BYTES) cbor().decode(new Uint8Array(1));
   return new Raising(bytes.subarray(treeEnd), arrival).raiseAll(tree);
 }
 
