@@ -86,3 +86,10 @@ test("a timeline that cannot be written fails init", async () => {
   expect(stderr).toMatch(/timeline\.filename: could not write the trace .*missing/);
   expect(exitCode).toBe(1);
 });
+
+test("the digits example learns", async () => {
+  const { exitCode, stdout } = await runJob("examples/train-digits.ts", { args: ["--samples=1000", "--epochs=2"] });
+  expect(stdout).toMatch(/epoch 2\/2 {2}step \d+\/\d+ {2}loss 0\.\d+/);
+  expect(Number(/accuracy ([\d.]+)%/.exec(stdout)[1])).toBeGreaterThan(75);
+  expect(exitCode).toBe(0);
+}, 60_000);
