@@ -9,20 +9,34 @@ import type { TeamContext } from "../runtime/team-context.ts";
 /** The most that an ArrayBuffer holds. */
 export const MOST_VIEW_BYTES = 2 ** 32;
 
-/** Runs a native allocation. Unreachable views hold memory until they are collected, so that comes before giving up. */
-export function allocating<T>(allocate: () => T): T {
-  try {
-    return allocate();
-  } catch {
+let bytesSinceCollection = 0;
+
+/** Zero-filled heap memory, which returns to the heap in the turn after the garbage collector has found it unused. */
+export function heapElements<D extends DType>(
+  { settings }: Runtime,
+  type: ElementType<D>,
+  length: number,
+): Elements<D> {
+  const bytes = checkCount(length, "a buffer's length") * type.width;
+  checkViewable(bytes, "Use several buffers, or a region.");
+  // The collector knows nothing of a static heap's size, and would come too late.
+  bytesSinceCollection += bytes;
+  if (settings.heapMode === "static" && 4 * bytesSinceCollection >= (settings.heapSize ?? 0)) {
+    bytesSinceCollection = 0;
     Bun.gc(true);
-    return allocate();
   }
+  return new type.Array(native.heapBuffer(bytes));
 }
 
-/** Zero-filled heap memory that the garbage collector frees. */
-export function heapElements<D extends DType>(type: ElementType<D>, length: number): Elements<D> {
-  checkViewable(checkCount(length, "a buffer's length") * type.width, "Use several buffers, or a region.");
-  return new type.Array(allocating(() => native.heapBuffer(length * type.width)));
+/** Unreachable buffers hold memory until they are collected, so that comes before giving up. */
+async function allocatePart(runtime: Runtime, bytes: number): Promise<Window> {
+  try {
+    return new Window(runtime, bytes);
+  } catch {
+    Bun.gc(true);
+    await runtime.pump.nextTurn();
+    return new Window(runtime, bytes);
+  }
 }
 
 function checkViewable(bytes: number, advice: string): void {
@@ -44,7 +58,7 @@ export class Window {
   /** Without `bytes`, this PE holds no part. */
   constructor(runtime: Runtime, bytes?: number) {
     this.#runtime = runtime;
-    this.id = allocating(() => native.windowCreate(bytes));
+    this.id = native.windowCreate(bytes);
     this.bytes = bytes ?? 0;
   }
 
@@ -55,8 +69,8 @@ export class Window {
   static async create(team: TeamContext, steps: Steps, bytes: number, rma: boolean): Promise<Window> {
     let window: Window | undefined;
     try {
-      const descriptions = await steps.gatherAttempts(() => {
-        window = new Window(team.runtime, bytes);
+      const descriptions = await steps.gatherAttempts(async () => {
+        window = await allocatePart(team.runtime, bytes);
         return window.describe(rma);
       });
       return (window as Window).connect(Buffer.concat(descriptions));

@@ -76,7 +76,7 @@ export class TeamHandle extends TeamCollectives implements Team {
 
   buffer<D extends DType>(dtype: D, length: number): Elements<D> {
     this.#context.assertLive();
-    return heapElements(elementType(dtype), length);
+    return heapElements(this.#context.runtime, elementType(dtype), length);
   }
 
   free(): Promise<void> {

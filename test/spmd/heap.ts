@@ -24,6 +24,7 @@ await suite(
         world.buffer("u8", 2 * MIB);
         await world.yield();
       }
+      await (await Region.create(world, "u8", 8 * MIB)).free();
     },
 
     async "one PE's lack of memory rejects create on all, with the sizes and the setting"(world) {

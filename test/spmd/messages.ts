@@ -238,5 +238,6 @@ await suite({
     open.send(next(world));
     await world.waitAll();
     assert.equal(done.loadSync(world.pe, 1), 1);
+    await world.barrier();
   },
 });

@@ -98,6 +98,7 @@ await suite({
     spinUntil(() => region.loadSync(world.pe, 0) === 1);
     setTimeout(() => region.store(next(world), 1, 1), 2);
     while ((await region.load(world.pe, 1)) !== 1);
+    await world.barrier();
   },
 
   async "whoever sees a signal sees the data"(world) {
@@ -121,6 +122,7 @@ await suite({
       assert.equal(await region.waitUntil(0, test, value), -5n);
     }
     await assert.rejects(region.waitUntil(0, "=", 0), failure("tensor", /is not a test/));
+    await world.barrier();
   },
 
   async "strided calls move blocks and leave the gaps"(world) {

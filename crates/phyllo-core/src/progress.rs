@@ -147,6 +147,8 @@ impl Worker {
                 Err(_) => break Error::new(Kind::Runtime, "internal error in Phyllo's progress thread"),
             }
         };
+        // The doorbell closes with this thread, and neighbours must not take that for a second death.
+        shared.host.own().mark_left();
         shared.net.lock().fail(failure.clone());
         if shared.survivable {
             (self.wake)();
