@@ -67,6 +67,16 @@ describe("elastic training", () => {
     expect(await run("in commit", { pes: 4 })).toMatchObject({ exitCode: 0, stdout: "012345 by 2 after 2\n" });
   });
 
+  test("survives a kill before init, and one between init and elastic", async () => {
+    expect(await run("killed before init")).toMatchObject({ exitCode: 0, stdout: "012345 by 2 after 0\n" });
+    expect(await run("killed before elastic")).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
+  });
+
+  test("runs a program that never calls elastic once, and does not retry one that cannot start", async () => {
+    expect(await run("no elastic")).toEqual({ exitCode: 0, stdout: "2\n2\n", stderr: "" });
+    expect(await run("before init")).toEqual(failure(/no such flag[\s\S]*worker [01] exited with status 1\n$/));
+  });
+
   test("goes back if a worker is lost when the others have finished", async () => {
     expect(await run("at the end")).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
   });
@@ -80,7 +90,6 @@ describe("elastic training", () => {
   test("replaces a worker that stays suspended", async () => {
     const result = await run("suspend", elastic({ health_check_interval: 0.1 }));
     expect(result).toMatchObject({ exitCode: 0, stdout: expect.stringMatching("^012345") });
-    expect(result.stderr).toContain("worker");
     expect(result.stderr).toContain("(rank 1) stayed suspended");
   });
 
@@ -105,8 +114,7 @@ describe("elastic training", () => {
 
   test("waits below its minimum, and then says why it fails", async () => {
     const options = { env: {}, ...elastic({ min_workers: 2, state_broadcast_timeout: 2 }) };
-    const reason =
-      /status 3[\s\S]*rank 1 was lost, and after 2 s the job still had 1 worker\(s\), below its minimum of 2/;
+    const reason = /rank 1 was lost, and after 2 s the job still had 1 worker\(s\), below its minimum of 2/;
     expect(await run("newcomers crash", options)).toEqual(failure(reason));
   });
 

@@ -10,7 +10,20 @@ const once = (name) => !existsSync(name) && !writeFileSync(name, "");
 
 if (existsSync("no newcomers")) await Bun.sleep(60_000);
 if (existsSync("newcomers crash")) process.exit(3);
+if (fault === "before init") throw new SyntaxError("no such flag");
+if (fault === "killed before init" && process.argv0.endsWith("-1")) die();
 const hvd = await init(JSON.parse(config));
+if (fault === "killed before elastic") {
+  if (hvd.rank() === 0) once("no newcomers");
+  while (!existsSync("no newcomers")) await Bun.sleep(1);
+  if (hvd.rank() === 1) die();
+  await assert.rejects(hvd.team.barrier(), { kind: "network" });
+}
+if (fault === "no elastic") {
+  console.log(await hvd.team.allreduce(1));
+  await hvd.shutdown();
+  process.exit(0);
+}
 
 let applied = [];
 let oldTeam = null;
@@ -21,10 +34,7 @@ async function inject(step, rank, commit) {
   if (fault === "abort" && step === 2 && rank === 1) hvd.team.abort("out of patience", 7);
   if (fault === "crash" && step === 2) process.exit(5);
   if (fault === "suspend" && step === 2 && rank === 1 && once("suspended")) process.kill(process.pid, "SIGSTOP");
-  if (fault === "lose all" && step === 2 && !existsSync(`died ${rank}`)) {
-    if (rank === 0) writeFileSync("died 0", "");
-    die();
-  }
+  if (fault === "lose all" && step === 2) die();
   if (fault === "lose two" && step > 0 && step % 2 === 0 && rank === 0 && once(`step ${step}`)) die();
   if (fault.includes("newcomers") && step === 2 && rank === 1 && once(fault)) die();
   if (fault === "in commit" && step === 2 && rank === 0 && once("no newcomers")) {

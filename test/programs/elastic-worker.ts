@@ -20,7 +20,6 @@ function report(event, state, more = {}) {
 }
 
 function resources() {
-  Bun.gc(true);
   const count = (folder) => readdirSync(`/proc/self/${folder}`).length;
   return { descriptors: count("fd"), mappings: count("map_files"), resident: process.memoryUsage.rss() };
 }

@@ -11,9 +11,6 @@ import { Membership } from "./membership.ts";
 import { ElasticRun, runFixed } from "./run.ts";
 import type { ElasticOptions, ElasticTrain } from "./types.ts";
 
-/** A timer that is set for longer fires at once. */
-const MAX_TIMER_MS = 2 ** 31 - 1;
-
 const memberships = new WeakMap<Trainer, Membership | "spent">();
 
 /** Attaches the trainer to its first world if the job is elastic, and resolves to whether it is. */
@@ -26,10 +23,7 @@ export async function joinElasticJob(trainer: Trainer, options: InitOptions | un
   }
   const membership = new Membership(trainer, settings);
   memberships.set(trainer, membership);
-  const { healthCheckIntervalMs, stateBroadcastTimeoutMs, ...counts } = section ?? {};
-  const [healthCheckMs, timeoutMs] = [healthCheckIntervalMs, stateBroadcastTimeoutMs].map(
-    (time) => time && Math.min(time, MAX_TIMER_MS),
-  );
+  const { healthCheckIntervalMs: healthCheckMs, stateBroadcastTimeoutMs: timeoutMs, ...counts } = section ?? {};
   await membership.arrive({ ...counts, healthCheckMs, timeoutMs });
   return true;
 }

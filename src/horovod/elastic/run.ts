@@ -89,6 +89,8 @@ export class ElasticRun<S extends object, R> {
       ...(fault && { cause: fault }),
     });
     this.#members = members;
+    // The old world's heap goes back only once its views are collected, and the collector cannot see how large it is.
+    Bun.gc(true);
   }
 
   async #trainIn(generation: Generation): Promise<R> {

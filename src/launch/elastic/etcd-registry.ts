@@ -62,7 +62,9 @@ export class EtcdRegistry implements Registry {
       session.abort();
       if (this.#closing.signal.aborted) return;
       const problem = `etcd at ${this.#etcd.name}: ${error.message}`;
-      if (error instanceof DistributedError && error.kind === "configuration") return this.#listener.lost(problem);
+      const refused = error instanceof DistributedError && error.kind === "configuration";
+      // Later on, the same codes can mean no more than that etcd's users have changed, and a new login mends it.
+      if (refused && !this.#joined) return this.#listener.lost(problem);
       const { timeoutMs } = this.#limits;
       if (performance.now() - this.#lastContact > timeoutMs) {
         return this.#listener.lost(`for ${timeoutMs / 1000} s this host could not reach ${problem}`);

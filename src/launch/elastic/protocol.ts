@@ -1,6 +1,7 @@
 // What a supervisor and its workers say to each other.
 
 import { DistributedError } from "../../base/errors.ts";
+import { MAX_TIMER_MS } from "../../base/timers.ts";
 
 /** A worker's process name starts with this. Unlike a variable, it is not handed on to the worker's children. */
 export const WORKER_TITLE = "phyllo-worker-";
@@ -48,7 +49,8 @@ export function resolveLimits(options: ElasticOptions): Limits {
       `start ${localWorkers} workers when its minimum is ${minWorkers}, unless --discovery-server adds hosts`,
     );
   }
-  const { healthCheckMs = 30_000, timeoutMs = 300_000 } = options;
+  const healthCheckMs = Math.min(options.healthCheckMs ?? 30_000, MAX_TIMER_MS);
+  const timeoutMs = Math.min(options.timeoutMs ?? 300_000, MAX_TIMER_MS);
   const initialWorkers = oneHost ? localWorkers : wanted;
   return { localWorkers, minWorkers, maxWorkers, initialWorkers, resetLimit, healthCheckMs, timeoutMs };
 }

@@ -67,8 +67,10 @@ export class Supervisor implements RegistryListener {
     return exitCode ?? (this.#status || (failure ? 1 : 0));
   }
 
-  changed(view: View): void {
+  changed(latest: View): void {
     if (!this.#joined) return;
+    // etcd forgets an ended job after a while, which may be before its workers have shut down.
+    const view = this.#view.job.outcome ? { ...latest, job: this.#view.job } : latest;
     const { limits, registry } = this.#joined;
     this.#view = view;
     for (const worker of this.#crew.workers) {
@@ -93,6 +95,8 @@ export class Supervisor implements RegistryListener {
 
   lost(failure: string): void {
     this.#conclude({ failure });
+    // Workers that have finished training still need the registry to shut down together.
+    for (const { channel } of this.#crew.workers) channel.send({ type: "broken", reason: failure, pes: [] });
   }
 
   get #training(): boolean {
@@ -145,7 +149,7 @@ export class Supervisor implements RegistryListener {
     const loss = { failure: `${worker.label} ${worker.verdict ?? fate}`, exitCode: status || 1 };
     if (worker.dismissed) this.#lastLoss ??= loss;
     else if (this.#outcome || this.#proposed) this.#exitedAtTheEnd(status, loss.failure);
-    else if (this.#training || worker.record.training || fate.includes("SIG")) {
+    else if (this.#training || worker.record.training || status > signalStatus(0)) {
       this.#lastLoss = loss;
       this.#output.say(
         `${loss.failure}${this.#crew.givenUp ? ". Too many have died at their start to try again." : ""}`,

@@ -5,11 +5,10 @@ import { BlockList, isIP } from "node:net";
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
 import type { Settings } from "../../base/settings.ts";
+import { MAX_TIMER_MS } from "../../base/timers.ts";
 import type { Address } from "./door.ts";
 
 const DEFAULT_TIMEOUT_MS = 600_000;
-/** A timer that is set for longer fires at once. */
-export const MAX_TIMER_MS = 2 ** 31 - 1;
 const MAX_WORLD_SIZE = 2 ** 20;
 
 /** Where the ranks meet when no launcher introduces them. */
