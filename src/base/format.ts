@@ -1,8 +1,8 @@
-import { inspect } from "node:util";
+import { util } from "./builtins.ts";
 
 /** A user's value, short enough for an error message. */
 export function show(value: unknown): string {
-  return inspect(value, { depth: 0, maxArrayLength: 4, maxStringLength: 60, breakLength: Infinity });
+  return util().inspect(value, { depth: 0, maxArrayLength: 4, maxStringLength: 60, breakLength: Infinity });
 }
 
 /** A size as people write it, such as "1.5 GiB". */

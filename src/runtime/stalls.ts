@@ -1,4 +1,4 @@
-import { writeSync } from "node:fs";
+import { fs } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
 import type { Settings } from "../base/settings.ts";
 
@@ -76,7 +76,7 @@ export class Stalls {
       withStall(wait, ({ text }) => {
         if (reported.size >= MOST_REPORTS_AT_ONCE || reported.has(text)) return;
         reported.add(text);
-        writeSync(2, `phyllo: PE ${this.#pe} has stalled for ${seconds(waited)}: ${text}\n`);
+        fs().writeSync(2, `phyllo: PE ${this.#pe} has stalled for ${seconds(waited)}: ${text}\n`);
       });
     }
   }

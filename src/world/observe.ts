@@ -1,5 +1,5 @@
 // The `trace` and `stats` settings.
-import { writeSync } from "node:fs";
+import { fs } from "../base/builtins.ts";
 import { formatBytes } from "../base/format.ts";
 import type { Settings } from "../base/settings.ts";
 import { createTrace, finishTrace, TraceWriter } from "../base/trace-writer.ts";
@@ -38,5 +38,5 @@ export function printStats(world: World, tracer: Tracer, messagesSent: number, e
     `${formatBytes(tracer.oneSidedBytes)} one-sided`,
     `waited ${seconds(tracer.waitedMs)} of ${seconds(elapsedMs)}`,
   ];
-  writeSync(2, `phyllo: PE ${world.pe}: ${parts.join("; ")}\n`);
+  fs().writeSync(2, `phyllo: PE ${world.pe}: ${parts.join("; ")}\n`);
 }

@@ -56,18 +56,34 @@ export async function shutDown(context: TeamContext, bootstrap: Bootstrap, finis
   await bootstrap.close();
 }
 
+/** A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop. */
+let mainModule: "unknown" | "running" | "finished" = "unknown";
+let heldOpen: Runtime | undefined;
+
+function holdWhileMainRuns(runtime: Runtime): void {
+  if (mainModule === "finished") return;
+  if (mainModule === "unknown") import(Bun.main).then(mainFinished, mainFinished);
+  mainModule = "running";
+  heldOpen = runtime;
+  runtime.holds++;
+  runtime.pump.kick();
+  runtime.onEnd(() => {
+    heldOpen = undefined;
+  });
+}
+
+function mainFinished(): void {
+  mainModule = "finished";
+  if (!heldOpen) return;
+  heldOpen.holds--;
+  heldOpen.pump.kick();
+}
+
 /** Shuts the world down once the program has nothing left to do. */
 export function shutDownAtExit(runtime: Runtime, shutdown: () => Promise<void>): void {
   const onIdle = () =>
     void shutdown().catch((error) => runtime.fatal("the program ended, but could not shut down", error));
-  // A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop.
-  const release = () => {
-    runtime.holds--;
-    runtime.pump.kick();
-  };
-  runtime.holds++;
-  runtime.pump.kick();
-  import(Bun.main).then(release, release);
+  holdWhileMainRuns(runtime);
   process.once("beforeExit", onIdle);
   runtime.onEnd(() => process.off("beforeExit", onIdle));
 }
