@@ -27,6 +27,8 @@ const SHORTEST_POLL: Duration = Duration::from_micros(50);
 const LONGEST_POLL: Duration = Duration::from_millis(10);
 /// Writes by a network card, or through `local`, ring no doorbell.
 const LONGEST_WATCH: Duration = Duration::from_millis(40);
+/// While peers' RMA keeps coming, JavaScript looks at its memory this often.
+const BUSY_WATCH: Duration = Duration::from_millis(1);
 /// A launcher knows better why a PE ended, so it gets this long to end the job first.
 const LAUNCHER_GRACE: Duration = Duration::from_secs(1);
 /// How long a PE that fails or leaves goes on trying to tell other hosts.
@@ -179,6 +181,7 @@ impl Worker {
             self.next_tick = shared.net.lock().tick(now);
         }
         if shared.lease.swap(false, SeqCst) {
+            self.last_wake = now;
             shared.host.own().disarm();
             self.wait(None, Some(LEASE))?;
             return shared.net.try_lock().map_or(Ok(()), |net| self.check(&net));
@@ -195,7 +198,10 @@ impl Worker {
         let rest = if worked || (idle < LINGER && !shared.host.crowded) { Rest::NotYet } else { net.rest() };
         let sleep = shared.sleep.load(SeqCst);
         let watching = sleep == Sleep::UntilAnything as u8;
-        let news = (watching && (worked || !shared.host.own().is_watching())) || net.has_messages();
+        // Serving a remote write leaves no trace here, so JavaScript has to look.
+        let serving = shared.host.uses_fabric && (rest == Rest::NotYet || idle < 2 * LINGER);
+        let overdue = serving && now - self.last_wake >= BUSY_WATCH;
+        let news = (watching && (worked || overdue || !shared.host.own().is_watching())) || net.has_messages();
         if news && sleep != Sleep::Awake as u8 {
             drop(net);
             self.wake_javascript();
@@ -203,29 +209,30 @@ impl Worker {
         }
         let polling = rest == Rest::Poll || net.needs_polling();
         drop(net);
-        if rest == Rest::NotYet {
+        // Only the queue's descriptor shows that RMA still comes, so the lingering ends with a watch on that.
+        let queue = if let Rest::Descriptor(descriptor) = rest { Some(descriptor) } else { None };
+        if rest == Rest::NotYet || (serving && queue.is_some() && !shared.host.crowded) {
             std::thread::yield_now();
-            return self.wait(None, Some(Duration::ZERO)).map(drop);
+            while !self.wait(queue, Some(Duration::ZERO))? && queue.is_some() && now.elapsed() < LINGER {}
+            return Ok(());
         }
 
         // The longer nothing has happened, the less a late answer matters.
         let interval = (idle / 8).max(SHORTEST_POLL);
-        let watch = if shared.host.uses_fabric { interval.min(LONGEST_WATCH) } else { LONGEST_WATCH };
+        let watch = if shared.host.uses_fabric { (idle / 3).clamp(SHORTEST_POLL, LONGEST_WATCH) } else { LONGEST_WATCH };
         let timeouts = [
             polling.then(|| interval.min(LONGEST_POLL)),
             watching.then_some(watch),
             self.next_tick.map(|tick| tick.saturating_duration_since(now)),
         ];
         shared.parked.store(true, SeqCst);
-        let queue = if let Rest::Descriptor(descriptor) = rest { Some(descriptor) } else { None };
-        let rang = shared.lease.load(SeqCst) || self.wait(queue, timeouts.into_iter().flatten().min())?;
+        let signalled = shared.lease.load(SeqCst) || self.wait(queue, timeouts.into_iter().flatten().min())?;
         shared.parked.store(false, SeqCst);
-        if rang && rest == Rest::Poll {
-            // The provider serves a neighbour's RMA without a trace, so the ring is the only sign of it.
+        if rest == Rest::Poll && !shared.host.own().is_armed() {
+            // Where the provider has no descriptor, a neighbour's taking the doorbell is the only sign of its RMA.
             self.last_work = Instant::now();
         }
-        if watching && !rang && (queue.is_some() || self.last_wake.elapsed() >= watch) {
-            // Serving a remote write leaves no trace here, so JavaScript has to look.
+        if watching && !signalled && self.last_wake.elapsed() >= watch {
             shared.net.lock().progress();
             self.wake_javascript();
         }
@@ -243,10 +250,11 @@ impl Worker {
         net.failure().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
-    /// Sleeps on the doorbell, the fabric's queue and the neighbours. True if the doorbell rang.
-    fn wait(&self, queue: Option<i32>, timeout: Option<Duration>) -> Result<bool> {
-        let finishing = || self.shared.finishing.load(SeqCst);
-        let neighbours = if finishing() { &[] } else { self.shared.host.neighbours() };
+    /// Sleeps on the doorbell, the fabric's queue and the neighbours. True if one of the first two ended it.
+    fn wait(&mut self, queue: Option<i32>, timeout: Option<Duration>) -> Result<bool> {
+        let shared = &*self.shared;
+        let finishing = || shared.finishing.load(SeqCst);
+        let neighbours = if finishing() { &[] } else { shared.host.neighbours() };
         let mut set: Vec<_> = neighbours.iter().map(|peer| PollFd::new(&peer.doorbell, PollFlags::empty())).collect();
         set.push(PollFd::new(&self.doorbell, PollFlags::IN));
         // SAFETY: the fabric that owns the descriptor lives in `shared`, which this thread keeps alive.
@@ -264,7 +272,11 @@ impl Worker {
             let message = format!("{} {fate} before the job had finished", names.join(" and "));
             return Err(Error::new(Kind::Network, message).blaming(lost.iter().map(|peer| peer.pe)));
         }
-        let rang = set[neighbours.len()].revents().contains(PollFlags::IN);
-        Ok(rang && rustix::io::read(self.doorbell.as_fd(), &mut [0; 256]).is_ok())
+        let readable = |place| set.get(place).is_some_and(|entry: &PollFd| entry.revents().contains(PollFlags::IN));
+        let (rang, queued) = (readable(neighbours.len()), readable(neighbours.len() + 1));
+        if queued {
+            self.last_work = Instant::now();
+        }
+        Ok((rang && rustix::io::read(self.doorbell.as_fd(), &mut [0; 256]).is_ok()) || queued)
     }
 }

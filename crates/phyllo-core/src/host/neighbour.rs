@@ -50,6 +50,11 @@ impl Neighbour {
         self.raise(ARMED);
     }
 
+    /// False once a sender has rung.
+    pub fn is_armed(&self) -> bool {
+        self.word(ARMED).load(Relaxed) != 0
+    }
+
     pub fn disarm(&self) {
         self.word(ARMED).store(0, Relaxed);
     }
