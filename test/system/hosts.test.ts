@@ -3,7 +3,7 @@ import { expect, test } from "bun:test";
 import { writeFileSync } from "node:fs";
 import { Hosts } from "../support/hosts.ts";
 import { programPath, runJob } from "../support/jobs.ts";
-import { report, scratchFolder, TOUR } from "./support/common.ts";
+import { report, scratchFolder, BROAD } from "./support/common.ts";
 
 const hosts = await Hosts.create(3);
 const folder = scratchFolder();
@@ -11,7 +11,7 @@ const TIMEOUT_MS = 3000;
 /** For the notices to go and the processes to end. */
 const ENDING_MS = 2000;
 
-for (const suite of TOUR) hosts.runSuite(suite);
+for (const suite of BROAD) hosts.runSuite(suite);
 
 test("a job uses mapped memory within a host and libfabric between hosts", async () => {
   const job = await report("describe", { launcher: hosts.launcher() });

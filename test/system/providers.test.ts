@@ -3,7 +3,7 @@ import { describe, expect, test } from "bun:test";
 import { mkdirSync, realpathSync } from "node:fs";
 import { Hosts, mustRun } from "../support/hosts.ts";
 import { ROOT, runJob, runSuite } from "../support/jobs.ts";
-import { CACHE, report, scratchFolder, TOUR } from "./support/common.ts";
+import { BROAD, CACHE, report, scratchFolder, TOUR } from "./support/common.ts";
 
 const hosts = await Hosts.create(2);
 const folder = scratchFolder();
@@ -20,7 +20,7 @@ describe("libfabric 2", () => {
     expect((await report("describe", { config: "tcp", env })).library).toStartWith(realpathSync(env.LD_LIBRARY_PATH));
   }, 60_000);
 
-  for (const suite of TOUR) {
+  for (const suite of BROAD) {
     runSuite(suite, { pes: 3, configs, env });
     hosts.runSuite(suite, { env });
   }
@@ -57,5 +57,5 @@ describe.each(["cxi", "efa", "opx"])("under the rules of %s", (profile) => {
     expect(exitCode).toBe(0);
   }, 60_000);
 
-  for (const suite of TOUR) hosts.runSuite(suite, { placement: [0, 0, 1], env });
+  for (const suite of [...TOUR, "regions"]) hosts.runSuite(suite, { placement: [0, 0, 1], env });
 });

@@ -228,8 +228,8 @@ impl Worker {
         shared.parked.store(true, SeqCst);
         let signalled = shared.lease.load(SeqCst) || self.wait(queue, timeouts.into_iter().flatten().min())?;
         shared.parked.store(false, SeqCst);
-        if rest == Rest::Poll && !shared.host.own().is_armed() {
-            // Where the provider has no descriptor, a neighbour's taking the doorbell is the only sign of its RMA.
+        if shared.host.uses_fabric && !shared.host.own().is_armed() {
+            // Where the provider has no descriptor, a neighbour's ring is the only sign of its RMA.
             self.last_work = Instant::now();
         }
         if watching && !signalled && self.last_wake.elapsed() >= watch {

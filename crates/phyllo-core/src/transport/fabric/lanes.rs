@@ -150,7 +150,7 @@ impl Transport for Fabric {
 
     fn rest(&mut self) -> Result<Rest> {
         let rest = self.queue.rest();
-        if rest == Rest::Poll {
+        if matches!(rest, Rest::Poll | Rest::Doorbell) {
             // The doorbell is armed by now, so whoever posts after this look rings it.
             self.drive()?;
         }

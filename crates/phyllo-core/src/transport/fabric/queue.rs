@@ -208,6 +208,7 @@ impl Queue {
             _ if !self.arrived.is_empty() => Rest::NotYet,
             Wait::Ready => Rest::NotYet,
             Wait::Readable(descriptor) if self.refused.is_empty() => Rest::Descriptor(descriptor),
+            _ if self.rings_doorbells && self.is_idle() && self.refused.is_empty() => Rest::Doorbell,
             _ => Rest::Poll,
         }
     }
