@@ -1,5 +1,5 @@
 // Chrome's trace format in its array form, whose closing bracket is optional: a file cut short still opens.
-import { appendFileSync, closeSync, constants, openSync, readSync, writeFileSync } from "node:fs";
+import { fs } from "./builtins.ts";
 import { DistributedError } from "./errors.ts";
 
 const FLUSH_CHARACTERS = 64 * 1024;
@@ -21,17 +21,17 @@ function withFile<T>(path: string, action: () => T): T {
 /** Starts an empty trace in place of any old one. One process does this before any opens a `TraceWriter` on it. */
 export function createTrace(path: string): void {
   const header = { name: "trace_start", ph: "M", pid: 0, tid: 0, args: { unix_ms: Date.now() } };
-  withFile(path, () => writeFileSync(path, `[${JSON.stringify(header)}`));
+  withFile(path, () => fs().writeFileSync(path, `[${JSON.stringify(header)}`));
 }
 
 /** Makes the file strict JSON. One process does this after every writer has closed. */
 export function finishTrace(path: string): void {
-  withFile(path, () => appendFileSync(path, "\n]\n"));
+  withFile(path, () => fs().appendFileSync(path, "\n]\n"));
 }
 
 function readStartTime(descriptor: number): number {
   const header = Buffer.alloc(HEADER_BYTES);
-  readSync(descriptor, header, 0, HEADER_BYTES, 0);
+  fs().readSync(descriptor, header, 0, HEADER_BYTES, 0);
   const match = /"unix_ms":(\d+)/.exec(header.toString());
   if (!match) throw new Error("it does not begin with a trace header");
   return Number(match[1]);
@@ -61,7 +61,7 @@ export class TraceWriter {
   constructor(path: string, name: string, order = 0) {
     this.#path = path;
     this.#pid = process.pid;
-    const descriptor = withFile(path, () => openSync(path, constants.O_RDWR | constants.O_APPEND));
+    const descriptor = withFile(path, () => fs().openSync(path, fs().constants.O_RDWR | fs().constants.O_APPEND));
     this.#descriptor = descriptor;
     this.#offsetMs = performance.timeOrigin - withFile(path, () => readStartTime(descriptor));
     this.#describe("process_name", 0, `"name":${quote(name)}`);
@@ -105,7 +105,7 @@ export class TraceWriter {
     this.#timer = undefined;
     this.#text = "";
     this.#flushedAt = performance.now();
-    if (descriptor !== undefined && text) withFile(this.#path, () => writeFileSync(descriptor, text));
+    if (descriptor !== undefined && text) withFile(this.#path, () => fs().writeFileSync(descriptor, text));
   };
 
   /** Later events are dropped. */
@@ -113,7 +113,7 @@ export class TraceWriter {
     if (this.#descriptor === undefined) return;
     process.off("exit", this.close);
     this.flush();
-    closeSync(this.#descriptor);
+    fs().closeSync(this.#descriptor);
     this.#descriptor = undefined;
   };
 
