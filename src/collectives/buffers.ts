@@ -1,3 +1,8 @@
+import type { Elements, ElementType } from "../base/dtype.ts";
+import { DistributedError } from "../base/errors.ts";
+import { formatBytes } from "../base/format.ts";
+
+const MOST_BYTES = 2 ** 32;
 /** The bytes that a team's small parts may take together, and at the least, that each may take. */
 const SMALL_BYTES = 16 << 10;
 const SMALL_PART_BYTES = 64;
@@ -20,4 +25,22 @@ export class Buffers {
     this.outgoing = this.lengths.subarray(0, size);
     this.incoming = this.lengths.subarray(size);
   }
+}
+
+/** The bytes are not cleared, as the caller fills them all. */
+export function allocate(bytes: number): Uint8Array {
+  if (bytes > MOST_BYTES) {
+    throw new DistributedError("tensor", `the parts come to ${formatBytes(bytes)}, but an array holds at most 4 GiB`);
+  }
+  try {
+    return new Uint8Array(Buffer.allocUnsafeSlow(bytes).buffer, 0, bytes);
+  } catch (cause) {
+    throw new DistributedError("runtime", `there is no memory for a result of ${formatBytes(bytes)}`, { cause });
+  }
+}
+
+/** For a result that will be filled. Clearing is quicker for a small one, and skipping that for a large one. */
+export function newArray(type: ElementType, length: number): Elements {
+  const bytes = length * type.width;
+  return bytes < SMALL_BYTES ? new type.Array(length) : new type.Array(allocate(bytes).buffer, 0, length);
 }

@@ -177,7 +177,7 @@ export class Channel implements Runner {
       task = data ? native.collectiveArrays(data, output, lengths) : native.collectiveScalar();
       tracer?.endWait();
     } catch (error) {
-      throw this.#fail(error);
+      throw this.abandon(error);
     }
     return task === 0 ? this.#finish(finish, data) : this.#wait(task, finish, data && [data, output, lengths]);
   }
@@ -210,12 +210,12 @@ export class Channel implements Runner {
         return this.#finish(finish, buffers?.[0]);
       },
     };
-    this.runtime.tasks.adopt(task, started, resolve, (error) => reject(finished ? error : this.#fail(error)));
+    this.runtime.tasks.adopt(task, started, resolve, (error) => reject(finished ? error : this.abandon(error)));
     return promise;
   }
 
-  /** A step that stops halfway leaves the members out of step for good. */
-  #fail(error: unknown): unknown {
+  /** For a collective that stops halfway, which leaves the members out of step for good. Returns the error. */
+  abandon(error: unknown): unknown {
     this.runtime.tracer?.endWait();
     if (!(error instanceof DistributedError) || error.kind === "network" || this.runtime.ended) return error;
     const pes = error.pes.length > 0 ? error.pes : [this.runtime.pe];

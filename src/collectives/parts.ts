@@ -1,12 +1,11 @@
 // The collectives whose members send parts of any length.
 import { type AnyElements, checkCount, type Elements, type ElementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
-import { formatBytes, show } from "../base/format.ts";
+import { show } from "../base/format.ts";
+import { allocate } from "./buffers.ts";
 import type { Channel, Soon } from "./channel.ts";
 import { checkArray } from "./reductions.ts";
 import { CODE, FLAT, Outcome, SECOND, TYPE_SHIFT } from "./signature.ts";
-
-const MOST_BYTES = 2 ** 32;
 
 /** The parts that a member received, in one array, and the number of elements that came from each PE. */
 export interface Flat<T> {
@@ -23,26 +22,17 @@ export function exchangeParts<T>(
   code: number,
   root: number,
   source: ArrayBufferView,
-  receive: (bytes: Uint8Array, channel: Channel) => T,
+  receive: (bytes: Uint8Array) => Soon<T>,
 ): Soon<T> {
   const { inbox, lengths, incoming } = channel.buffers;
   const deliver = () => {
     const keepsSource = code === CODE.broadcast && root === channel.team.pe;
     const target = keepsSource ? (source as Uint8Array) : allocate(incoming.reduce((sum, bytes) => sum + bytes));
-    return channel.step(code | SECOND, root, 0, () => receive(target, channel), source, target, lengths);
+    return channel.step(code | SECOND, root, 0, () => receive(target), source, target, lengths);
   };
   const announced = (_channel: Channel, _source: unknown, outcome: number) =>
-    outcome === Outcome.done ? receive(inbox, channel) : channel.attempt(deliver, 0, 0, 0);
+    outcome === Outcome.done ? receive(inbox) : channel.attempt(deliver, 0, 0, 0);
   return channel.step(code, root, 0, announced, source, inbox, lengths);
-}
-
-/** The bytes are not cleared, as the caller fills them all. */
-export function allocate(bytes: number): Uint8Array {
-  if (bytes <= MOST_BYTES) return new Uint8Array(Buffer.allocUnsafeSlow(bytes).buffer, 0, bytes);
-  throw new DistributedError(
-    "tensor",
-    `the parts come to ${formatBytes(bytes)}, but a typed array holds at most 4 GiB`,
-  );
 }
 
 export function allgatherFlat(channel: Channel, data: unknown): Soon<Flat<Elements>> {

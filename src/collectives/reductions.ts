@@ -2,6 +2,7 @@
 import { type AnyElements, checkOperand, type ElementType, elementType, elementTypeOf } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
+import { newArray } from "./buffers.ts";
 import type { Channel, Soon } from "./channel.ts";
 import { BIGINT, CODE, EXCLUSIVE, OP_SHIFT, REDUCE_OPS, SCALAR, TYPE_SHIFT } from "./signature.ts";
 
@@ -41,7 +42,7 @@ export function reduceScatter(channel: Channel, data: unknown, op: unknown): Soo
   const code = CODE.reduceScatter | reductionCode(type, opCode(op));
   const { length } = data as AnyElements;
   const { pe, size } = channel.team;
-  const block = new type.Array(Math.floor(length / size) + Number(pe < length % size));
+  const block = newArray(type, Math.floor(length / size) + Number(pe < length % size));
   return channel.step(code, 0, length, () => block, data as AnyElements, block);
 }
 

@@ -14,6 +14,7 @@ export const COLLECTIVES = [
   "gather",
   "scatter",
   "alltoall",
+  "pair",
 ] as const;
 
 type Name = (typeof COLLECTIVES)[number];

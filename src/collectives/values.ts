@@ -1,39 +1,60 @@
 // The collectives that carry any message value.
+import type { AnyElements } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { decode, encode, encodeInto, type Parcel } from "../codec/index.ts";
+import { allocate } from "./buffers.ts";
 import type { Channel, Soon } from "./channel.ts";
-import { allocate, exchangeParts } from "./parts.ts";
+import { StandIn, shareArrays, standInFor, swapArrays } from "./large-arrays.ts";
+import { exchangeParts } from "./parts.ts";
 import { CODE } from "./signature.ts";
+
+/** By PE, the arrays that this member sends after their stand-ins. */
+type Large = (AnyElements | undefined)[];
 
 export function broadcast(channel: Channel, value: unknown, root: unknown): Soon<unknown> {
   const { team, buffers } = channel;
   const from = team.checkPe(root, "root");
-  const source = from === team.pe ? encodeOne(channel, value, team.size) : buffers.outbox;
-  return exchangeParts(channel, CODE.broadcast, from, source, decodeRoots);
+  const source = from === team.pe ? encodeOne(channel, standInFor(value, team.size), team.size) : buffers.outbox;
+  return exchangeParts(channel, CODE.broadcast, from, source, (bytes) =>
+    receive(channel, bytes, false, (values) => shareArrays(channel, value, values), from),
+  );
 }
 
 export function allgather<T>(channel: Channel, value: T): Soon<T[]> {
-  return exchangeParts(channel, CODE.allgather, 0, encodeOne(channel, value, channel.team.size), decodeAll) as Soon<
-    T[]
-  >;
+  const { size } = channel.team;
+  return exchangeParts(channel, CODE.allgather, 0, encodeOne(channel, standInFor(value, size), size), (bytes) =>
+    receive(channel, bytes, false, (values) => shareArrays(channel, value, values)),
+  ) as Soon<T[]>;
 }
 
-export function gather(channel: Channel, value: unknown, root: unknown): Soon<unknown[] | undefined> {
-  const to = channel.team.checkPe(root, "root");
-  const receive = to === channel.team.pe ? decodeAll : () => undefined;
-  return exchangeParts<unknown[] | undefined>(channel, CODE.gather, to, encodeOne(channel, value, 1), receive);
+export function gather(channel: Channel, value: unknown, root: unknown): Soon<unknown> {
+  const { team } = channel;
+  const to = team.checkPe(root, "root");
+  const part = standInFor(value, team.size);
+  const large: Large = [];
+  if (part instanceof StandIn) large[to] = value as AnyElements;
+  // Off the root nothing comes, so picking any PE's part gives undefined.
+  return swap(channel, CODE.gather, to, encodeOne(channel, part, 1), large, to === team.pe ? undefined : to);
 }
 
 export function scatter(channel: Channel, parts: unknown, root: unknown): Soon<unknown> {
   const { team, buffers } = channel;
   const from = team.checkPe(root, "root");
-  const source = from === team.pe ? encodeEach(channel, parts) : buffers.outbox;
-  return exchangeParts(channel, CODE.scatter, from, source, decodeRoots);
+  const large: Large = [];
+  const source = from === team.pe ? encodeEach(channel, parts, large) : buffers.outbox;
+  return swap(channel, CODE.scatter, from, source, large, from);
 }
 
-export function alltoall(channel: Channel, parts: unknown): Soon<unknown[]> {
-  return exchangeParts(channel, CODE.alltoall, 0, encodeEach(channel, parts), decodeAll);
+export function alltoall(channel: Channel, parts: unknown): Soon<unknown> {
+  const large: Large = [];
+  return swap(channel, CODE.alltoall, 0, encodeEach(channel, parts, large), large);
+}
+
+function swap(channel: Channel, code: number, root: number, source: Uint8Array, large: Large, pick?: number) {
+  return exchangeParts(channel, code, root, source, (bytes) =>
+    receive(channel, bytes, large.length > 0, (values) => swapArrays(channel, large, values), pick),
+  );
 }
 
 /** `copies` is how many members will decode it. */
@@ -45,16 +66,20 @@ function encodeOne({ buffers }: Channel, value: unknown, copies: number): Uint8A
   return typeof encoded === "number" ? buffers.outbox : encoded;
 }
 
-function encodeEach({ buffers: { outbox, outgoing }, team: { size } }: Channel, parts: unknown): Uint8Array {
+function encodeEach({ buffers, team: { size } }: Channel, parts: unknown, large: Large): Uint8Array {
   if (!Array.isArray(parts) || parts.length !== size) {
     const found = Array.isArray(parts) ? `has ${parts.length}` : `is ${show(parts)}`;
     throw new DistributedError("tensor", `parts must be an array with one entry for each of ${size} PEs, but ${found}`);
   }
+  const { outbox, outgoing } = buffers;
   const parcels: Parcel[] = [];
   const overflow: Uint8Array[] = [];
-  let [end, total] = [0, 0];
+  let end = 0;
+  let total = 0;
   for (let pe = 0; pe < size; pe++) {
-    const encoded = overflow.length > 0 ? encode(parts[pe], parcels) : encodeInto(parts[pe], parcels, outbox, end);
+    const part = standInFor(parts[pe], size);
+    if (part instanceof StandIn) large[pe] = parts[pe];
+    const encoded = overflow.length > 0 ? encode(part, parcels) : encodeInto(part, parcels, outbox, end);
     outgoing[pe] = typeof encoded === "number" ? encoded - end : encoded.length;
     total += outgoing[pe];
     if (typeof encoded === "number") end = encoded;
@@ -75,14 +100,32 @@ function join(pieces: Uint8Array[], total: number): Uint8Array {
   return whole;
 }
 
-function decodeRoots(bytes: Uint8Array, { buffers, team, root }: Channel): unknown {
-  return decode(bytes, 0, buffers.incoming[root], { source: team.worldPes[root], borrowed: null });
-}
-
-function decodeAll(bytes: Uint8Array, { buffers: { incoming }, team }: Channel): unknown[] {
+/** Decodes the parts, and resolves to them by PE, or to the one from `pick`. */
+function receive(
+  { buffers: { incoming }, team }: Channel,
+  bytes: Uint8Array,
+  sendsLarge: boolean,
+  moveLarge: (values: unknown[]) => Promise<void>,
+  pick?: number,
+): Soon<unknown> {
   const values: unknown[] = [];
+  let failure: unknown;
+  let anyLarge = sendsLarge;
   for (let pe = 0, start = 0; pe < team.size; start += incoming[pe++]) {
-    values.push(decode(bytes, start, start + incoming[pe], { source: team.worldPes[pe], borrowed: null }));
+    let value: unknown;
+    try {
+      const arrival = { source: team.worldPes[pe], borrowed: null };
+      if (incoming[pe] > 0) value = decode(bytes, start, start + incoming[pe], arrival);
+    } catch (error) {
+      // The others still count on this member for the large arrays.
+      failure ??= error;
+    }
+    anyLarge ||= value instanceof StandIn;
+    values.push(value);
   }
-  return values;
+  const result = () => {
+    if (failure) throw failure;
+    return pick === undefined ? values : values[pick];
+  };
+  return anyLarge ? moveLarge(values).then(result) : result();
 }

@@ -24,14 +24,14 @@ const cases = fc.record({
   seed: fc.nat(),
 });
 
-let teams;
+const teams = [];
 
 async function teamsOf(world) {
   const shuffles = fc.sample(fc.shuffledSubarray([...world.worldPes], { minLength: Math.max(world.size - 1, 1) }), {
     seed: 5,
     numRuns: 3,
   });
-  teams ??= [world, ...(await Promise.all(shuffles.map((pes) => world.subteam(pes))))];
+  if (teams.length === 0) teams.push(world, ...(await Promise.all(shuffles.map((pes) => world.subteam(pes)))));
   return teams;
 }
 
@@ -144,6 +144,9 @@ await suite(
       assertJoined(await team.allgatherFlat(data), parts, same);
       assertEach(await team.allgather(data), parts, same);
       assertEach((await team.gather(data, root)) ?? [], team.pe === root ? parts : [], same);
+      assertEach((await team.allgather([data])).flat(), parts, same);
+      assertEach((await team.gather([data], root))?.flat() ?? [], team.pe === root ? parts : [], same);
+      same((await team.broadcast({ data }, root)).data, parts[root]);
       const copy = await team.broadcast(data, root);
       assert.notEqual(copy, data);
       same(copy, parts[root]);
@@ -158,6 +161,10 @@ await suite(
       assertJoined(await team.alltoallFlat(data, countsOf(team.pe)), expected, same);
       const parts = members.map((_, to) => data.subarray(start(team.pe, to), start(team.pe, to + 1)));
       assertEach(await team.alltoall(parts), expected, same);
+      // An array within a value is encoded, where a large one by itself is not.
+      const wrapped = parts.map((part, to) => (to % 3 === 2 ? part : [part]));
+      assertEach((await team.alltoall(wrapped)).flat(), expected, same);
+      same([await team.scatter(wrapped, root)].flat()[0], expected[root]);
       same(await team.scatter(team.pe === root ? parts : undefined, root), expected[root]);
     }),
   },

@@ -22,6 +22,7 @@ const MISMATCHES = [
   [(t) => t.barrier(), (t) => Region.create(t, "u8", 4), /called barrier\(\), but PE \d+ called Region.create\(u8/],
   [(t) => t.allreduce(floats(256)), (t) => t.allreduce(floats(512)), /passed f32\[256\].*, but .* passed f32\[512\]/],
   [(t) => t.allreduce(floats(1)), (t) => t.allreduce(floats(1e6)), /f32\[1\].*, but .* f32\[1000000\]/],
+  [(t) => t.allreduce(1), (t) => t.allgatherFlat(floats(400)), /a number.*, but .* allgatherFlat/],
   [(t) => t.allreduce(floats(0)), (t) => t.allreduce(new Int32Array(0)), /f32\[0\].*, but .* i32\[0\]/],
   [(t) => t.allreduce(1), (t) => t.allreduce(1n), /a number.*, but .* a bigint/],
   [(t) => t.allreduce(1, "min"), (t) => t.allreduce(1, "max"), /op "min", but .* op "max"/],

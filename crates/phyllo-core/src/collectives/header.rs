@@ -1,9 +1,9 @@
 //! The exchange that starts every collective. Who talks to whom depends on the team alone, so members that
 //! disagree about anything else still all get to its end, and all learn that they disagree.
 
-use super::Call;
 use super::signature::{LARGE, Signature};
 use super::tree::Level;
+use super::{Call, Team};
 use crate::net::port;
 use crate::transport::{MAX_BODY, Tag};
 use crate::{Error, Kind, Result};
@@ -20,6 +20,13 @@ pub enum Outcome {
     Announced,
 }
 
+impl Outcome {
+    #[inline]
+    pub fn to_register(self) -> u64 {
+        f64::from(self as u8).to_bits()
+    }
+}
+
 /// Frames of one stream between two members arrive in order.
 #[derive(Clone, Copy)]
 pub enum Stream {
@@ -34,12 +41,14 @@ pub fn corrupt(pe: u32) -> Error {
     Error::new(Kind::Communication, format!("PE {pe} sent a corrupt frame in a collective")).blaming([pe])
 }
 
-impl Call {
+impl Team {
     #[inline]
     pub(super) fn tag(&self, stream: Stream) -> Tag {
-        Tag { port: port::TEAM, channel: self.team.channel, step: stream as u32 }
+        Tag { port: port::TEAM, channel: self.channel, step: stream as u32 }
     }
+}
 
+impl Call {
     /// A message that holds only its header so far.
     #[inline]
     pub(super) fn new_message(&self, flags: u32) -> Vec<u8> {
@@ -61,17 +70,17 @@ impl Call {
     #[inline]
     pub(super) fn send(&self, pe: u32, mut message: &[u8]) -> Result<()> {
         while let Some((frame, rest)) = message.split_at_checked(MAX_BODY) {
-            self.runtime.post(pe, self.tag(Stream::Messages), frame)?;
+            self.runtime.post(pe, self.team.tag(Stream::Messages), frame)?;
             message = rest;
         }
-        self.runtime.post(pe, self.tag(Stream::Messages), message)
+        self.runtime.post(pe, self.team.tag(Stream::Messages), message)
     }
 
     #[inline]
     pub(super) async fn receive(&self, pe: u32) -> Result<Vec<u8>> {
         let mut message = Vec::new();
         let arrived = || {
-            while let Some(frame) = self.runtime.net().take(pe, self.tag(Stream::Messages)) {
+            while let Some(frame) = self.runtime.net().take(pe, self.team.tag(Stream::Messages)) {
                 let last = frame.len() < MAX_BODY;
                 if message.is_empty() {
                     message = frame;

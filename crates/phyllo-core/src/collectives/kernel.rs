@@ -41,6 +41,19 @@ impl Reduction {
         apply(self.run, target, left, right)
     }
 
+    /// Combines `other` into `target`, which is the left operand or the right.
+    #[inline]
+    pub fn absorb(self, target: Span<'_>, other: &[u8], target_is_left: bool) -> Result<()> {
+        if other.len() != target.len() {
+            bail!(Communication, "a collective got {} bytes to combine with {}", other.len(), target.len());
+        }
+        let (own, other) = (target.start().as_ptr(), other.as_ptr());
+        let (left, right) = if target_is_left { (own.cast_const(), other) } else { (other, own.cast_const()) };
+        // SAFETY: as in `apply`; only the target is written.
+        unsafe { (self.run)(own, left, right, target.len()) };
+        Ok(())
+    }
+
     /// Turns the combination of `members` into the result.
     #[inline]
     pub fn conclude(self, data: Span<'_>, members: usize) -> Result<()> {

@@ -50,7 +50,7 @@ pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<us
 }
 
 #[cold]
-fn shrunk(_: Error) -> Error {
+pub fn shrunk(_: Error) -> Error {
     Error::new(Kind::Tensor, "an array was detached or shrunk while a collective was using it")
 }
 

@@ -5,6 +5,7 @@
 //! beyond it (`transfer`). A team runs one task at a time, so frames match by their order alone.
 
 mod bulk;
+mod express;
 mod header;
 mod history;
 mod island;
@@ -119,7 +120,22 @@ pub fn start(
         bail!(Topology, "there is no PE {} in a team of {}", signature.root, team.pes.len());
     }
     team.history.check()?;
-    team.history.begin_step(sequence, signature);
+    if collective != Collective::Pair {
+        team.history.begin_step(sequence, signature);
+    }
+    if matches!(collective, Collective::Barrier | Collective::Allreduce) && signature.bytes()? <= express::MOST_BYTES {
+        return express::start(runtime, team, signature, buffers);
+    }
+    start_task(runtime, team, collective, signature, buffers)
+}
+
+fn start_task(
+    runtime: &Rc<Runtime>,
+    team: Rc<Team>,
+    collective: Collective,
+    signature: Signature,
+    buffers: Buffers<'_>,
+) -> Result<u64> {
     team.unpaused_bytes.set(0);
     let call = Call { runtime: runtime.clone(), team, signature };
     // Each kind has a future of its own, since a small one is quicker to box.
@@ -130,6 +146,8 @@ pub fn start(
     }
     if signature.is_faulty() || collective == Collective::Named {
         spawn!(call.agree())
+    } else if collective == Collective::Pair {
+        runtime.spawn(async move { call.swap_with_pair().await }, Patience::Brief, buffers)
     } else if collective.carries_parts() {
         if signature.has(SECOND) {
             spawn!(call.deliver_parts(collective))
@@ -148,7 +166,7 @@ impl Call {
     fn finish(&self, outcome: Outcome) {
         self.reclaim_memory();
         self.team.history.end_step();
-        self.runtime.registers()[OUTCOME].set(f64::from(outcome as u8).to_bits());
+        self.runtime.registers()[OUTCOME].set(outcome.to_register());
     }
 
     #[inline]

@@ -165,6 +165,20 @@ impl Call {
         self.copy(&source, outgoing[rank].clone(), &target, incoming[rank].start).await.map(|()| Outcome::Done)
     }
 
+    /// Sends all of the data to the member some distance ahead, and fills the output from the one as far behind.
+    pub(super) async fn swap_with_pair(&self) -> Result<()> {
+        let (rank, size, distance) = (self.team.rank, self.size(), self.signature.root as usize);
+        let flow = |other: usize, range| vec![Flow::new(self.team.pes[other % size], range)];
+        let (sent, received) = self.with_lengths(|outgoing, incoming| Ok((outgoing[0].get(), incoming[0].get())))?;
+        let (sends, receives) =
+            (flow(rank + distance, 0..sent as usize), flow(rank + size - distance, 0..received as usize));
+        let (source, target, landing) = (&self.buffer(DATA), &Memory::Lent(OUTPUT), Landing::Copy);
+        self.transfer(Transfer { source, sends, target, receives, landing, senders: size }).await?;
+        self.reclaim_memory();
+        self.runtime.registers()[super::OUTCOME].set(Outcome::Done.to_register());
+        Ok(())
+    }
+
     /// Whether the tree is worth its copies: it sends to each host once, and in few rounds.
     fn spreads(&self, collective: Collective) -> bool {
         match collective {

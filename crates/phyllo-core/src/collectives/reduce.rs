@@ -195,10 +195,6 @@ impl Call {
 
 /// Both sides put the left one first, so they get the same bits.
 #[inline]
-fn combine(reduction: Reduction, level: &Level, ours: &mut [u8], theirs: &mut [u8]) -> Result<()> {
-    if ours.len() != theirs.len() {
-        return Err(corrupt(level.from));
-    }
-    let (ours, theirs) = (Span::of(&mut ours[HEADER..]), Span::of(&mut theirs[HEADER..]));
-    if level.is_left() { reduction.combine(ours, ours, theirs) } else { reduction.combine(ours, theirs, ours) }
+fn combine(reduction: Reduction, level: &Level, ours: &mut [u8], theirs: &[u8]) -> Result<()> {
+    reduction.absorb(Span::of(&mut ours[HEADER..]), &theirs[HEADER..], level.is_left())
 }

@@ -20,6 +20,8 @@ pub enum Collective {
     Gather,
     Scatter,
     Alltoall,
+    /// A later step of the last three, with no header. Its root is the distance to the partners.
+    Pair,
 }
 
 impl Collective {
@@ -54,7 +56,7 @@ impl Signature {
     #[inline]
     pub(super) fn collective(self) -> Result<Collective> {
         use Collective::*;
-        const ALL: [Collective; 12] = [
+        const ALL: [Collective; 13] = [
             Named,
             Barrier,
             Allreduce,
@@ -67,6 +69,7 @@ impl Signature {
             Gather,
             Scatter,
             Alltoall,
+            Pair,
         ];
         match ALL.get(self.code as usize & 0xff) {
             Some(&collective) => Ok(collective),

@@ -9,7 +9,6 @@ use super::header::{Stream, corrupt};
 use super::kernel::Reduction;
 use super::memory::{CHUNK, Memory};
 use crate::Result;
-use crate::span::Span;
 use crate::transport::{Lane, MAX_BODY};
 
 /// Bytes that may wait in a receiver's mailbox, from all senders together.
@@ -93,7 +92,7 @@ impl Call {
     fn send_some(&self, flow: &mut Flow, source: &Memory, window: Window) -> Result<usize> {
         let mut net = self.runtime.net();
         if flow.reference.is_some() {
-            let read = net.take(flow.pe, self.tag(Stream::Credits)).is_some();
+            let read = net.take(flow.pe, self.team.tag(Stream::Credits)).is_some();
             flow.range.start = if read { flow.range.end } else { flow.range.start };
             return Ok(usize::from(read));
         }
@@ -102,10 +101,12 @@ impl Call {
             && self.runtime.host.mapped(flow.pe).is_some()
         {
             flow.reference = Some(offset);
-            return net.send(flow.pe, Lane::Native, self.tag(Stream::References), &offset.to_le_bytes()).map(|()| 1);
+            return net
+                .send(flow.pe, Lane::Native, self.team.tag(Stream::References), &offset.to_le_bytes())
+                .map(|()| 1);
         }
         if flow.pieces == flow.credit + 2 * window.batch {
-            if net.take(flow.pe, self.tag(Stream::Credits)).is_none() {
+            if net.take(flow.pe, self.team.tag(Stream::Credits)).is_none() {
                 return Ok(0);
             }
             flow.credit += window.batch;
@@ -115,7 +116,7 @@ impl Call {
             return Ok(0);
         }
         let piece = flow.range.start..flow.range.end.min(flow.range.start + window.piece);
-        let tag = self.tag(Stream::Pieces);
+        let tag = self.team.tag(Stream::Pieces);
         self.with(source, &piece, |span| span.with_bytes(|bytes| net.send(flow.pe, Lane::Native, tag, bytes)))?;
         (flow.range.start, flow.pieces) = (piece.end, flow.pieces + 1);
         Ok(2 * piece.len())
@@ -125,38 +126,39 @@ impl Call {
         if flow.reference.is_none() {
             let mut net = self.runtime.net();
             // Pieces come first: a reference beside them belongs to a later flow.
-            if let Some(mut piece) = net.take(flow.pe, self.tag(Stream::Pieces)) {
+            let (source, len) = (flow.pe, window.piece.min(flow.range.len()));
+            let land = |piece: &[u8]| match piece.len() {
+                found if found == len => self.land(flow, piece, target, landing),
+                _ => Err(corrupt(source)),
+            };
+            if net.take_with(source, self.team.tag(Stream::Pieces), land).transpose()?.is_some() {
                 drop(net);
-                if piece.len() != window.piece.min(flow.range.len()) {
-                    return Err(corrupt(flow.pe));
-                }
-                self.land(flow, Span::of(&mut piece), target, landing)?;
                 flow.pieces += 1;
                 // Only credit that the sender needs is given, so none is left over for a later flow.
                 if flow.pieces.is_multiple_of(window.batch) && flow.range.len() > window.batch * window.piece {
-                    self.runtime.post(flow.pe, self.tag(Stream::Credits), &[])?;
+                    self.runtime.post(flow.pe, self.team.tag(Stream::Credits), &[])?;
                 }
-                return Ok(piece.len());
+                return Ok(len);
             }
-            let Some(frame) = net.take(flow.pe, self.tag(Stream::References)) else { return Ok(0) };
+            let Some(frame) = net.take(flow.pe, self.team.tag(Stream::References)) else { return Ok(0) };
             flow.reference = Some(usize::from_le_bytes(frame.try_into().map_err(|_| corrupt(flow.pe))?));
         }
         let (offset, len) = (flow.reference.unwrap_or_default(), flow.range.len().min(CHUNK));
-        self.land(flow, self.neighbours_memory(flow.pe, offset, len)?, target, landing)?;
+        self.neighbours_memory(flow.pe, offset, len)?.with_bytes(|bytes| self.land(flow, bytes, target, landing))?;
         flow.reference = Some(offset + len);
         if flow.range.is_empty() {
-            self.runtime.post(flow.pe, self.tag(Stream::Credits), &[])?;
+            self.runtime.post(flow.pe, self.team.tag(Stream::Credits), &[])?;
         }
         Ok(len)
     }
 
-    fn land(&self, flow: &mut Flow, bytes: Span<'_>, target: &Memory, landing: Landing) -> Result<()> {
+    fn land(&self, flow: &mut Flow, bytes: &[u8], target: &Memory, landing: Landing) -> Result<()> {
         let range = flow.range.start..flow.range.start + bytes.len();
         flow.range.start = range.end;
         self.with(target, &range, |target| match landing {
-            Landing::Copy => target.copy_from(bytes),
-            Landing::Before(reduction) => reduction.combine(target, bytes, target),
-            Landing::After(reduction) => reduction.combine(target, target, bytes),
+            Landing::Copy => target.write(0, bytes),
+            Landing::Before(reduction) => reduction.absorb(target, bytes, false),
+            Landing::After(reduction) => reduction.absorb(target, bytes, true),
         })
     }
 }

@@ -2,6 +2,7 @@
 //! One lock guards it all, held by the JavaScript thread or the progress thread.
 
 mod backlog;
+mod direct;
 mod fabric;
 pub mod port;
 

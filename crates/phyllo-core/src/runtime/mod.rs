@@ -1,5 +1,6 @@
 //! One open world, as the JavaScript thread sees it.
 
+mod inline;
 mod messages;
 mod spin;
 pub mod start;

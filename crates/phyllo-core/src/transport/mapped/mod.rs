@@ -1,5 +1,6 @@
 //! Frames between PEs of one host, through rings in the receiver's heap.
 
+mod direct;
 mod ring;
 
 use std::sync::Arc;

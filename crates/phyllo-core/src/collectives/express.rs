@@ -1,0 +1,119 @@
+//! The barrier's waves, and an allreduce that fits in one cache line. They send what `header` would, but allocate
+//! nothing, and become a task only if a peer keeps them waiting.
+
+use std::rc::Rc;
+
+use super::header::{HEADER, Outcome, Stream, corrupt};
+use super::kernel::Reduction;
+use super::memory::{DATA, shrunk};
+use super::signature::{SCALAR, Signature};
+use super::tree::Level;
+use super::{OUTCOME, Team};
+use crate::Result;
+use crate::net::Net;
+use crate::runtime::{Buffers, Patience, Runtime};
+use crate::span::Span;
+use crate::transport::{Lane, MAX_BODY};
+
+/// The most data that shares a line with the frame's header and the collective's.
+pub const MOST_BYTES: usize = 32;
+
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Message {
+    signature: Signature,
+    data: [u8; MOST_BYTES],
+}
+
+struct Express {
+    message: Message,
+    bytes: usize,
+    reduction: Reduction,
+    level: usize,
+    posted: bool,
+    /// Whether the next frame is the rest of a long message, from a member that called something else.
+    skipping: bool,
+}
+
+#[inline]
+pub fn start(runtime: &Rc<Runtime>, team: Rc<Team>, signature: Signature, buffers: Buffers<'_>) -> Result<u64> {
+    let (bytes, reduction) = (signature.bytes()?, signature.reduction()?);
+    let mut message = Message { signature, data: [0; MOST_BYTES] };
+    if signature.has(SCALAR) {
+        let registers = runtime.registers();
+        message.data = bytemuck::cast([registers[0].get(), registers[1].get(), 0, 0]);
+    } else {
+        buffers[DATA].read(0, &mut message.data[..bytes]).map_err(shrunk)?;
+    }
+    let mut express = Express { message, bytes, reduction, level: 0, posted: false, skipping: false };
+    if runtime.try_inline(team.by_rank.is_one_island(), |net| express.advance(&team, net))? {
+        return express.finish(runtime, &team, buffers).map(|()| 0);
+    }
+    let owner = runtime.clone();
+    let rest = async move {
+        let advance = || {
+            let done = express.advance(&team, &mut owner.net())?;
+            if done { Ok(Some(())) } else { team.history.check().map(|()| None) }
+        };
+        owner.until(advance).await?;
+        owner.with_buffers(|buffers| express.finish(&owner, &team, buffers))
+    };
+    runtime.spawn(rest, Patience::Brief, buffers)
+}
+
+impl Express {
+    /// True once the top of the tree is reached.
+    #[inline]
+    fn advance(&mut self, team: &Team, net: &mut Net) -> Result<bool> {
+        let tag = team.tag(Stream::Messages);
+        while let Some(level) = team.by_rank.levels.get(self.level) {
+            if !std::mem::replace(&mut self.posted, true) {
+                level
+                    .to
+                    .iter()
+                    .try_for_each(|&pe| net.send(pe, Lane::Native, tag, bytemuck::bytes_of(&self.message)))?;
+            }
+            match net.take_with(level.from, tag, |frame| self.absorb(level, frame)) {
+                Some(absorbed) => absorbed?,
+                None => return Ok(false),
+            }
+            if !self.skipping {
+                (self.level, self.posted) = (self.level + 1, false);
+            }
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn absorb(&mut self, level: &Level, frame: &[u8]) -> Result<()> {
+        if std::mem::replace(&mut self.skipping, frame.len() == MAX_BODY) {
+            return Ok(());
+        }
+        let header = frame.get(..HEADER).ok_or_else(|| corrupt(level.from))?;
+        self.message.signature = self.message.signature.merge(bytemuck::pod_read_unaligned(header));
+        if self.message.signature.is_faulty() {
+            return Ok(());
+        }
+        let theirs = frame.get(HEADER..HEADER + self.bytes).ok_or_else(|| corrupt(level.from))?;
+        self.reduction.absorb(Span::of(&mut self.message.data[..self.bytes]), theirs, level.is_left())
+    }
+
+    #[inline]
+    fn finish(&mut self, runtime: &Runtime, team: &Team, buffers: Buffers<'_>) -> Result<()> {
+        let (Message { signature, data }, registers) = (&mut self.message, runtime.registers());
+        let outcome = if signature.is_faulty() { Outcome::Refused } else { Outcome::Done };
+        if outcome == Outcome::Done {
+            self.reduction.conclude(Span::of(&mut data[..self.bytes]), team.pes.len())?;
+            if signature.has(SCALAR) {
+                let [first, second, ..]: [u64; 4] = bytemuck::cast(*data);
+                registers[0].set(first);
+                registers[1].set(second);
+            } else {
+                buffers[DATA].write(0, &data[..self.bytes]).map_err(shrunk)?;
+            }
+        }
+        team.history.end_step();
+        registers[OUTCOME].set(outcome.to_register());
+        Ok(())
+    }
+}

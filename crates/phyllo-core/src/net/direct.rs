@@ -1,0 +1,27 @@
+//! Taking an awaited frame without a copy to the mailbox.
+
+use super::Net;
+use crate::transport::Tag;
+
+impl Net {
+    /// As `take`, but it also looks for the frame itself, and lends it to `user` where it lies.
+    #[inline]
+    pub fn take_with<R>(&mut self, source: u32, tag: Tag, mut user: impl FnMut(&[u8]) -> R) -> Option<R> {
+        if self.mailbox.get(source as usize).is_some_and(|queue| !queue.is_empty())
+            && let Some(body) = self.take(source, tag)
+        {
+            return Some(user(&body));
+        }
+        let (mut result, mut blocked) = (None, false);
+        let offered = self.transports.mapped.offer_next(source, |found, body| {
+            blocked = found != tag;
+            result = (!blocked).then(|| user(body));
+            !blocked
+        });
+        if self.or_fail(offered)? && !blocked {
+            return result;
+        }
+        self.progress();
+        self.take(source, tag).map(|body| user(&body))
+    }
+}
