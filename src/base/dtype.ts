@@ -104,15 +104,26 @@ export function checkCount(value: unknown, what: string): number {
   throw new DistributedError("tensor", `${what} must be a whole number, 0 or more, but is ${show(value)}`);
 }
 
+const SMALL_BIGINTS = Array.from({ length: 256 }, (_, value) => BigInt(value));
+
+/** Making a bigint costs half of what the atomic does, and most operands are small. */
+function toBigInt(value: number): bigint {
+  return value >= 0 && value < SMALL_BIGINTS.length ? SMALL_BIGINTS[value] : BigInt(value);
+}
+
 /** Returns the operand as the type stores it. A bitwise operand may have either sign. */
 export function checkOperand<D extends DType>(type: ElementType<D>, value: unknown, bitwise = false): Value<D> {
   if (typeof value === "number") {
     if (type.float && !bitwise) return value as Value<D>;
     if (Number.isSafeInteger(value) && value >= type.min && value <= type.max && !type.float) {
-      return (type.big ? BigInt(value) : value) as Value<D>;
+      return (type.big ? toBigInt(value) : value) as Value<D>;
     }
   } else if (typeof value === "bigint" && type.big) {
-    if ((type.min < 0 ? BigInt.asIntN(64, value) : BigInt.asUintN(64, value)) === value) return value as Value<D>;
+    const fits =
+      type.min < 0
+        ? value >= -0x8000000000000000n && value <= 0x7fffffffffffffffn
+        : value >= 0n && value <= 0xffffffffffffffffn;
+    if (fits) return value as Value<D>;
   }
   return checkUnusualOperand(type, value, bitwise) as Value<D>;
 }
