@@ -1,6 +1,6 @@
 import { DistributedError } from "../base/errors.ts";
+import { INBOX_AT } from "../runtime/exchange.ts";
 import { type Receiver, SLICE_MS } from "../runtime/pump.ts";
-import { REGISTER_BYTES } from "../runtime/registers.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { Calls } from "./calls.ts";
@@ -42,7 +42,7 @@ export class Mail implements Receiver, Sink {
     this.calls = new Calls(runtime);
     this.handlers = new Handlers(runtime, this.outboxes);
     this.holding = new Holding(runtime, this.handlers);
-    this.#inbox = new Inbox(runtime.exchange, REGISTER_BYTES, this);
+    this.#inbox = new Inbox(runtime.exchange.buffer, INBOX_AT, this);
     this.#arrivals = Array.from({ length: runtime.size }, () => []);
     runtime.pump.receiver = this;
   }

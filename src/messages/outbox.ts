@@ -1,5 +1,4 @@
 import { encodeArgsInto, encodeInto, type Parcel } from "../codec/index.ts";
-import { native } from "../native/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { DETACHED, MOST_NUMBERS, NO_CALL } from "./wire.ts";
 
@@ -20,7 +19,6 @@ export class Outboxes {
   readonly #boxes: (Outbox | undefined)[];
   readonly #open: Outbox[] = [];
   #unflushedBytes = 0;
-  #backlogBytes = 0;
 
   constructor(runtime: Runtime) {
     this.#runtime = runtime;
@@ -34,8 +32,10 @@ export class Outboxes {
 
   /** Whether more has piled up for slow receivers than `send` may add to. */
   get overflowing(): boolean {
-    if (this.#backlogBytes >= MOST_BACKLOG_BYTES) this.#backlogBytes = native.messageBacklog();
-    return this.#backlogBytes >= MOST_BACKLOG_BYTES;
+    const { exchange, pe } = this.#runtime;
+    // Submitting nothing brings the figure up to date.
+    if (exchange.backlog >= MOST_BACKLOG_BYTES) exchange.submit(pe, new Uint8Array(0), 0);
+    return exchange.backlog >= MOST_BACKLOG_BYTES;
   }
 
   /** For a flush or barrier, which waits for what was sent so far. */
@@ -48,8 +48,8 @@ export class Outboxes {
     if (this.#open.push(box) === 1) this.#runtime.pump.later(this.#closeAll);
   }
 
-  submit(worldPe: number, bytes: Uint8Array, length: number): void {
-    this.#backlogBytes = native.submit(worldPe, bytes, length);
+  submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void {
+    this.#runtime.exchange.submit(worldPe, bytes, length, words);
     this.#unflushedBytes += length;
     if (this.#unflushedBytes >= HIGH_WATER_BYTES) this.accepting = false;
     this.#runtime.tracer?.instant("messages", "batch sent", { to: worldPe, bytes: length });
@@ -63,7 +63,7 @@ export class Outboxes {
 /** The batch for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
 export class Outbox {
   #bytes = new Uint8Array(8 * FIRST_WORDS);
-  #u32 = new Uint32Array(this.#bytes.buffer);
+  #i32 = new Int32Array(this.#bytes.buffer);
   #f64 = new Float64Array(this.#bytes.buffer);
   #used = 0;
   /** In words, and 0 while the box is closed, so that one test covers both. */
@@ -112,7 +112,7 @@ export class Outbox {
     if (detached) {
       const record = this.#used;
       this.#commit(head | DETACHED, call, 0);
-      this.#u32[2 * record + 1] = payload.length;
+      this.#i32[2 * record + 1] = payload.length;
       this.#submit();
       this.#owner.submit(this.#worldPe, payload, payload.length);
     } else {
@@ -129,8 +129,8 @@ export class Outbox {
   /** Writes the header before a payload that is in place. */
   #commit(head: number, call: number, bytes: number): void {
     let at = this.#used;
-    this.#u32[2 * at] = head;
-    this.#u32[2 * at + 1] = bytes;
+    this.#i32[2 * at] = head;
+    this.#i32[2 * at + 1] = bytes;
     if (call !== NO_CALL) this.#f64[++at] = call;
     this.#used = at + 1 + ((bytes + 7) >>> 3);
   }
@@ -142,7 +142,7 @@ export class Outbox {
       this.#submit();
       if (size < MOST_WORDS) {
         this.#f64 = new Float64Array(Math.min(Math.max(4 * size, words), MOST_WORDS));
-        this.#u32 = new Uint32Array(this.#f64.buffer);
+        this.#i32 = new Int32Array(this.#f64.buffer);
         this.#bytes = new Uint8Array(this.#f64.buffer);
       }
     }
@@ -152,6 +152,6 @@ export class Outbox {
   #submit(): void {
     const length = 8 * this.#used;
     this.#used = 0;
-    if (length > 0) this.#owner.submit(this.#worldPe, this.#bytes, length);
+    if (length > 0) this.#owner.submit(this.#worldPe, this.#bytes, length, this.#i32);
   }
 }

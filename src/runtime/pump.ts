@@ -1,5 +1,6 @@
 import { drainMicrotasks } from "bun:jsc";
 import { native } from "../native/index.ts";
+import { RECEIVE, WAIT } from "./exchange.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** The program and the handlers each get this long, so that timers run about every millisecond. */
@@ -9,9 +10,6 @@ const IDLE_SLICE_MS = 0.025;
 /** How long to poll before sleeping, which makes the next wake-up cost some 100 µs. */
 const SPIN_MS = 0.5;
 const CROWDED_SPIN_MS = 0.1;
-
-const RECEIVE = 1;
-const WAIT = 2;
 
 /** The message layer, as the pump sees it. */
 export interface Receiver {
@@ -138,7 +136,7 @@ export class Pump {
 
   /** True if anything happened. */
   #pass(patient: boolean): boolean {
-    const { tasks, watchers, tracer, crowded } = this.#runtime;
+    const { tasks, watchers, tracer, crowded, exchange } = this.#runtime;
     this.#runHooks();
     if (this.#runtime.ended) return false;
     if (tracer && this.#runtime.waiting) tracer.beginWait();
@@ -146,7 +144,7 @@ export class Pump {
     const mayWait = patient && (watchers.size === 0 || crowded);
     const loneTask = mayWait && tasks.active === 1;
     const { busy } = this.receiver;
-    const polled = native.poll(busy ? 0 : mayWait && !loneTask ? RECEIVE | WAIT : RECEIVE);
+    const polled = exchange.poll(busy ? 0 : mayWait && !loneTask ? RECEIVE | WAIT : RECEIVE);
     let worked = busy || polled !== 0;
     if (worked) tracer?.endWait();
     if (busy) this.receiver.resume();

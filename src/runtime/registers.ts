@@ -1,6 +1,6 @@
 import { DTYPES, type DType, type Elements, type ElementType, elementType, type Value } from "../base/dtype.ts";
 
-export const REGISTER_BYTES = 128;
+const REGISTER_BYTES = 128;
 
 /** Sixteen 8-byte words that native code reads and writes too. A value lies in the low bytes of its word. */
 export class Registers {

@@ -1,6 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import type { Settings } from "../base/settings.ts";
 import { native } from "../native/index.ts";
+import { Exchange } from "./exchange.ts";
 import { Pump } from "./pump.ts";
 import { Registers } from "./registers.ts";
 import { Stalls } from "./stalls.ts";
@@ -33,9 +34,8 @@ export class Runtime {
   readonly usesFabric: boolean;
   readonly tracer: Tracer | undefined;
   readonly abort: (reason: string, exitCode: number) => never;
-  /** The registers, then the inbox. */
-  readonly exchange: ArrayBuffer = native.exchangeArea();
-  readonly registers = new Registers(this.exchange);
+  readonly exchange = new Exchange();
+  readonly registers = new Registers(this.exchange.buffer);
   readonly teams = new Map<number, TeamContext>();
   readonly pump = new Pump(this);
   readonly stalls: Stalls;

@@ -1,4 +1,5 @@
 import { native } from "../native/index.ts";
+import { WAIT } from "./exchange.ts";
 import type { Runtime } from "./runtime.ts";
 import type { Stall, Wait } from "./stalls.ts";
 
@@ -127,7 +128,7 @@ export class Tasks {
     try {
       for (let patient = false; !done(); ) {
         this.#runtime.assertLive();
-        native.poll(patient ? 2 : 0);
+        this.#runtime.exchange.poll(patient ? WAIT : 0);
         patient = !this.step(false);
         if (patient) for (const entry of this.#active) stalls.checkBlocked(entry);
       }

@@ -219,7 +219,8 @@ impl Worker {
 
         // The longer nothing has happened, the less a late answer matters.
         let interval = (idle / 8).max(SHORTEST_POLL);
-        let watch = if shared.host.uses_fabric { (idle / 3).clamp(SHORTEST_POLL, LONGEST_WATCH) } else { LONGEST_WATCH };
+        let watch =
+            if shared.host.uses_fabric { (idle / 3).clamp(SHORTEST_POLL, LONGEST_WATCH) } else { LONGEST_WATCH };
         let timeouts = [
             polling.then(|| interval.min(LONGEST_POLL)),
             watching.then_some(watch),

@@ -19,32 +19,28 @@ pub fn patience(code: u32) -> Patience {
     }
 }
 
-/// The registers, then the inbox.
+/// The registers, the pump's words and the inbox.
 #[napi(ts_return_type = "ArrayBuffer")]
 pub fn exchange_area() -> Result<View> {
     with_runtime(|runtime| View::new(runtime.exchange.clone(), |block| Ok(block.span())))
 }
 
-/// Returns the bytes in the inbox, a multiple of 8, plus 1 if anything else has happened.
-/// In `mode`, 1 takes messages, and 2 waits briefly for something to happen.
+/// Its arguments and results are in the exchange area.
 #[napi]
-pub fn poll(mode: u32) -> Result<u32> {
-    with_runtime(|runtime| {
-        runtime.poll(mode & 1 != 0, mode & 2 != 0).map(|(bytes, news)| bytes as u32 | u32::from(news))
-    })
+pub fn poll() -> Result<()> {
+    with_runtime(|runtime| runtime.poll())
 }
 
-/// Sends the first `length` bytes on the message lane. Returns the bytes that wait for credit.
+/// Sends the first `length` bytes on the message lane.
 #[napi(ts_args_type = "pe: number, bytes: Uint8Array, length: number")]
-pub fn submit(pe: u32, bytes: Elements, length: u32) -> Result<f64> {
-    with_runtime(|runtime| {
-        Ok(bytes.span().slice(0, length as usize)?.with_bytes(|bytes| runtime.submit(pe, bytes))? as f64)
-    })
+pub fn submit(pe: u32, bytes: Elements, length: u32) -> Result<()> {
+    with_runtime(|runtime| bytes.span().slice(0, length as usize)?.with_bytes(|bytes| runtime.submit(pe, bytes)))
 }
 
+/// Sends the batch in the exchange area.
 #[napi]
-pub fn message_backlog() -> Result<f64> {
-    with_runtime(|runtime| Ok(runtime.message_backlog() as f64))
+pub fn submit_small() -> Result<()> {
+    with_runtime(|runtime| runtime.submit_small())
 }
 
 /// Returns 0 if the task is done, 1 if it waits, and 2 if it got further.

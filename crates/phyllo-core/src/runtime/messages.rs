@@ -1,5 +1,6 @@
 //! JavaScript's end of the message lane, and its going to sleep.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::spin::{BRIEF, Spin};
@@ -8,30 +9,56 @@ use crate::Result;
 use crate::progress::Sleep;
 use crate::transport::{Lane, MAX_BODY, Tag};
 
-const INBOX_AT: usize = 8 * REGISTERS;
+// The pump's calls take no arguments and return nothing, as each of those costs about as much as the call. These
+// byte offsets are those of `src/runtime/exchange.ts`.
+const WORDS_AT: usize = 8 * REGISTERS;
+const SMALL_BATCH_AT: usize = WORDS_AT + 32;
+const INBOX_AT: usize = 384;
+
+/// The pump's u32s.
+enum Word {
+    /// In: 1 takes messages, and 2 waits briefly for something to happen.
+    PollMode,
+    /// Out: the bytes in the inbox, a multiple of 8, plus 1 if anything else has happened since the last poll.
+    Polled,
+    /// In: where the small batch goes, and its bytes.
+    Target,
+    Length,
+    /// Out: the KiB of messages that wait for credit.
+    Backlog,
+}
 
 impl Runtime {
-    /// Sends bytes in as many frames as they need. Returns the bytes that now wait for credit.
     #[inline]
-    pub fn submit(&self, pe: u32, bytes: &[u8]) -> Result<usize> {
-        self.shared.renew_lease();
+    fn word(&self, word: Word) -> &Cell<u32> {
+        &self.exchange.span().cells().expect("a block is aligned")[WORDS_AT / 4 + word as usize]
+    }
+
+    /// Sends bytes in as many frames as they need.
+    #[inline]
+    pub fn submit(&self, pe: u32, bytes: &[u8]) -> Result<()> {
         let mut net = self.net();
         for body in bytes.chunks(MAX_BODY) {
             net.send(pe, Lane::Messages, Tag::default(), body)?;
         }
-        Ok(net.backlog_bytes(Lane::Messages))
+        self.word(Word::Backlog).set((net.backlog_bytes(Lane::Messages) >> 10) as u32);
+        self.shared.renew_lease();
+        Ok(())
     }
 
-    pub fn message_backlog(&self) -> usize {
-        let mut net = self.net();
-        net.progress();
-        net.backlog_bytes(Lane::Messages)
+    /// Sends the batch that JavaScript has copied to the exchange area.
+    #[inline]
+    pub fn submit_small(&self) -> Result<()> {
+        let batch = self.exchange.span().slice(SMALL_BATCH_AT, self.word(Word::Length).get() as usize)?;
+        batch.with_bytes(|bytes| self.submit(self.word(Word::Target).get(), bytes))
     }
 
-    /// Makes progress, and with `receive` copies batches of messages to the exchange area, each after
-    /// two u32s (source and length) and padded to 8 bytes. Returns the bytes copied, and whether
-    /// anything else has happened since the last poll.
-    pub fn poll(&self, receive: bool, patient: bool) -> Result<(usize, bool)> {
+    /// Makes progress, and copies batches of messages to the inbox, each after two u32s (source and
+    /// length) and padded to 8 bytes.
+    #[inline]
+    pub fn poll(&self) -> Result<()> {
+        let mode = self.word(Word::PollMode).get();
+        let (receive, patient) = (mode & 1 != 0, mode & 2 != 0);
         self.shared.mark_awake();
         let mut spin = Spin::new(if patient { BRIEF } else { Duration::ZERO }, self.host.crowded);
         loop {
@@ -59,7 +86,8 @@ impl Runtime {
             let news = self.seen_events.replace(net.events) != net.events;
             drop(net);
             if end > INBOX_AT || news || !spin.again(false) {
-                return Ok((end - INBOX_AT, news));
+                self.word(Word::Polled).set((end - INBOX_AT) as u32 | u32::from(news));
+                return Ok(());
             }
         }
     }

@@ -24,7 +24,7 @@ use crate::progress::{Progress, Shared};
 use crate::registry::Registry;
 use crate::window::Window;
 
-/// Words at the start of the exchange area; batches of messages follow them.
+/// Words at the start of the exchange area. The pump's own words follow them, and then the inbox.
 pub const REGISTERS: usize = 16;
 const EXCHANGE_BYTES: usize = 320 << 10;
 
