@@ -15,6 +15,7 @@ const SEQUENCE = 4;
 const CODE = 5;
 const ROOT = 6;
 const LENGTH = 7;
+const CLOCK = 8;
 
 const DONE = Promise.resolve();
 
@@ -52,6 +53,8 @@ export class Channel implements Runner {
   readonly settled = { sent: 0, done: 0 };
   #steps = 0;
   #busy = false;
+  /** When the event loop must next turn, by the clock that the quickest steps leave in a register. */
+  #turnDue = 0;
   #broken: DistributedError | undefined;
   #buffers: Buffers | undefined;
   readonly #queue = new Queue<() => void>();
@@ -100,8 +103,11 @@ export class Channel implements Runner {
     }
     if (result instanceof Promise) return this.#holdThrough(result);
     this.#advance();
-    const fair = this.runtime.fairly(result);
-    return fair === undefined ? (DONE as Promise<T>) : Promise.resolve(fair);
+    if (this.registers[CLOCK] < this.#turnDue)
+      return result === undefined ? (DONE as Promise<T>) : Promise.resolve(result);
+    const time = this.registers[CLOCK];
+    if (time < Infinity) this.#turnDue = time + this.runtime.pump.deadline - performance.now();
+    return this.runtime.settled(result);
   }
 
   #enqueue<T, A, B, C>(name: string, operation: Operation<T, A, B, C>, a: A, b: B, c: C): Promise<T> {
@@ -186,6 +192,7 @@ export class Channel implements Runner {
     this.team.assertLive();
     if (this.#broken) throw this.#broken;
     const { registers } = this;
+    registers[CLOCK] = Infinity;
     registers[TEAM] = this.number;
     registers[SEQUENCE] = this.sequence;
     registers[CODE] = this.code = code;

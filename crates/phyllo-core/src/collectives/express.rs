@@ -1,6 +1,7 @@
 //! The barrier's waves, and an allreduce that fits in one cache line. They send what `header` would, but allocate
 //! nothing, and become a task only if a peer keeps them waiting.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use super::header::{HEADER, Outcome, Stream, corrupt};
@@ -17,6 +18,8 @@ use crate::transport::{Lane, MAX_BODY};
 
 /// The most data that shares a line with the frame's header and the collective's.
 pub const MOST_BYTES: usize = 32;
+/// The register for the time, in milliseconds.
+const CLOCK: usize = 8;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -38,16 +41,25 @@ struct Express {
 #[inline]
 pub fn start(runtime: &Rc<Runtime>, team: Rc<Team>, signature: Signature, buffers: Buffers<'_>) -> Result<u64> {
     let (bytes, reduction) = (signature.bytes()?, signature.reduction()?);
+    let registers = runtime.registers();
     let mut message = Message { signature, data: [0; MOST_BYTES] };
     if signature.has(SCALAR) {
-        let registers = runtime.registers();
         message.data = bytemuck::cast([registers[0].get(), registers[1].get(), 0, 0]);
     } else {
         buffers[DATA].read(0, &mut message.data[..bytes]).map_err(shrunk)?;
     }
     let mut express = Express { message, bytes, reduction, level: 0, posted: false, skipping: false };
-    if runtime.try_inline(team.by_rank.is_one_island(), |net| express.advance(&team, net))? {
-        return express.finish(runtime, &team, buffers).map(|()| 0);
+    let mut timed = false;
+    let look = |net: &mut Net| {
+        let done = express.advance(&team, net);
+        // JavaScript needs the time to know when timers are due. While the frame is on its way, reading it is free.
+        if !std::mem::replace(&mut timed, true) {
+            registers[CLOCK].set((runtime.collectives.started.elapsed().as_secs_f64() * 1e3).to_bits());
+        }
+        done
+    };
+    if runtime.try_inline(team.by_rank.is_one_island(), look)? {
+        return express.finish(registers, &team, buffers).map(|()| 0);
     }
     let owner = runtime.clone();
     let rest = async move {
@@ -56,7 +68,7 @@ pub fn start(runtime: &Rc<Runtime>, team: Rc<Team>, signature: Signature, buffer
             if done { Ok(Some(())) } else { team.history.check().map(|()| None) }
         };
         owner.until(advance).await?;
-        owner.with_buffers(|buffers| express.finish(&owner, &team, buffers))
+        owner.with_buffers(|buffers| express.finish(owner.registers(), &team, buffers))
     };
     runtime.spawn(rest, Patience::Brief, buffers)
 }
@@ -99,8 +111,8 @@ impl Express {
     }
 
     #[inline]
-    fn finish(&mut self, runtime: &Runtime, team: &Team, buffers: Buffers<'_>) -> Result<()> {
-        let (Message { signature, data }, registers) = (&mut self.message, runtime.registers());
+    fn finish(&mut self, registers: &[Cell<u64>], team: &Team, buffers: Buffers<'_>) -> Result<()> {
+        let Message { signature, data } = &mut self.message;
         let outcome = if signature.is_faulty() { Outcome::Refused } else { Outcome::Done };
         if outcome == Outcome::Done {
             self.reduction.conclude(Span::of(&mut data[..self.bytes]), team.pes.len())?;

@@ -138,7 +138,7 @@ impl Call {
     /// A segment is made of one strip from each block, laid out so that each member's share is its own strip.
     async fn reduce_scatter(&self, tree: &Tree, reduction: Reduction) -> Result<()> {
         let (size, longest) = (self.size(), self.block(0, reduction).len());
-        let width = (segment_bytes(tree) / size).min(longest).next_multiple_of(LINE);
+        let width = (segment_bytes(tree) / size / LINE).clamp(1, longest.div_ceil(LINE)) * LINE;
         let (segment, data, output) = (0..width * size, self.buffer(DATA), Memory::Lent(OUTPUT));
         let top = tree.upper_levels().next_back();
         let owners = top.map_or_else(|| (0..size).collect(), |(_, top)| top.merged.clone());

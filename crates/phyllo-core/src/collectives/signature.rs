@@ -79,7 +79,8 @@ impl Signature {
 
     #[inline]
     pub(super) fn dtype(self) -> Result<DType> {
-        DType::from_code(self.code >> 8 & 0xf)
+        let code = self.code >> 8 & 0xf;
+        DType::ALL.get(code as usize).map_or_else(|| DType::from_code(code), |&dtype| Ok(dtype))
     }
 
     #[inline]
