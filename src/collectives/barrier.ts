@@ -24,7 +24,7 @@ export function barrier(channel: Channel, tally: Tally | undefined): Soon<void> 
   } catch (error) {
     over = Promise.reject(error);
   }
-  return over === true ? pass(channel, work) : keepWaving(channel, work, last, over);
+  return over === true && !channel.isTurnDue() ? pass(channel, work) : keepWaving(channel, work, last, over);
 }
 
 async function keepWaving(channel: Channel, work: Tally, last: Sums, first: Soon<boolean>): Promise<void> {
@@ -35,6 +35,8 @@ async function keepWaving(channel: Channel, work: Tally, last: Sums, first: Soon
       await pump.nextPass();
       if (performance.now() > deadline) await channel.refuse(restless(last));
     }
+    // Now is the time for a turn that is due, while the messages sent after this barrier are still held back.
+    if (channel.isTurnDue()) await pump.nextTurn();
   } catch (error) {
     work.inBarrier = false;
     throw error;

@@ -96,6 +96,7 @@ export class Channel implements Runner {
       return Promise.reject(error);
     }
     this.#busy = true;
+    const { epoch } = this.team;
     try {
       result = this.#run(name, operation, a, b, c);
     } catch (error) {
@@ -103,16 +104,33 @@ export class Channel implements Runner {
     }
     if (result instanceof Promise) return this.#holdThrough(result);
     this.#advance();
-    if (this.registers[CLOCK] < this.#turnDue)
-      return result === undefined ? (DONE as Promise<T>) : Promise.resolve(result);
+    const fair = this.fairly(result, epoch);
+    return fair === undefined ? (DONE as Promise<T>) : Promise.resolve(fair);
+  }
+
+  /** Whether timers and handlers have waited long enough. Call it straight after a step. */
+  isTurnDue(): boolean {
     const time = this.registers[CLOCK];
-    if (time < Infinity) this.#turnDue = time + this.runtime.pump.deadline - performance.now();
-    return this.runtime.settled(result);
+    if (time < this.#turnDue) return false;
+    const left = this.runtime.pump.deadline - performance.now();
+    if (time < Infinity) this.#turnDue = time + left;
+    return left <= 0;
+  }
+
+  /**
+   * Puts a result off now and then, lest a loop of collectives starve timers. Not if a barrier has been passed since
+   * `epoch`: the program's next statements must run before the messages that the barrier has released.
+   */
+  fairly<T>(result: T, epoch: number): Soon<T> {
+    return this.team.epoch === epoch && this.isTurnDue() ? this.runtime.pump.nextTurn().then(() => result) : result;
   }
 
   #enqueue<T, A, B, C>(name: string, operation: Operation<T, A, B, C>, a: A, b: B, c: C): Promise<T> {
     return new Promise((resolve) => {
-      const run = async () => this.runtime.fairly(await this.#run(name, operation, a, b, c));
+      const run = async () => {
+        const { epoch } = this.team;
+        return this.fairly(await this.#run(name, operation, a, b, c), epoch);
+      };
       this.#queue.push(() => resolve(this.#holdThrough(run())));
     });
   }

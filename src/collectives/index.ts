@@ -14,7 +14,10 @@ export class Steps extends TeamCollectives {
 
   constructor(channel: Channel) {
     const inPlace: Runner = {
-      call: async (_name, operation, a, b, c) => channel.runtime.fairly(await channel.attempt(operation, a, b, c)),
+      call: async (_name, operation, a, b, c) => {
+        const { epoch } = channel.team;
+        return channel.fairly(await channel.attempt(operation, a, b, c), epoch);
+      },
     };
     super(channel.team, inPlace);
     this.#channel = channel;

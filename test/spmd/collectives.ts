@@ -218,6 +218,28 @@ await suite({
     await alone.free();
   },
 
+  "a loop of barriers serves timers, yet never starts a message before the code after its barrier": async (world) => {
+    let round = 0;
+    const seen = [];
+    const probe = activeMessage(world, "probe", (sentIn) => void seen.push(round - sentIn));
+    for (let i = 0; i < 40; i++) {
+      // Computing past the event loop's slice makes a turn due at the next barrier. PE 0 comes last, and so never waits.
+      if (world.pe === 0) Bun.sleepSync(i % 2);
+      await world.barrier();
+      round++;
+      if (i % 4 === 1) await probe.call(0, round);
+    }
+    assert.ok(
+      seen.every((lag) => lag >= 0),
+      `lags were ${seen}`,
+    );
+    const alone = await world.split(world.pe);
+    let fired = false;
+    setTimeout(() => (fired = true), 2);
+    while (!fired) await alone.barrier();
+    await alone.free();
+  },
+
   "a handler's collective is refused": async (world) => {
     const misuse = activeMessage(world, "misuse", () => world.allreduce(1));
     await assert.rejects(misuse.call(0), /a handler must not call a collective/);
