@@ -1,3 +1,18 @@
+export {
+  type ArrayOptions,
+  AtomicArray,
+  type DistIterator,
+  type Distribution,
+  GlobalLockArray,
+  type Indices,
+  type LocalIterator,
+  LocalLockArray,
+  type ReadableArray,
+  ReadOnlyArray,
+  registerReduction,
+  UnsafeArray,
+  type WritableArray,
+} from "./arrays/index.ts";
 export type { AnyElements, DType, Elements, Input, ReadonlyElements, ReduceOp, Value } from "./base/dtype.ts";
 export { DistributedError, type ErrorKind } from "./base/errors.ts";
 export type { InitOptions } from "./base/settings.ts";

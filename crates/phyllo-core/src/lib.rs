@@ -1,6 +1,7 @@
 //! Phyllo's engine: heap, transports, command queues, progress and kernels. No Node-API here.
 
 pub mod affinity;
+pub mod array;
 pub mod collectives;
 pub mod compression;
 pub mod dtype;

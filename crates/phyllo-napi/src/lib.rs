@@ -1,6 +1,7 @@
 //! The Node-API binding. It only converts; the work is in `phyllo-core`.
 
 pub mod affinity;
+pub mod array;
 pub mod collectives;
 pub mod compression;
 pub mod elements;

@@ -9,6 +9,7 @@ pub const TEAM: u8 = 0;
 pub const REPLY: u8 = 1;
 // The other ports belong to services.
 pub const REGION: u8 = 2;
+pub const ARRAY: u8 = 3;
 pub const COLLECTIVES: u8 = 6;
 pub const FAILURE: u8 = 7;
 pub const COUNT: usize = 8;

@@ -16,6 +16,7 @@ use parking_lot::MutexGuard;
 use self::task::Tasks;
 pub use self::task::{Buffers, Patience, Step};
 use crate::Result;
+use crate::array::Array;
 use crate::collectives::Collectives;
 use crate::heap::{Block, Heap};
 use crate::host::Host;
@@ -33,6 +34,7 @@ pub struct Runtime {
     pub host: Arc<Host>,
     pub collectives: Collectives,
     pub windows: Registry<Window>,
+    pub arrays: Registry<Array>,
     /// Memory that JavaScript reads and writes too, as that is cheaper than arguments and results.
     pub exchange: Arc<Block>,
     shared: Arc<Shared>,
@@ -51,6 +53,7 @@ impl Runtime {
             host: shared.host.clone(),
             collectives,
             windows: Registry::default(),
+            arrays: Registry::default(),
             shared,
             progress: RefCell::new(Some(progress)),
             tasks: Tasks::default(),

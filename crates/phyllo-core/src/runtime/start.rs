@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::Runtime;
+use crate::array::ArrayService;
 use crate::collectives::{Collectives, Histories, HistoryService};
 use crate::heap::{Heap, HeapSettings};
 use crate::host::{Card, Host, MAX_NEIGHBOURS, TransportSetting};
@@ -93,6 +94,7 @@ impl Met {
         let mut net = Net::new(self.host.clone(), fabric);
         net.add_service(port::FAILURE, FailureService);
         net.add_service(port::REGION, RegionService::new(self.heap.clone(), self.host.clone()));
+        net.add_service(port::ARRAY, ArrayService::new(self.heap.clone()));
         let histories = Histories::default();
         net.add_service(port::COLLECTIVES, HistoryService { histories: histories.clone(), host: self.host.clone() });
         let collectives = Collectives::new(histories, self.settings.transport != TransportSetting::Fabric);

@@ -1,0 +1,213 @@
+//! Operations on elements given by their indices.
+
+use super::access::{Access, BUDGET};
+use super::column::Column;
+use super::indices::Indices;
+use super::kernel::{self, BLOCK, Update};
+use super::scratch::Scratch;
+use super::transfer::{Local, transfer_with};
+use super::{Policy, Slice, route, with_width};
+use crate::element::{Element, Op};
+use crate::span::Span;
+use crate::{DType, Result, bail, with_dtype};
+
+/// The largest private table that duplicates are combined in.
+const MAX_TABLE_BYTES: u64 = 32 << 20;
+/// Checking an index costs this much less than following it.
+const CHECKS_A_UNIT: usize = 16;
+
+/// Where a batch came from, which says what the task's buffers hold. The first has the indices, and the
+/// last takes the previous values unless it is empty.
+#[derive(Clone, Copy)]
+pub enum Calls {
+    /// One call, which happens whole or not at all. The second buffer has its operands and the third its
+    /// expected values: none, one, or one for each index.
+    One { op: Op, tolerance: f64 },
+    /// Scalar calls that JavaScript has checked, to apply in order. The second buffer has an operand in each
+    /// 8 bytes, and the third the operations. A compare-exchange has its expected value where its result goes.
+    Staged,
+}
+
+#[derive(Clone, Copy)]
+pub struct Batch {
+    pub calls: Calls,
+    pub count: usize,
+    pub index_type: DType,
+}
+
+/// A batch in a task's buffers, which are lent anew at each step.
+pub struct Entries<'a> {
+    pub slice: &'a Slice,
+    pub batch: Batch,
+    lengths: [usize; 4],
+    /// The code of the operation, if all entries have the same.
+    only: Option<[u8; 1]>,
+    compares: bool,
+}
+
+impl<'a> Entries<'a> {
+    fn new(slice: &'a Slice, batch: Batch) -> Result<Self> {
+        let (only, compares) = match batch.calls {
+            Calls::One { op, .. } => (Some(op as u8), op == Op::CompareExchange),
+            Calls::Staged => slice.runtime.with_buffers(|[_, _, ops, _]| {
+                ops.slice(0, batch.count).map(|ops| {
+                    ops.with_bytes(|ops| {
+                        let (any, all) = ops.iter().fold((0, u8::MAX), |(any, all), op| (any | op, all & op));
+                        ((any == all).then_some(any), ops.contains(&(Op::CompareExchange as u8)))
+                    })
+                })
+            })?,
+        };
+        let lengths = slice.runtime.with_buffers(|buffers| buffers.map(Span::len));
+        let entries = Entries { slice, batch, lengths, only: only.map(|code| [code]), compares };
+        entries.with_update(|update| {
+            let (count, width) = (batch.count, update.dtype.width());
+            let indices = lengths[0] / batch.index_type.width() >= count;
+            let results = update.results.is_empty() || update.results.len() / width >= count;
+            if !(indices && results && update.operands.holds(count, width) && update.expected.holds(count, width)) {
+                bail!(Tensor, "a buffer is too short for a batch of {count}");
+            }
+            Ok(())
+        })?;
+        Ok(entries)
+    }
+
+    fn only_op(&self) -> Option<Op> {
+        Op::ALL.get(usize::from(self.only?[0])).copied()
+    }
+
+    pub fn with_update<R>(&self, user: impl FnOnce(Update<'_>) -> Result<R>) -> Result<R> {
+        self.slice.runtime.with_buffers(|buffers| {
+            if buffers.map(Span::len) != self.lengths {
+                bail!(Tensor, "a typed array was detached or resized while a batch was using it");
+            }
+            let [_, second, third, results] = buffers;
+            let (dtype, atomic) = (self.slice.dtype(), self.slice.array.policy == Policy::Atomic);
+            let width = dtype.width();
+            let each = |span| match Span::len(span) {
+                0 => Column::ZEROS,
+                bytes => Column::new(span, if bytes == width { 0 } else { width }),
+            };
+            let (operands, expected, tolerance) = match self.batch.calls {
+                Calls::One { tolerance, .. } => (each(second), each(third), tolerance),
+                Calls::Staged if self.only_op() == Some(Op::Load) => (Column::ZEROS, Column::ZEROS, -1.0),
+                Calls::Staged => {
+                    (Column::new(second, 8), if self.compares { each(results) } else { Column::ZEROS }, -1.0)
+                }
+            };
+            let ops = self.only.as_ref().map_or(Column::new(third, 1), |code| Column::of(code, 0));
+            user(Update { dtype, atomic, tolerance, ops, operands, expected, results })
+        })
+    }
+
+    fn with_indices(&self, first: usize, limit: usize, user: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        let (width, count) = (self.batch.index_type.width(), limit.min(self.batch.count - first));
+        self.with_update(|_| Ok(()))?;
+        self.slice.runtime.with_buffers(|[indices, ..]| indices.slice(first * width, count * width)?.with_bytes(user))
+    }
+
+    fn indices(&self, begin: u64) -> Indices {
+        Indices { dtype: self.batch.index_type, begin, len: self.slice.len }
+    }
+
+    /// The offsets and parts of the block of entries that starts at `first`.
+    pub fn locate(&self, first: usize, offsets: &mut Vec<u64>, parts: &mut Vec<u32>) -> Result<()> {
+        self.with_indices(first, BLOCK, |bytes| self.indices(self.slice.begin).widen(bytes, first, offsets))?;
+        parts.resize(offsets.len(), 0);
+        self.slice.array.layout.locate(offsets, parts);
+        Ok(())
+    }
+
+    /// The first entry and the length of each block.
+    pub fn blocks(&self, size: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let count = self.batch.count;
+        (0..count).step_by(size).map(move |first| (first, size.min(count - first)))
+    }
+}
+
+pub async fn batch(slice: Slice, batch: Batch) -> Result<()> {
+    let entries = Entries::new(&slice, batch)?;
+    let combined;
+    let mut access = Access::new(&slice, entries.only_op() != Some(Op::Load))?;
+    let indivisible = matches!(batch.calls, Calls::One { .. });
+    if indivisible {
+        check(&entries, &mut access).await?;
+    }
+    combined = combine(&entries, &mut access).await?;
+    access.begin(indivisible).await?;
+    if let Some((op, table)) = &combined {
+        transfer_with(&slice, &mut access, *op, Local::Own(table.span())).await?;
+        return access.finish().await;
+    }
+    match (0..slice.array.parts().len()).map(|part| access.in_place(part)).collect::<Option<Vec<_>>>() {
+        Some(memories) => in_place(&entries, &mut access, &memories).await?,
+        None => route::by_owner(&entries, &mut access).await?,
+    }
+    access.finish().await
+}
+
+async fn check(entries: &Entries<'_>, access: &mut Access<'_>) -> Result<()> {
+    let divides = matches!(entries.only_op(), Some(Op::Div | Op::Rem)) && !entries.slice.dtype().is_float();
+    for (first, len) in entries.blocks(BUDGET) {
+        access.spend(len / CHECKS_A_UNIT).await;
+        entries.with_indices(first, len, |bytes| entries.indices(0).check(bytes, first))?;
+        if divides {
+            let zero = entries.with_update(|Update { dtype, operands, .. }| {
+                Ok(with_width!(dtype.width(), T => (first..first + len).find(|&entry| operands.get::<T>(entry) == 0)))
+            })?;
+            if let Some(position) = zero {
+                bail!(Tensor, "integer division by zero, at position {position} of the batch");
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn in_place(entries: &Entries<'_>, access: &mut Access<'_>, memories: &[Span<'_>]) -> Result<()> {
+    let (mut offsets, mut parts, array) = (Vec::new(), Vec::new(), &entries.slice.array);
+    let own = array.own_part(&entries.slice.runtime)?.0 as u32;
+    for (first, len) in entries.blocks(BLOCK) {
+        access.spend(len).await;
+        entries.locate(first, &mut offsets, &mut parts)?;
+        let foreign: u32 = parts.iter().map(|&part| u32::from(part != own)).sum();
+        array.moved.update(|moved| moved + u64::from(foreign) * array.dtype.width() as u64);
+        let places = parts.iter().zip(&offsets).map(|(&part, &offset)| (memories[part as usize], offset));
+        entries.with_update(|update| kernel::apply(&update.skip(first), places))?;
+    }
+    Ok(())
+}
+
+/// Where a batch has several entries for each element, folds them in a private table, so that each element
+/// is contended for, and crosses the network, once. Returns the table and the operation that applies it.
+/// Floats are left alone: their sums depend on the grouping.
+async fn combine(entries: &Entries<'_>, access: &mut Access<'_>) -> Result<Option<(Op, Scratch)>> {
+    let (dtype, len) = (entries.slice.dtype(), entries.slice.len);
+    let (bytes, count) = (len * dtype.width() as u64, entries.batch.count as u64);
+    let worthwhile = count >= (2 * len).max(BLOCK as u64) && bytes <= MAX_TABLE_BYTES;
+    let Some(op) = entries.only_op().filter(|_| worthwhile && entries.lengths[3] == 0 && !dtype.is_float()) else {
+        return Ok(None);
+    };
+    let (fold, identity) = match op {
+        Op::Add | Op::Sub => (Op::Add, 0),
+        Op::Or | Op::Xor => (op, 0),
+        Op::And => (op, u64::MAX),
+        Op::Mul => (op, 1),
+        Op::Min => (op, with_dtype!(dtype, T => T::MAX.to_word())),
+        Op::Max => (op, with_dtype!(dtype, T => T::MIN.to_word())),
+        _ => return Ok(None),
+    };
+    let (table, code) = (Scratch::new(bytes as usize)?, [fold as u8]);
+    let (memory, mut offsets) = (table.span(), Vec::new());
+    if identity != 0 {
+        with_width!(dtype.width(), T => memory.cells()?.iter().for_each(|cell| cell.set(T::from_word(identity))));
+    }
+    for (first, len) in entries.blocks(BLOCK) {
+        access.spend(len / 2).await;
+        entries.with_indices(first, len, |bytes| entries.indices(0).widen(bytes, first, &mut offsets))?;
+        entries.with_update(|update| {
+            let update = Update { atomic: false, ops: Column::of(&code, 0), ..update.skip(first) };
+            kernel::apply(&update, offsets.iter().map(|&offset| (memory, offset)))
+        })?;
+    }
+    Ok(Some((op, table)))
+}

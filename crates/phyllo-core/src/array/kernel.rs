@@ -1,0 +1,228 @@
+//! The loops over elements. Places become addresses first, so one loop serves every layout and index type.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+
+use super::column::Column;
+use super::with_width;
+use crate::element::{Element, Op};
+use crate::span::Span;
+use crate::{DType, Result, bail, with_dtype};
+
+/// The most entries in one call of `apply`. What describes them stays in the first-level cache.
+pub const BLOCK: usize = 1024;
+/// How many entries early an element is prefetched.
+const AHEAD: usize = 32;
+
+/// Access that never tears an element, and promises no more.
+pub trait Plain: Element {
+    fn read(atom: &Self::Atom) -> Self;
+    fn write(atom: &Self::Atom, value: Self);
+}
+
+macro_rules! plain {
+    ($($atom:ty: $($type:ty),+;)+) => { $($(
+        impl Plain for $type {
+            #[inline(always)]
+            fn read(atom: &$atom) -> Self {
+                bytemuck::cast(atom.load(Relaxed))
+            }
+
+            #[inline(always)]
+            fn write(atom: &$atom, value: Self) {
+                atom.store(bytemuck::cast(value), Relaxed);
+            }
+        }
+    )+)+ };
+}
+plain! { AtomicU8: i8, u8; AtomicU16: i16, u16; AtomicU32: i32, u32, f32; AtomicU64: i64, u64, f64; }
+
+/// What to do at each of a list of places.
+#[derive(Clone, Copy)]
+pub struct Update<'a> {
+    pub dtype: DType,
+    pub atomic: bool,
+    /// How far from the expected value a float may be in a compare-exchange. If negative, the bits must match.
+    pub tolerance: f64,
+    /// Codes of `Op`, a byte each.
+    pub ops: Column<'a>,
+    pub operands: Column<'a>,
+    pub expected: Column<'a>,
+    /// Takes the previous values, unless it is empty.
+    pub results: Span<'a>,
+}
+
+impl Update<'_> {
+    pub fn skip(self, entries: usize) -> Self {
+        let (results, bytes) = (self.results, entries * self.dtype.width());
+        Update {
+            ops: self.ops.skip(entries),
+            operands: self.operands.skip(entries),
+            expected: self.expected.skip(entries),
+            results: if bytes < results.len() {
+                results.slice(bytes, results.len() - bytes).unwrap_or(Span::EMPTY)
+            } else {
+                Span::EMPTY
+            },
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    fn op(&self, entry: usize) -> Op {
+        Op::ALL.get(usize::from(self.ops.get::<u8>(entry))).copied().unwrap_or(Op::Load)
+    }
+}
+
+/// Applies an update, in order, to at most `BLOCK` elements, each given as memory and an offset in elements.
+#[inline]
+pub fn apply<'a>(update: &Update<'_>, places: impl Iterator<Item = (Span<'a>, u64)>) -> Result<()> {
+    let shift = update.dtype.width().trailing_zeros();
+    let mut addresses = [MaybeUninit::<*mut u8>::uninit(); BLOCK];
+    let (mut count, mut inside, mut low_bits) = (0, true, 0);
+    for (address, (memory, offset)) in addresses.iter_mut().zip(places) {
+        inside &= (offset as usize) < memory.len() >> shift;
+        low_bits |= address.write(memory.start().as_ptr().wrapping_add((offset as usize) << shift)).addr();
+        count += 1;
+    }
+    if !inside || low_bits.trailing_zeros() < shift {
+        bail!(Tensor, "an element lies outside its part of the array");
+    }
+    // SAFETY: the first `count` addresses were just written, and each is that of an aligned element in a live span.
+    unsafe { dispatch(update, std::slice::from_raw_parts(addresses.as_ptr().cast(), count)) };
+    Ok(())
+}
+
+/// The commonest operations have a loop for each width. The rest share one for each type, where choosing
+/// the operation is a branch that is always predicted, and cheap beside an atomic instruction.
+///
+/// # Safety
+/// Each address is that of a live, aligned element of the update's type.
+unsafe fn dispatch(update: &Update<'_>, addresses: &[*mut u8]) {
+    if addresses.is_empty() {
+        return;
+    }
+    let (width, integer) = (update.dtype.width(), !update.dtype.is_float());
+    let (operands, fetches) = (update.operands, !update.results.is_empty());
+    macro_rules! by_width {
+        ($writes:literal, |$T:ident, $atom:ident, $entry:pat_param| $step:expr) => {
+            // SAFETY: the caller vouches for the addresses, and the type has the elements' width.
+            with_width!(width, $T => unsafe { each::<$T, $writes>(update, addresses, |$atom, $entry| $step) })
+        };
+    }
+    match (update.ops.stride == 0).then(|| update.op(0)) {
+        Some(Op::Load) => by_width!(false, |T, atom, _| T::read(atom)),
+        Some(Op::Store) if !fetches => by_width!(true, |T, atom, entry| {
+            T::write(atom, operands.get(entry));
+            0
+        }),
+        Some(Op::Add) if integer && update.atomic => {
+            by_width!(true, |T, atom, entry| T::update(atom, Op::Add, operands.get(entry)))
+        }
+        Some(Op::Add) if integer => by_width!(true, |T, atom, entry| plain::<T>(atom, Op::Add, operands.get(entry))),
+        // SAFETY: the caller vouches for the addresses.
+        _ => with_dtype!(update.dtype, T => unsafe {
+            each::<T, true>(update, addresses, |atom, entry| any::<T>(update, atom, entry))
+        }),
+    }
+}
+
+/// # Safety
+/// Each address is that of a live, aligned `T`.
+#[inline(never)]
+unsafe fn each<T: Plain, const WRITES: bool>(
+    update: &Update<'_>,
+    addresses: &[*mut u8],
+    step: impl Fn(&T::Atom, usize) -> T,
+) {
+    let (results, wanted) = (update.results.start().cast::<T>(), update.results.len() / size_of::<T>());
+    addresses.iter().take(AHEAD).for_each(|&address| prefetch::<WRITES>(address));
+    for (entry, &address) in addresses.iter().enumerate() {
+        if let Some(&later) = addresses.get(entry + AHEAD) {
+            prefetch::<WRITES>(later);
+        }
+        // SAFETY: the caller vouches for the address, and an atomic allows aliased writes.
+        let previous = step(unsafe { &*address.cast::<T::Atom>() }, entry);
+        if entry < wanted {
+            // SAFETY: the span is writable, and holds `wanted` elements.
+            unsafe { results.add(entry).write_unaligned(previous) };
+        }
+    }
+}
+
+#[inline(always)]
+fn plain<T: Plain>(atom: &T::Atom, op: Op, operand: T) -> T {
+    let previous = T::read(atom);
+    T::write(atom, previous.combine(op, operand));
+    previous
+}
+
+#[inline(always)]
+fn any<T: Plain>(update: &Update<'_>, atom: &T::Atom, entry: usize) -> T {
+    let operand = update.operands.get(entry);
+    match update.op(entry) {
+        Op::Load => T::read(atom),
+        Op::CompareExchange if update.tolerance < 0.0 => T::compare_exchange(atom, update.expected.get(entry), operand),
+        Op::CompareExchange => loop {
+            let (seen, expected) = (T::load(atom), update.expected.get::<T>(entry));
+            if !is_near(update, seen.to_word(), expected.to_word())
+                || T::compare_exchange(atom, seen, operand).to_word() == seen.to_word()
+            {
+                break seen;
+            }
+        },
+        op if update.atomic => T::update(atom, op, operand),
+        op => plain(atom, op, operand),
+    }
+}
+
+fn is_near(update: &Update<'_>, a: u64, b: u64) -> bool {
+    let number = |word| if update.dtype == DType::F32 { f32::from_word(word).into() } else { f64::from_word(word) };
+    number(a) == number(b) || (number(a) - number(b)).abs() <= update.tolerance
+}
+
+/// A line that is about to be written is fetched for ownership, which spares a second trip to its last writer.
+#[inline(always)]
+fn prefetch<const WRITES: bool>(address: *mut u8) {
+    macro_rules! hint {
+        ($write:literal, $read:literal) => {
+            // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+            unsafe {
+                if WRITES {
+                    std::arch::asm!($write, in(reg) address.addr(), options(nostack, nomem, preserves_flags));
+                } else {
+                    std::arch::asm!($read, in(reg) address.addr(), options(nostack, nomem, preserves_flags));
+                }
+            }
+        };
+    }
+    #[cfg(target_arch = "x86_64")]
+    hint!("prefetchw [{}]", "prefetcht0 [{}]");
+    #[cfg(target_arch = "aarch64")]
+    hint!("prfm pstl1keep, [{}]", "prfm pldl1keep, [{}]");
+}
+
+/// Elements at a stride, which counts elements.
+pub type Strided<'a> = (Span<'a>, usize);
+
+/// Copies `count` elements. With `whole`, a racing access never sees one torn, which `memcpy` does not promise.
+#[inline]
+pub fn copy(width: usize, whole: bool, from: Strided<'_>, to: Strided<'_>, count: usize) -> Result<()> {
+    let extent = |(span, stride): Strided<'_>| span.slice(0, ((count - 1) * stride + 1) * width).map(drop);
+    if count == 0 {
+        return Ok(());
+    }
+    if from.1 == 1 && to.1 == 1 && (!whole || width == 1) {
+        return to.0.copy_from(from.0.slice(0, count * width)?);
+    }
+    extent(from).and(extent(to))?;
+    with_width!(width, T => {
+        let (source, target) = (from.0.atoms()?, to.0.atoms()?);
+        for index in 0..count {
+            // SAFETY: the last element on each side was just checked against its span.
+            unsafe { T::write(target.get_unchecked(index * to.1), T::read(source.get_unchecked(index * from.1))) };
+        }
+    });
+    Ok(())
+}

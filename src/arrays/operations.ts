@@ -1,0 +1,119 @@
+import { Queue } from "../base/queue.ts";
+import { native } from "../native/index.ts";
+import type { Task } from "../runtime/tasks.ts";
+import type { Flushable } from "../runtime/team-context.ts";
+import type { Core } from "./core.ts";
+
+/** Native tasks take turns, so more than these would only be polled in vain, and crowd out other arrays' tasks. */
+const MOST_STARTED = 16;
+
+export type Operation<T> = Omit<Task<T>, "describe">;
+
+interface Flush {
+  /** It waits for the operations with lower numbers. */
+  readonly before: number;
+  left: number;
+  readonly resolve: () => void;
+}
+
+/** One array's unfinished operations on this PE. They start in the order of their calls, which native code keeps. */
+export class Operations implements Flushable {
+  pending = 0;
+  readonly #core: Core;
+  readonly #waiting = new Queue<() => void>();
+  #flushes: Flush[] = [];
+  #submitted = 0;
+  #started = 0;
+  #starting = false;
+
+  constructor(core: Core) {
+    this.#core = core;
+  }
+
+  /** Scalar calls that were staged earlier go first. */
+  run<T>(operation: Operation<T>): Promise<T> {
+    const { runtime, stage } = this.#core;
+    const { promise, resolve, reject } = Promise.withResolvers<T>();
+    let immediate = true;
+    stage.flush();
+    this.submit(operation, (value) => resolve(immediate ? runtime.fairly(value) : value), reject);
+    immediate = false;
+    return promise;
+  }
+
+  runSync<T>(operation: Operation<T>): T {
+    this.#core.stage.flush();
+    return this.wait<T>((resolve, reject) => this.submit(operation, resolve, reject));
+  }
+
+  /** Blocks until what `start` starts has called back. */
+  wait<T>(start: (resolve: (value: T) => void, reject: (error: unknown) => void) => void): T {
+    let outcome: { value: T } | { error: unknown } | undefined;
+    start(
+      (value) => {
+        outcome = { value };
+      },
+      (error) => {
+        outcome = { error };
+      },
+    );
+    if (!outcome) this.#core.runtime.tasks.blockUntil(() => outcome !== undefined);
+    const settled = outcome as NonNullable<typeof outcome>;
+    if ("error" in settled) throw settled.error;
+    return settled.value;
+  }
+
+  /** One of the callbacks may run before this returns. */
+  submit<T>(operation: Operation<T>, resolve: (value: T) => void, reject: (error: unknown) => void): void {
+    const core = this.#core;
+    const number = this.#submitted++;
+    const { name, buffers, start, finish } = operation;
+    const task = { name, buffers, start, finish, describe: () => core.stall(name) };
+    const done = (value: T) => {
+      const { tracer, ended } = core.runtime;
+      if (tracer && !ended) tracer.oneSidedBytes += native.arrayTakeMoved(core.id);
+      resolve(value);
+      this.#finished(number);
+    };
+    const failed = (error: unknown) => {
+      reject(error);
+      this.#finished(number);
+    };
+    this.pending++;
+    this.#waiting.push(() => core.runtime.tasks.submit(task, done, failed));
+    this.#startWaiting();
+    if (this.pending > 0) core.team.markDirty(this);
+  }
+
+  flush(): Promise<void> | undefined {
+    this.#core.stage.flush();
+    if (this.pending === 0) return undefined;
+    const { promise, resolve } = Promise.withResolvers<void>();
+    this.#flushes.push({ before: this.#submitted, left: this.pending, resolve });
+    return promise;
+  }
+
+  #startWaiting(): void {
+    // Operations that finish at once would else start each other, to any depth.
+    if (this.#starting) return;
+    this.#starting = true;
+    try {
+      while (this.#waiting.first && this.#started < MOST_STARTED) {
+        this.#started++;
+        this.#waiting.shift()?.();
+      }
+    } finally {
+      this.#starting = false;
+    }
+  }
+
+  #finished(number: number): void {
+    this.pending--;
+    this.#started--;
+    if (this.#flushes.length > 0) {
+      for (const flush of this.#flushes) if (number < flush.before && --flush.left === 0) flush.resolve();
+      this.#flushes = this.#flushes.filter(({ left }) => left > 0);
+    }
+    this.#startWaiting();
+  }
+}
