@@ -1,5 +1,6 @@
 import { describe, expect, test } from "bun:test";
 import { shareOf } from "../src/launch/bind.ts";
+import { native } from "../src/native/index.ts";
 import { CLI, configs, programPath, ROOT, runJob } from "./support/jobs.ts";
 import { runBun } from "./support/processes.ts";
 
@@ -66,6 +67,17 @@ describe("starting a job", () => {
     const stdout = `${pes} cards\n`.repeat(2);
     expect(await runJob("bootstrap", { pes })).toEqual({ exitCode: 0, stdout, stderr: "" });
   });
+});
+
+test("an empty job loads none of the modules that are slow to load", async () => {
+  const slow = /from "(node:(?!util\/types)[^"]*|cbor-x[^"]*|zod[^"]*)"/g;
+  const list = 'await (await import("phyllo")).init(); console.log(Object.keys(require.cache).join("\\n"))';
+  const loaded = linesOf((await runBun(["-e", list], { cwd: ROOT })).stdout);
+  expect(loaded).toContain(`${ROOT}/src/world/init.ts`);
+  expect(loaded.filter((path) => path.includes("/node_modules/"))).toEqual([]);
+  for (const path of loaded.filter((path) => path.endsWith(".ts"))) {
+    expect((await Bun.file(path).text()).replace(/^import type .*/gm, "").match(slow), path).toBeNull();
+  }
 });
 
 describe("under another launcher", () => {
@@ -135,16 +147,27 @@ describe("output", () => {
 });
 
 describe("binding", () => {
-  const cpus = async (bind) => JSON.parse((await runJob("launch-bind", { settings: { bind } })).stdout);
+  /** Each PE's CPUs in a job that may use two, numbered 0 and 1 here. */
+  async function cpus(...flags) {
+    const pair = native.allowedCpus().slice(0, 2);
+    const launcher = ["taskset", "-c", pair.join(), process.execPath, CLI, "run", ...flags];
+    const { stdout, stderr } = await Bun.$`${launcher} ${programPath("launch-bind")}`.quiet();
+    expect(stderr.toString()).toBe("");
+    const { during, after } = JSON.parse(stdout.toString());
+    expect(after).toEqual(pair);
+    return during
+      .map((own) => own.map((cpu) => pair.indexOf(cpu)))
+      .toSorted()
+      .join(" ");
+  }
 
-  test("--bind divides the CPUs among the PEs", async () => {
-    const { before, after } = await cpus(true);
-    expect(after.flat().toSorted()).toEqual(before.length > 1 ? before.toSorted() : [...before, ...before]);
-  });
-
-  test("without it, each PE may use them all", async () => {
-    const { before, after } = await cpus(false);
-    expect(after).toEqual([before, before]);
+  test.each([
+    [["-n2"], "0 1"],
+    [["-n2", "--no-bind"], "0,1 0,1"],
+    [["-n3"], "0,1 0,1 0,1"],
+    [["-n3", "--bind"], "0 0 1"],
+  ])("%j on two CPUs gives %s, until shutdown", async (flags, expected) => {
+    expect(await cpus(...flags)).toBe(expected);
   });
 
   test.each([

@@ -28,7 +28,7 @@ export interface InitOptions {
   stats?: boolean;
   /** With `pes`, starts each line of output with its PE's number. */
   tagOutput?: boolean;
-  /** Ties each PE to its own share of the host's cores. */
+  /** Ties each PE to its own share of the host's cores. Left out, that is done if each can have a CPU. */
   bind?: boolean;
 }
 
@@ -49,7 +49,8 @@ export interface Settings {
   readonly trace: string | undefined;
   readonly stats: boolean;
   readonly tagOutput: boolean;
-  readonly bind: boolean;
+  /** Undefined: where it helps. */
+  readonly bind: boolean | undefined;
   readonly secret: string | undefined;
   readonly minNp: number | undefined;
   readonly maxNp: number | undefined;
@@ -124,7 +125,12 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
     help: "Print each PE's bytes, messages and time spent waiting at the end",
   },
   tagOutput: { type: toggle, default: false, flag: "tag-output", help: "Start each line of output with its PE" },
-  bind: { type: toggle, default: false, flag: "bind", help: "Tie each PE to its own share of the host's cores" },
+  bind: {
+    type: toggle,
+    default: undefined,
+    flag: "bind",
+    help: "Tie each PE to its own share of the host's cores; done unasked if each can have a CPU, unless --no-bind",
+  },
   secret: {
     type: text("TEXT"),
     default: undefined,

@@ -16,7 +16,7 @@ export const usageError = (message: string): DistributedError => new Distributed
 
 export interface CommandLine {
   readonly help: boolean;
-  /** Each flag given, by its long name: valid text, and "true" for a bare switch. */
+  /** Each flag given, by its long name: valid text, and "true" or "false" for `--stats` or `--no-stats`. */
   readonly values: Record<string, string | undefined>;
   /** The first word that is not a flag, and all after it. */
   readonly rest: string[];
@@ -37,7 +37,8 @@ export function parseFlags(args: readonly string[], flags: readonly Flag[]): Com
     if (token.kind !== "option") continue;
     if (token.name === "help" || token.name === "h") return { help: true, values, rest: [] };
     const typed = args[token.index].split("=")[0];
-    const flag = flags.find((known) => known.flag === token.name);
+    const negated = flags.find((known) => !known.type.placeholder && `no-${known.flag}` === token.name);
+    const flag = negated ?? flags.find((known) => known.flag === token.name);
     if (!flag) {
       const names = [...flags.map((known) => `--${known.flag}`), "--help"];
       throw usageError(`there is no flag ${typed}.${didYouMean(typed, names) || " --help lists them."}`);
@@ -45,7 +46,7 @@ export function parseFlags(args: readonly string[], flags: readonly Flag[]): Com
     if (flag.type.placeholder && (token.value === undefined || token.value.startsWith("--"))) {
       throw usageError(`${typed} needs a value: ${flag.type.expected}`);
     }
-    values[flag.flag] = token.value ?? "true";
+    values[flag.flag] = negated ? "false" : (token.value ?? "true");
     parseSetting({ default: undefined, ...flag }, values[flag.flag], typed.startsWith("--") ? typed : token.rawName);
   }
   return { help: false, values, rest: [] };

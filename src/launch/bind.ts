@@ -1,18 +1,6 @@
-import { fs } from "../base/builtins.ts";
 import type { Settings } from "../base/settings.ts";
 import { native } from "../native/index.ts";
-
-/** Read once, since a second world in this process would see only the first one's share. */
-let cores: number[][] | undefined;
-
-/** The CPUs that this process may use, grouped by the physical core that they are threads of, socket by socket. */
-function allowedCores(): number[][] {
-  const topology = (cpu: number, file: string): number =>
-    Number.parseInt(fs().readFileSync(`/sys/devices/system/cpu/cpu${cpu}/topology/${file}`, "utf8"), 10);
-  const cpus = native.allowedCpus().map((cpu) => ({ cpu, socket: topology(cpu, "physical_package_id") }));
-  const bySocket = cpus.toSorted((a, b) => a.socket - b.socket).map(({ cpu }) => cpu);
-  return [...Map.groupBy(bySocket, (cpu) => topology(cpu, "thread_siblings_list")).values()];
-}
+import { ownPlace } from "./place.ts";
 
 /** An equal run of whole cores for each PE. With too few, an equal run of CPUs; with too few of those, a shared one. */
 export function shareOf(all: readonly number[][], localPe: number, localSize: number): number[] {
@@ -23,11 +11,25 @@ export function shareOf(all: readonly number[][], localPe: number, localSize: nu
 }
 
 /**
- * Under `bind`, ties the JavaScript thread to this PE's share of the host. Call it once the world is open: the
- * progress thread and Bun's compiler and collector then stay free to run wherever a core is idle.
+ * Two PEs that wait by spinning are very slow on one CPU, and the kernel takes its time to part them. So PEs are bound
+ * unless they must share anyway, or another launcher has narrowed this one's CPUs and so made the choice already.
  */
-export function bindToCores(settings: Settings, place: { localPe: number; localSize: number }): void {
-  if (!settings.bind) return;
-  cores ??= allowedCores();
-  native.bindThread(shareOf(cores, place.localPe, place.localSize));
+function helps(allowed: number, localSize: number): boolean {
+  if (localSize === 1 || localSize > allowed) return false;
+  return ownPlace() !== undefined || allowed === require("node:os").cpus().length;
+}
+
+/**
+ * Ties the JavaScript thread to this PE's share of the host, as `bind` says. Call it once the world is open: the
+ * progress thread and Bun's compiler and collector then stay free to run wherever a core is idle. Returns what undoes
+ * it, which the next world's threads need.
+ */
+export function bindToCores(
+  { bind }: Settings,
+  { localPe, localSize }: { localPe: number; localSize: number },
+): () => void {
+  const allowed = native.allowedCpus();
+  if (!(bind ?? helps(allowed.length, localSize))) return () => {};
+  native.bindThread(shareOf(native.coresOf(allowed), localPe, localSize));
+  return () => native.bindThread(allowed);
 }

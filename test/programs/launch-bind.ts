@@ -9,7 +9,7 @@ function allowed() {
   });
 }
 
-const before = allowed();
 const world = await init();
-const after = await world.allgather(allowed());
-if (world.pe === 0) console.log(JSON.stringify({ before, after }));
+const during = await world.allgather(allowed());
+await world.shutdown();
+if (world.pe === 0) console.log(JSON.stringify({ during, after: allowed() }));

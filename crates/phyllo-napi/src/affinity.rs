@@ -12,6 +12,11 @@ pub fn allowed_cpus() -> Result<Vec<u32>> {
 }
 
 #[napi]
+pub fn cores_of(cpus: Vec<u32>) -> Result<Vec<Vec<u32>>> {
+    guard(|| Ok(affinity::cores_of(&cpus)))
+}
+
+#[napi]
 pub fn bind_thread(cpus: Vec<u32>) -> Result<()> {
     guard(|| affinity::bind_thread(&cpus))
 }
