@@ -33,7 +33,6 @@ export interface Result {
 
 const FULL = { rounds: 5, sampleSeconds: 0.015, warmSeconds: 0.15 };
 const QUICK = { rounds: 3, sampleSeconds: 0.004, warmSeconds: 0.05 };
-const MIN_COUNT = 2;
 /** Keeps a 32-bit counter from wrapping. */
 const MAX_COUNT = 2 ** 24;
 
@@ -71,13 +70,12 @@ async function takeTurns(
   cold: boolean,
 ): Promise<number[][]> {
   const effort = options.quick ? QUICK : FULL;
-  const { pace = "loop" } = row;
+  const { pace = "loop", leastCount = 2 } = row;
   const counts: number[] = [];
   for (const session of sessions) {
     if (pace === "run") await session.sample(size, 1);
-    counts.push(
-      pace === "loop" ? await calibrate(session, size, effort.sampleSeconds, cold ? effort.warmSeconds : 0) : 1,
-    );
+    const warmSeconds = cold ? effort.warmSeconds : 0;
+    counts.push(pace === "loop" ? await calibrate(session, size, leastCount, effort.sampleSeconds, warmSeconds) : 1);
   }
   const samples: number[][] = sessions.map(() => []);
   const order = [...sessions.keys()];
@@ -89,14 +87,20 @@ async function takeTurns(
 }
 
 /** Finds the count that fills a sample, and meanwhile gives the JIT, caches and connections time to settle. */
-async function calibrate(session: Session, size: number, sampleSeconds: number, warmSeconds: number): Promise<number> {
+async function calibrate(
+  session: Session,
+  size: number,
+  leastCount: number,
+  sampleSeconds: number,
+  warmSeconds: number,
+): Promise<number> {
   // The first call at a size may be slow for reasons of its own.
   await session.sample(size, 1);
   for (let count = 1, spent = 0, best = Infinity; ; ) {
     const each = await session.sample(size, count);
     spent += each * count;
     best = Math.min(best, each);
-    const filling = Math.min(Math.max(Math.ceil(sampleSeconds / best), MIN_COUNT), MAX_COUNT);
+    const filling = Math.min(Math.max(Math.ceil(sampleSeconds / best), leastCount), MAX_COUNT);
     if (filling <= 2 * count && spent >= warmSeconds) return filling;
     count = Math.min(filling, 100 * count);
   }

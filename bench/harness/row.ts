@@ -22,6 +22,8 @@ export interface Row {
    * "long": there is one sample of one iteration, and none in quick mode.
    */
   pace?: "loop" | "run" | "long";
+  /** The fewest iterations in a sample of a loop, for one with a fixed cost such as a closing barrier. */
+  leastCount?: number;
   /** For every size. */
   target?: Target;
   /** By size. */
@@ -43,7 +45,7 @@ export interface Trial {
   run(count: number): unknown;
   /** Throws unless the work was done, and done right. */
   check(count: number): unknown;
-  /** How many operations one iteration is. Default 1. */
+  /** How many operations one iteration is, in a row whose pace is not "loop". Default 1. */
   operations?: number;
   /** Called once, before the next size. */
   free?(): unknown;

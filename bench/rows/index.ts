@@ -1,7 +1,9 @@
 import type { Row } from "../harness/row.ts";
+import { arrayRows } from "./arrays.ts";
 import { collectiveRows } from "./collectives.ts";
 import { elasticRows } from "./elastic.ts";
 import { fusionRows } from "./fusion.ts";
+import { irregularRows } from "./irregular.ts";
 import { jobRows } from "./jobs.ts";
 import { messageRows } from "./messages.ts";
 import { regionRows } from "./regions.ts";
@@ -11,6 +13,8 @@ export const groups: Record<string, Row[]> = {
   regions: regionRows,
   messages: messageRows,
   collectives: collectiveRows,
+  irregular: irregularRows,
+  arrays: arrayRows,
   horovod: fusionRows,
   jobs: jobRows,
   elastic: elasticRows,

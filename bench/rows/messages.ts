@@ -117,6 +117,7 @@ export const messageRows = onBothTransports((transport) => {
       ours: phyllo(sendNumbers, { transport }),
       peer: mpi("send-numbers", { overTcp }),
       unit: "rate",
+      leastCount: 50_000,
       target: overTcp ? undefined : { figure: 1 / 15e6 },
     },
     {
@@ -125,6 +126,7 @@ export const messageRows = onBothTransports((transport) => {
       ours: phyllo(sendObject, { transport }),
       peer: mpi("send-struct", { overTcp }),
       unit: "rate",
+      leastCount: 50_000,
       target: overTcp ? undefined : { figure: 1 / 2e6 },
     },
     {
