@@ -11,6 +11,7 @@ const entries = Object.values(exports).map((entry) => [
 
 await build({
   input: Object.fromEntries(entries),
+  checks: { bundlerTimings: false },
   external: /^(node:|bun$|zod)/,
   plugins: [dts({ dtsOnly: true })],
   // Neither hashes nor source paths, so that only a change of the API changes these files.
