@@ -2,6 +2,7 @@ import { checkOperand, type DType, type Value } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import type { Handle } from "../messages/handle.ts";
+import { native } from "../native/index.ts";
 import { fence } from "./fence.ts";
 import type { RegionMemory } from "./region-memory.ts";
 import type { Comparison } from "./region-types.ts";
@@ -45,6 +46,12 @@ export async function waitUntil<D extends DType>(
     text: `waitUntil waits for element ${offset}, now ${view[0]}, to be ${test} ${wanted}`,
     pes: [],
   });
+  const watch = () => {
+    const seen = view.slice();
+    if (seen.length === 0 || compare(seen[0], wanted)) return false;
+    native.watchElement(view, seen);
+    return true;
+  };
   const element = check();
-  return element === undefined ? team.runtime.watchers.until(check, describe) : team.runtime.fairly(element);
+  return element === undefined ? team.runtime.watchers.until(check, describe, watch) : team.runtime.fairly(element);
 }

@@ -166,7 +166,7 @@ export class Pump {
     if (watching) native.watch();
     if (watching && this.#pass(false)) this.#kicked = true;
     if (runtime.ended) return;
-    if (this.#kicked || !native.sleep(watching)) this.#schedule();
+    if (this.#kicked || !runtime.watchers.watchMemory() || !native.sleep(watching)) this.#schedule();
     else runtime.stalls.keepAlive(runtime.waiting || runtime.holds > 0);
   }
 }

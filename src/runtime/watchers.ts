@@ -4,6 +4,7 @@ import type { Stall, Wait } from "./stalls.ts";
 interface Watcher extends Wait {
   /** True once it has settled. */
   check(): boolean;
+  watch?: () => boolean;
 }
 
 /** Conditions on this PE's memory or state, which the pump tests in every pass. */
@@ -23,8 +24,11 @@ export class Watchers {
     return this.#all.size;
   }
 
-  /** Resolves to the first result of `test` that is not undefined, or rejects with what it throws. */
-  until<T>(test: () => T | undefined, describe: () => Stall): Promise<T> {
+  /**
+   * Resolves to the first result of `test` that is not undefined, or rejects with what it throws. A test of memory
+   * needs `watch`, which asks to be woken by a change, or returns false if the test would pass now.
+   */
+  until<T>(test: () => T | undefined, describe: () => Stall, watch?: () => boolean): Promise<T> {
     return new Promise((resolve, reject) => {
       this.#runtime.assertLive();
       const fail = (error: unknown) => {
@@ -42,10 +46,15 @@ export class Watchers {
         }
         return true;
       };
-      const watcher: Watcher = { check, describe, fail };
+      const watcher: Watcher = { check, describe, fail, watch };
       this.#all.add(watcher);
       this.#runtime.pump.kick();
     });
+  }
+
+  /** Call just before sleeping. False if there is no need to sleep. */
+  watchMemory(): boolean {
+    return this.#all.values().every((watcher) => watcher.watch?.() ?? true);
   }
 
   /** True if any settled. */

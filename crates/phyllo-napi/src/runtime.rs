@@ -77,9 +77,15 @@ pub fn take_output() -> Result<Uint8Array> {
 #[napi]
 pub fn watch() -> Result<()> {
     with_runtime(|runtime| {
-        runtime.host.own().watch();
+        runtime.watch();
         Ok(())
     })
+}
+
+/// After `watch`: also wakes it when `element` differs from `seen`.
+#[napi(ts_args_type = "element: ArrayBufferView, seen: ArrayBufferView")]
+pub fn watch_element(element: Elements, seen: Elements) -> Result<()> {
+    with_runtime(|runtime| runtime.watch_element(element.span(), seen.bytes()))
 }
 
 #[napi]

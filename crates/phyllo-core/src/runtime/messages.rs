@@ -7,6 +7,7 @@ use super::spin::{BRIEF, Spin};
 use super::{EXCHANGE_BYTES, REGISTERS, Runtime};
 use crate::Result;
 use crate::progress::Sleep;
+use crate::span::Span;
 use crate::transport::{Lane, MAX_BODY, Tag};
 
 // The pump's calls take no arguments and return nothing, as each of those costs about as much as the call. These
@@ -92,12 +93,24 @@ impl Runtime {
         }
     }
 
+    /// Asks neighbours who write to this PE's memory to wake it, and forgets the watched elements.
+    pub fn watch(&self) {
+        self.shared.watch.lock().clear();
+        self.host.own().watch();
+    }
+
+    /// Has the next sleep end once an element of the heap differs from `seen`.
+    pub fn watch_element(&self, element: Span<'_>, seen: &[u8]) -> Result<()> {
+        self.shared.watch.lock().add(self.heap.mapping().span(), element, seen)
+    }
+
     /// Leaves progress to its thread. False if something has happened since the last poll.
-    /// With `watching`, JavaScript has called `watch` on its own neighbour and then looked once more.
+    /// With `watching`, JavaScript has called `watch` and then looked once more.
     pub fn sleep(&self, watching: bool) -> bool {
         let net = self.net();
         let quiet = !watching || (net.events == self.seen_events.get() && self.host.own().is_watching());
         if quiet {
+            self.shared.watch.lock().events = net.events;
             self.shared.mark_asleep(if watching { Sleep::UntilAnything } else { Sleep::UntilMessage });
         }
         quiet
