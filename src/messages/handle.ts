@@ -34,6 +34,9 @@ export class Handle<R extends Resource> {
     if (this.#released) return;
     this.#released = true;
     this.#object.release();
+    // A sleeping `waitUntil` on this handle must now reject.
+    const { runtime } = this.#object.team;
+    if (runtime.watchers.size > 0) runtime.pump.kick();
   }
 }
 

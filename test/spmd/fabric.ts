@@ -91,6 +91,18 @@ await suite(
       await signal.free();
     },
 
+    "a PE that sleeps in waitUntil sees a put, and the release of its handle": async (world) => {
+      const region = await Region.create(world, "u8", 2);
+      const clone = region.clone();
+      const doomed = assert.rejects(clone.waitUntil(1, "==", 1), /released/);
+      if (world.pe === 0) Bun.sleep(30).then(() => region.put(next(world), 0, Uint8Array.of(7)));
+      if (previous(world) === 0) assert.equal(await region.waitUntil(0, "!=", 0), 7);
+      await world.barrier();
+      setTimeout(() => clone.release(), 30);
+      await doomed;
+      await region.free();
+    },
+
     "short messages do not overtake long ones, past the end of the credit": async (world) => {
       const seen = [];
       const lengths = range(90).map((index) => [100_000, 1, 9000][index % 3]);
