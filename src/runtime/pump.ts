@@ -53,7 +53,7 @@ export class Pump {
     this.kick();
   }
 
-  /** Resolves in the next turn, after timers and before any handler starts. */
+  /** Resolves in the next turn, after timers. */
   nextTurn(): Promise<void> {
     this.#schedule();
     this.#beforePass ??= Promise.withResolvers();

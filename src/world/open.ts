@@ -55,7 +55,7 @@ export async function openWorld(
   };
   const world = new WorldHandle(context, transport, shutdown);
   shutDownAtExit(runtime, shutdown);
-  bindToCores(settings, world);
+  runtime.onEnd(bindToCores(settings, world));
 
   const ending = new AbortController();
   runtime.onEnd((reason) => ending.abort(reason));
@@ -82,6 +82,8 @@ async function startRuntime(bootstrap: Bootstrap, settings: Settings, survivable
     return { runtime, transport };
   } catch (error) {
     native.worldClose();
+    // The PE that ended has the real cause, which a stack trace from here would bury.
+    if (!survivable && error instanceof DistributedError && error.kind === "network") bootstrap.abort(error.message, 1);
     throw error;
   }
 }

@@ -49,6 +49,8 @@ export async function shutDown(context: TeamContext, bootstrap: Bootstrap, finis
     (steps) => steps.barrier(everyTeam(runtime)),
   );
   finished();
+  // Before the barrier, as the first PE of the host then ends the trace file.
+  runtime.tracer?.close();
   native.worldFinish();
   // Peers may still need the last frames from this PE's progress thread.
   await bootstrap.barrier();
