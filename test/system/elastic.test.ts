@@ -16,7 +16,10 @@ function expectFlatResources(job, pid) {
   const growth = (key) => least(starts.slice(-third), key) - least(starts.slice(third, 2 * third), key);
   expect(growth("descriptors")).toBeLessThanOrEqual(0);
   expect(growth("mappings")).toBeLessThan(third);
-  expect(growth("resident")).toBeLessThan(8 * 2 ** 20);
+  // With libfabric the resident size jumps between two levels. A median ignores those steps, and still shows a slope.
+  const LAG = 4;
+  const rises = starts.slice(LAG).map(({ resident }, i) => (resident - starts[i].resident) / LAG);
+  expect(rises.sort((a, b) => a - b)[rises.length >> 1]).toBeLessThan(2 ** 19);
 }
 
 const descriptorsOf = (pid) => mustRun(["ls", `/proc/${pid}/fd`]).split("\n").length;
