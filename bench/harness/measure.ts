@@ -79,7 +79,7 @@ async function takeTurns(
   }
   const samples: number[][] = sessions.map(() => []);
   const order = [...sessions.keys()];
-  for (let round = options.rounds ?? (pace === "long" ? 1 : effort.rounds); round > 0; round--) {
+  for (let round = options.rounds ?? row.rounds ?? (pace === "long" ? 1 : effort.rounds); round > 0; round--) {
     for (const side of order) samples[side].push(await sessions[side].sample(size, counts[side]));
     order.reverse();
   }

@@ -24,6 +24,8 @@ export interface Row {
   pace?: "loop" | "run" | "long";
   /** The fewest iterations in a sample of a loop, for one with a fixed cost such as a closing barrier. */
   leastCount?: number;
+  /** In place of the usual 5, for a row whose samples are slow. */
+  rounds?: number;
   /** For every size. */
   target?: Target;
   /** By size. */

@@ -97,6 +97,7 @@ function scaling(name: string, kernel: Kernel): Row {
     sizes: [1e8],
     counts: "elements",
     pace: "run",
+    rounds: 3,
     target: { ratio: 12 },
   };
 }

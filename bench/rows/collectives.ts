@@ -158,6 +158,7 @@ export const collectiveRows = onBothTransports((transport) => {
     ...Object.entries(COLLECTIVES).map(([name, define]) => ({
       ...row(name, `${name} of f32`, vectorKernel(define)),
       sizes: overTcp ? SHORT_SWEEP : SWEEP,
+      rounds: name === "allreduce" ? undefined : 3,
       targets: name === "allreduce" ? whenLarge(overTcp ? 1 : 0.7) : undefined,
     })),
   ];

@@ -129,6 +129,7 @@ export const irregularRows: Row[] = [
     title: "an update of 10⁷ a PE, by batchAdd",
     ours: phyllo(histogram("batch")),
     peer: baleTable("histo"),
+    rounds: 3,
     target: { ratio: 0.4 },
   },
   {
@@ -137,6 +138,7 @@ export const irregularRows: Row[] = [
     title: "an update of 10⁷ a PE, by a loop of applyAdd",
     ours: phyllo(histogram("apply")),
     peer: baleTable("histo"),
+    rounds: 3,
     target: { ratio: 1 },
   },
   {
@@ -170,6 +172,7 @@ export const irregularRows: Row[] = [
     title: "a load of 10⁷ a PE, by batchLoad",
     ours: phyllo(indexGather),
     peer: baleTable("ig"),
+    rounds: 3,
     target: { ratio: 0.2 },
   },
   {
