@@ -4,15 +4,14 @@ import { parseArgs } from "node:util";
 import { AtomicArray, init } from "phyllo";
 import { BREAK, readBases } from "./fasta.ts";
 
+const BATCH = 2 ** 22;
+
 const world = await init();
 const { k, json, bases } = await readInput();
 
-// A k-mer, at two bits a base, is its own index. The runtime batches the updates on their way to the owners.
 const counts = await AtomicArray.create(world, "u32", 4 ** k);
-for (let i = 0, kmer = 0, run = 0, mask = counts.length - 1; i < bases.length; i++) {
-  kmer = ((kmer << 2) | bases[i]) & mask;
-  run = bases[i] === BREAK ? 0 : run + 1;
-  if (run >= k) counts.applyAdd(kmer, 1);
+for (let at = 0; at < bases.length; at += BATCH) {
+  await counts.batchAdd(kmersOf(bases.subarray(at, at + BATCH + k - 1), k), 1);
 }
 await world.barrier();
 
@@ -25,6 +24,18 @@ const result = {
 };
 if (world.pe === 0 && json) console.log(JSON.stringify(result));
 else if (world.pe === 0) for (const [name, value] of Object.entries(result)) console.log(name.padEnd(9), `${value}`);
+
+/** A k-mer, at two bits a base, is its own index. */
+function kmersOf(bases: Uint8Array, k: number): Uint32Array {
+  const kmers = new Uint32Array(bases.length);
+  let found = 0;
+  for (let i = 0, kmer = 0, run = 0; i < bases.length; i++) {
+    kmer = ((kmer << 2) | bases[i]) & ((1 << (2 * k)) - 1);
+    run = bases[i] === BREAK ? 0 : run + 1;
+    if (run >= k) kmers[found++] = kmer;
+  }
+  return kmers.subarray(0, found);
+}
 
 function summarize(part: Uint32Array) {
   let [total, distinct, unique, maxCount] = [0, 0, 0, 0];

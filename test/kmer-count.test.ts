@@ -86,6 +86,13 @@ describe("kmer-count", () => {
     );
   }
 
+  test("loses no k-mer between one batch and the next", async () => {
+    const { stdout } = await count([save("long.fa", `>x\n${"ACGT".repeat(1_100_000)}`), "-k", "4", "--json"], {
+      pes: 1,
+    });
+    expect(JSON.parse(stdout)).toEqual({ total: 4_399_997, distinct: 4, unique: 0, maxCount: 1_100_000 });
+  }, 30_000);
+
   test("prints a figure on each line, with more PEs than bases", async () => {
     const { stdout } = await count([save("tiny.fa", ">x\nAAAC\n"), "-k", "2"], { pes: 5 });
     expect(stdout.trim().split(/\s+/).join(" ")).toBe("total 3 distinct 2 unique 1 maxCount 2");
