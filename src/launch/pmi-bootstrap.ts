@@ -1,4 +1,5 @@
-import { type Bootstrap, complain, failureStatus, watchExit } from "./bootstrap.ts";
+import { complain } from "./bootstrap.ts";
+import { LaunchedBootstrap } from "./launched-bootstrap.ts";
 import { PmiClient } from "./pmi-client.ts";
 import { decodeValue, encodeValue } from "./pmi-wire.ts";
 
@@ -17,21 +18,20 @@ export interface PmiPlace {
 
 const range = (begin: number, end: number): number[] => Array.from({ length: end - begin }, (_, i) => begin + i);
 
-/** A process can connect only once, so the connection lasts until it exits and serves one world after another. */
-export class PmiBootstrap implements Bootstrap {
+/** For Phyllo's own launcher, MPICH's mpiexec and `srun --mpi=pmi2`. */
+export class PmiBootstrap extends LaunchedBootstrap {
   readonly pe: number;
   readonly size: number;
   #rounds = 0;
-  #finished = false;
-  #failed = false;
 
   private constructor(
     private readonly client: PmiClient,
     private readonly place: PmiPlace,
   ) {
+    super();
     this.pe = place.pe;
     this.size = place.size;
-    watchExit((cause, exitCode) => (this.#finished ? this.#finalize() : this.#fail(cause, exitCode)));
+    this.reportExit();
   }
 
   static async connect(place: PmiPlace): Promise<PmiBootstrap> {
@@ -42,10 +42,10 @@ export class PmiBootstrap implements Bootstrap {
     return new PmiBootstrap(client, place);
   }
 
-  async allgather(card: Uint8Array): Promise<Uint8Array[]> {
+  protected async exchange(card: Uint8Array): Promise<Uint8Array[]> {
     const key = `phyllo-${this.#rounds++}`;
     await this.client.put(`${key}-pe${this.pe}`, encodeValue(card));
-    await this.barrier();
+    await this.meet();
     const cards = await (this.size > GROUP ? this.#fetchByGroups(key) : this.#fetch(key, 0));
     return cards.map((value) => new Uint8Array(decodeValue(value)));
   }
@@ -61,37 +61,24 @@ export class PmiBootstrap implements Bootstrap {
       const packed = Bun.deflateSync((await this.#fetch(key, this.pe)).join(","));
       await this.client.put(`${key}-group${this.pe / GROUP}`, encodeValue(packed));
     }
-    await this.barrier();
+    await this.meet();
     const groups = range(0, Math.ceil(this.size / GROUP)).map((group) => this.client.get(`${key}-group${group}`));
     return (await Promise.all(groups)).flatMap((packed) =>
       new TextDecoder().decode(Bun.inflateSync(new Uint8Array(decodeValue(packed)))).split(","),
     );
   }
 
-  barrier(): Promise<void> {
-    this.#finished = false;
+  protected meet(): Promise<void> {
     return this.client.barrier();
   }
 
-  async close(): Promise<void> {
-    this.#finished = true;
-  }
-
-  abort(reason: string, exitCode: number): never {
-    this.#finished = false;
-    this.#fail(`aborted the job: ${reason}`, failureStatus(exitCode));
-    process.exit(failureStatus(exitCode));
-  }
-
-  #finalize(): void {
+  protected finalize(): void {
     this.client.finalize();
     // MPICH's server fails the job if it cannot deliver its reply.
     if (!this.place.ownLauncher) this.client.skipReply();
   }
 
-  #fail(cause: string, exitcode: number): void {
-    if (this.#failed) return;
-    this.#failed = true;
+  protected report(cause: string, exitcode: number): void {
     const bytes = Buffer.from(cause);
     const { ownLauncher } = this.place;
     if (!ownLauncher || bytes.length > CAUSE_MAX) complain(`PE ${this.pe} ${cause}`);

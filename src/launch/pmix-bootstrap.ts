@@ -1,41 +1,31 @@
 import { native } from "../native/index.ts";
-import { type Bootstrap, complain, failureStatus, watchExit } from "./bootstrap.ts";
+import { complain } from "./bootstrap.ts";
+import { LaunchedBootstrap } from "./launched-bootstrap.ts";
 
-/** For Open MPI's mpirun and `srun --mpi=pmix`. The connection lasts until exit and serves one world after another. */
-export class PmixBootstrap implements Bootstrap {
+/** For Open MPI's mpirun and `srun --mpi=pmix`. */
+export class PmixBootstrap extends LaunchedBootstrap {
   readonly #client = new native.Pmix();
   readonly pe = this.#client.rank;
   readonly size = this.#client.size;
-  #finished = false;
-  #failed = false;
 
   constructor() {
-    watchExit((cause, exitCode) => (this.#finished ? this.#client.finalize() : this.#fail(cause, exitCode)));
+    super();
+    this.reportExit();
   }
 
-  allgather(card: Uint8Array): Promise<Uint8Array[]> {
-    this.#finished = false;
+  protected exchange(card: Uint8Array): Promise<Uint8Array[]> {
     return this.#client.allgather(card);
   }
 
-  async barrier(): Promise<void> {
-    this.#finished = false;
-    await this.#client.barrier();
+  protected meet(): Promise<unknown> {
+    return this.#client.barrier();
   }
 
-  async close(): Promise<void> {
-    this.#finished = true;
+  protected finalize(): void {
+    this.#client.finalize();
   }
 
-  abort(reason: string, exitCode: number): never {
-    this.#finished = false;
-    this.#fail(`aborted the job: ${reason}`, failureStatus(exitCode));
-    process.exit(failureStatus(exitCode));
-  }
-
-  #fail(cause: string, exitCode: number): void {
-    if (this.#failed) return;
-    this.#failed = true;
+  protected report(cause: string, exitCode: number): void {
     complain(`PE ${this.pe} ${cause}`);
     try {
       this.#client.abort(exitCode, `PE ${this.pe} ${cause}`);
