@@ -67,6 +67,10 @@ describe("elastic training", () => {
     expect(await run("in commit", { pes: 4 })).toMatchObject({ exitCode: 0, stdout: "012345 by 2 after 2\n" });
   });
 
+  test("loses a worker to an error that nothing awaits", async () => {
+    expect(await run("stray error")).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
+  });
+
   test("survives a kill before init, and one between init and elastic", async () => {
     expect(await run("killed before init")).toMatchObject({ exitCode: 0, stdout: "012345 by 2 after 0\n" });
     expect(await run("killed before elastic")).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });

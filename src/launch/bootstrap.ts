@@ -44,6 +44,9 @@ export const alone: Bootstrap = {
 let thrown: string | undefined;
 let guarded = false;
 
+/** An unhandled rejection that one of these accepts is expected, and does not end the process. */
+export const toleratedRejections = new Set<(reason: unknown) => boolean>();
+
 /**
  * While a top-level await is pending, Bun prints an uncaught error and carries on, which could leave every other PE
  * waiting for ever. From this call on, such an error ends the process, unless the program has a handler of its own.
@@ -55,6 +58,7 @@ export function exitOnUncaughtError(): void {
     // First, so that it still counts a listener that was added with `once`.
     process.prependListener(event, (error: unknown) => {
       if (process.listenerCount(event) > 1) return;
+      if (event === "unhandledRejection" && toleratedRejections.values().some((accepts) => accepts(error))) return;
       thrown = `threw ${error instanceof Error ? `${error.name}: ${error.message}` : Bun.inspect(error)}`;
       console.error(error);
       process.exit(1);

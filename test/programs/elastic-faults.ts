@@ -32,6 +32,10 @@ const optimizer = hvd.distributedOptimizer(({ x }) => (applied = [...x]));
 async function inject(step, rank, commit) {
   if (fault === "bug" && step === 2 && rank === 1) throw new TypeError("no such layer");
   if (fault === "abort" && step === 2 && rank === 1) hvd.team.abort("out of patience", 7);
+  if (fault === "stray error" && step === 2 && rank === 1 && once("no newcomers")) {
+    Promise.reject(new Error("nobody awaits this"));
+    await Bun.sleep(5000);
+  }
   if (fault === "crash" && step === 2) process.exit(5);
   if (fault === "suspend" && step === 2 && rank === 1 && once("suspended")) process.kill(process.pid, "SIGSTOP");
   if (fault === "lose all" && step === 2) die();

@@ -2,6 +2,7 @@
 
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
+import { toleratedRejections } from "../../launch/bootstrap.ts";
 import type { Generation } from "../../launch/elastic/link.ts";
 import type { Trainer } from "../trainer.ts";
 import type { History } from "./history.ts";
@@ -33,7 +34,7 @@ export class ElasticRun<S extends object, R> {
   async run(): Promise<R> {
     const { link } = this.#membership;
     link.send({ type: "training" });
-    process.on("unhandledRejection", ignoreEchoes);
+    toleratedRejections.add(isEcho);
     try {
       let generation = this.#membership.generation;
       let reason = new DistributedError("recovery", "this worker has entered the job, and left its world of one");
@@ -56,7 +57,7 @@ export class ElasticRun<S extends object, R> {
         }
       }
     } finally {
-      process.off("unhandledRejection", ignoreEchoes);
+      toleratedRejections.delete(isEcho);
     }
   }
 
@@ -144,9 +145,8 @@ export class ElasticRun<S extends object, R> {
 }
 
 /** A loss rejects every pending call, and `train` may have been awaiting only one of them. */
-function ignoreEchoes(reason: unknown): void {
-  const echo = reason instanceof DistributedError && (reason.kind === "network" || reason.kind === "recovery");
-  if (!echo && process.listenerCount("unhandledRejection") === 1) throw reason;
+function isEcho(reason: unknown): boolean {
+  return reason instanceof DistributedError && (reason.kind === "network" || reason.kind === "recovery");
 }
 
 /** With no supervisor the workers cannot change, but commits and the checkpoint still work. */

@@ -1,7 +1,7 @@
 // A worker's side of its connection to the supervisor.
 
 import { DistributedError } from "../../base/errors.ts";
-import { type Bootstrap, complain, failureStatus } from "../bootstrap.ts";
+import { type Bootstrap, complain, exitOnUncaughtError, failureStatus } from "../bootstrap.ts";
 import { Channel, socketOf } from "../channel.ts";
 import { LAUNCHER_FD } from "../pe-process.ts";
 import type { Assignment, ElasticOptions, Outcome, ToSupervisor, ToWorker } from "./protocol.ts";
@@ -71,6 +71,7 @@ export class SupervisorLink {
   #leaseUntil = Infinity;
 
   constructor() {
+    exitOnUncaughtError();
     this.#channel.socket.unref();
     this.#channel.intercept = (message) => {
       this.#hear(message);

@@ -3,7 +3,7 @@
 import { DistributedError } from "../../base/errors.ts";
 import { formatPes } from "../../base/format.ts";
 import type { Settings } from "../../base/settings.ts";
-import type { Bootstrap } from "../bootstrap.ts";
+import { type Bootstrap, exitOnUncaughtError } from "../bootstrap.ts";
 import { publishMaster } from "./agent-store.ts";
 import { type Address, Door, formatAddress, knock } from "./door.ts";
 import { type FromMaster, type Hello, Master, type ToMaster, toError } from "./master.ts";
@@ -20,6 +20,7 @@ let previousSession: string | undefined;
 
 /** Resolves once every rank has come. */
 export async function rendezvous(options: RendezvousOptions, settings: Settings): Promise<Bootstrap> {
+  exitOnUncaughtError();
   if (rankAndSize(options).size === 1) return new TreeBootstrap(0, 1, new Map(), 0, async () => {});
   const plan = await makePlan(options, settings);
   const master = plan.rank === 0 ? new Master(plan) : undefined;
