@@ -5,6 +5,7 @@ use super::signature::{LARGE, Signature};
 use super::tree::Level;
 use super::{Call, Team};
 use crate::net::port;
+use crate::span::Span;
 use crate::transport::{MAX_BODY, Tag};
 use crate::{Error, Kind, Result};
 
@@ -144,5 +145,11 @@ pub fn concatenate(level: &Level, ours: &mut Vec<u8>, theirs: &mut [u8]) -> Resu
     if !level.is_left() {
         ours[HEADER..].rotate_right(added.len());
     }
+    Ok(())
+}
+
+#[inline]
+pub fn append(message: &mut Vec<u8>, data: Span<'_>) -> Result<()> {
+    data.with_bytes(|bytes| message.extend_from_slice(bytes));
     Ok(())
 }

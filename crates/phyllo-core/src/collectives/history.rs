@@ -139,8 +139,11 @@ impl Team {
         self.pes.iter().zip(&*self.inquiry.borrow()).map(|(&pe, &tag)| net.take(pe, tag).map(text)).collect()
     }
 
-    /// Makes the team's collectives fail on the other members too, now and from now on.
+    /// Makes the team's collectives fail on the other members too, now and from now on, unless one has already.
     pub fn abandon(&self, runtime: &Runtime, message: &str, culprits: &[u32]) -> Result<()> {
+        if self.history.check().is_err() {
+            return Ok(());
+        }
         let culprits = &culprits[..culprits.len().min(u8::MAX.into())];
         let (channel, count) = (self.channel.to_le_bytes(), [culprits.len() as u8]);
         let mut body = [&channel[..], &count, bytemuck::cast_slice(culprits), message.as_bytes()].concat();

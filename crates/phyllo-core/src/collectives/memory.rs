@@ -17,7 +17,7 @@ pub const LENGTHS: usize = 2;
 
 /// A long copy or reduction goes in steps of this many bytes, between which it may pause.
 pub const CHUNK: usize = 256 << 10;
-const SPARE_BLOCKS: usize = 2;
+const SPARE_BLOCKS: usize = 3;
 
 #[derive(Clone)]
 pub enum Memory {
@@ -30,13 +30,18 @@ pub enum Memory {
 }
 
 impl Memory {
-    /// Where neighbours find the byte at `offset`, if they can.
-    pub fn heap_offset(&self, offset: usize) -> Option<usize> {
+    /// The block that holds the byte at `offset`, and where in it.
+    pub fn in_block(&self, offset: usize) -> Option<(&Block, usize)> {
         match self {
             Memory::Lent(_) => None,
-            Memory::Heap(block, start) => Some(block.offset() + start + offset),
-            Memory::Scratch(block, first) => Some(block.offset() + offset - first),
+            Memory::Heap(block, start) => Some((block, start + offset)),
+            Memory::Scratch(block, first) => Some((block, offset - first)),
         }
+    }
+
+    /// Where neighbours find the byte at `offset`, if they can.
+    pub fn heap_offset(&self, offset: usize) -> Option<usize> {
+        self.in_block(offset).map(|(block, inner)| block.offset() + inner)
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod bulk;
 mod express;
+mod fetch;
 mod header;
 mod history;
 mod island;
@@ -22,6 +23,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use self::fetch::Shelf;
 use self::header::Outcome;
 use self::history::History;
 pub use self::history::{Histories, HistoryService};
@@ -106,6 +108,7 @@ struct Call {
     runtime: Rc<Runtime>,
     team: Rc<Team>,
     signature: Signature,
+    shelf: Shelf,
 }
 
 /// Starts a step of the team's collective number `sequence`. Returns its task's number, or 0 if it is done.
@@ -139,7 +142,7 @@ fn start_task(
     buffers: Buffers<'_>,
 ) -> Result<u64> {
     team.unpaused_bytes.set(0);
-    let call = Call { runtime: runtime.clone(), team, signature };
+    let call = Call { runtime: runtime.clone(), team, signature, shelf: Shelf::new() };
     // Each kind has a future of its own, since a small one is quicker to box.
     macro_rules! spawn {
         ($step:expr) => {

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Call;
 use super::bulk::Job;
-use super::header::{HEADER, Outcome, concatenate, corrupt};
+use super::header::{HEADER, Outcome, append, concatenate, corrupt};
 use super::memory::{DATA, LENGTHS, Memory, OUTPUT};
 use super::signature::{Collective, LARGE};
 use super::transfer::{Flow, Landing, Transfer};
@@ -69,15 +69,16 @@ impl Call {
         let room = self.runtime.with_buffers(|buffers| buffers[OUTPUT].len());
         let limit = if collective == Collective::Broadcast { room } else { room / self.size() };
         let mut large = false;
-        self.each_outgoing(collective, |_, range| Ok(large |= range.len() > limit))?;
+        self.each_outgoing(collective, |_, range| {
+            large |= range.len() > limit;
+            Ok(())
+        })?;
         let mut message = self.new_message(if large { LARGE } else { 0 });
         self.each_outgoing(collective, |target, range| {
             let length = range.len() as u64 | if large { 0 } else { ENCLOSED };
             message.extend_from_slice(bytemuck::bytes_of(&Label { source: self.team.rank as u32, target, length }));
             let enclosed = if large { 0..0 } else { range };
-            self.with(&Memory::Lent(DATA), &enclosed, |part| {
-                part.with_bytes(|part| Ok(message.extend_from_slice(part)))
-            })
+            self.with(&Memory::Lent(DATA), &enclosed, |part| append(&mut message, part))
         })?;
         let routed = matches!(collective, Collective::Scatter | Collective::Alltoall) && self.size() > UNROUTED_SIZE;
         let held = if routed { message.split_off(HEADER) } else { Vec::new() };
@@ -96,7 +97,8 @@ impl Call {
             let (mut kept, mut leaving) = (Vec::new(), Vec::new());
             each_part(&held, level.from, |label, part| {
                 let pile = if level.own.contains(&(label.target as usize)) { &mut kept } else { &mut leaving };
-                Ok(pile.extend_from_slice(part))
+                pile.extend_from_slice(part);
+                Ok(())
             })?;
             self.send(level.from, &leaving)?;
             for &pe in &level.to {
@@ -115,7 +117,10 @@ impl Call {
             incoming.iter().for_each(|length| length.set(0.0));
             each_part(parts, from, |label, _| {
                 let length = incoming.get(label.source as usize).ok_or_else(|| corrupt(from))?;
-                Ok(length.set(if is_ours(label) { (label.length & !ENCLOSED) as f64 } else { length.get() }))
+                if is_ours(label) {
+                    length.set((label.length & !ENCLOSED) as f64);
+                }
+                Ok(())
             })?;
             if !complete {
                 return Ok(());
@@ -135,9 +140,12 @@ impl Call {
         let (rank, size) = (self.team.rank, self.size());
         let incoming: Vec<_> = self.with_lengths(|_, incoming| Ok(laid_out(incoming).collect()))?;
         let mut outgoing = vec![0..0; size];
-        self.each_outgoing(collective, |target, range| match target {
-            EVERYONE => Ok(outgoing.fill(range)),
-            _ => Ok(outgoing[target as usize] = range),
+        self.each_outgoing(collective, |target, range| {
+            match target {
+                EVERYONE => outgoing.fill(range),
+                _ => outgoing[target as usize] = range,
+            }
+            Ok(())
         })?;
         if outgoing[rank].len() != incoming[rank].len() {
             bail!(Runtime, "the lengths of a collective's parts changed between its steps");

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Call;
 use super::bulk::{Job, LINE, Passage, segment_bytes, share};
-use super::header::{HEADER, Outcome, concatenate, corrupt};
+use super::header::{HEADER, Outcome, append, concatenate, corrupt};
 use super::island::Island;
 use super::kernel::Reduction;
 use super::memory::{DATA, Memory, OUTPUT, chunks, overlap};
@@ -35,7 +35,7 @@ impl Call {
     #[inline]
     fn message_with(&self, range: &Range<usize>) -> Result<Vec<u8>> {
         let mut message = self.new_message(0);
-        self.with_data(range, |data| data.with_bytes(|bytes| Ok(message.extend_from_slice(bytes))))?;
+        self.with_data(range, |data| append(&mut message, data))?;
         Ok(message)
     }
 

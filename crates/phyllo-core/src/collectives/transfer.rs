@@ -1,10 +1,13 @@
 //! Moving ranges of bytes between members, many at once, with a bound on what is under way.
 //!
-//! A neighbour reads heap memory in place, given a reference to it. All else goes in pieces, one a frame.
+//! A neighbour reads heap memory in place, given a reference to it, and a distant member fetches large flows
+//! (`fetch`). All else goes in pieces, one a frame.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::Call;
+use super::fetch::{Read, Slots};
 use super::header::{Stream, corrupt};
 use super::kernel::Reduction;
 use super::memory::{CHUNK, Memory};
@@ -19,19 +22,24 @@ const SMALLEST_REFERENCE: usize = 8 << 10;
 
 /// Bytes to or from a world PE. Those of one PE are listed together, and in the same order at both ends.
 pub struct Flow {
-    pe: u32,
+    pub(super) pe: u32,
     /// What is still to move.
-    range: Range<usize>,
+    pub(super) range: Range<usize>,
     /// Pieces moved, and how many the receiver has allowed beyond the first window.
     pieces: usize,
     credit: usize,
     /// Where the next byte lies in the sender's heap, once a reference has passed.
     reference: Option<usize>,
+    /// Whether the sender has chosen to offer the pieces, the slots of those not yet read, and the receiver's reads.
+    offering: bool,
+    pub(super) offers: VecDeque<usize>,
+    pub(super) reads: VecDeque<Read>,
 }
 
 impl Flow {
     pub fn new(pe: u32, range: Range<usize>) -> Flow {
-        Flow { pe, range, pieces: 0, credit: 0, reference: None }
+        let (offers, reads) = Default::default();
+        Flow { pe, range, pieces: 0, credit: 0, reference: None, offering: false, offers, reads }
     }
 }
 
@@ -67,8 +75,12 @@ impl Call {
         let batch_bytes = MAILBOX_BYTES / 2 / senders;
         let piece = (1 << batch_bytes.max(SMALLEST_PIECE).ilog2()).min(MAX_BODY);
         let window = Window { piece, batch: (batch_bytes / piece).max(1) };
+        let mut slots = Slots::default();
+        for flow in &mut sends {
+            flow.offering = self.should_offer(flow)?;
+        }
         loop {
-            sends.retain(|flow| !flow.range.is_empty());
+            sends.retain(|flow| !flow.range.is_empty() || !flow.offers.is_empty());
             receives.retain(|flow| !flow.range.is_empty());
             if sends.is_empty() && receives.is_empty() {
                 return Ok(());
@@ -76,10 +88,13 @@ impl Call {
             let advance = || {
                 let mut moved = 0;
                 for flows in sends.chunk_by_mut(|a, b| a.pe == b.pe) {
-                    moved += self.send_some(&mut flows[0], source, window)?;
+                    moved += match &mut flows[0] {
+                        flow if flow.offering => self.offer_some(flow, source, &mut slots)?,
+                        flow => self.send_some(flow, source, window)?,
+                    };
                 }
                 for flows in receives.chunk_by_mut(|a, b| a.pe == b.pe) {
-                    moved += self.receive_some(&mut flows[0], target, landing, window)?;
+                    moved += self.receive_some(&mut flows[0], target, landing, window, &mut slots)?;
                 }
                 self.team.history.check().map(|()| (moved > 0).then_some(moved))
             };
@@ -122,7 +137,17 @@ impl Call {
         Ok(2 * piece.len())
     }
 
-    fn receive_some(&self, flow: &mut Flow, target: &Memory, landing: Landing, window: Window) -> Result<usize> {
+    fn receive_some(
+        &self,
+        flow: &mut Flow,
+        target: &Memory,
+        landing: Landing,
+        window: Window,
+        slots: &mut Slots,
+    ) -> Result<usize> {
+        if !flow.reads.is_empty() {
+            return self.fetch_some(flow, target, landing, slots);
+        }
         if flow.reference.is_none() {
             let mut net = self.runtime.net();
             // Pieces come first: a reference beside them belongs to a later flow.
@@ -140,6 +165,10 @@ impl Call {
                 }
                 return Ok(len);
             }
+            if self.runtime.host.mapped(source).is_none() {
+                drop(net);
+                return self.fetch_some(flow, target, landing, slots);
+            }
             let Some(frame) = net.take(flow.pe, self.team.tag(Stream::References)) else { return Ok(0) };
             flow.reference = Some(usize::from_le_bytes(frame.try_into().map_err(|_| corrupt(flow.pe))?));
         }
@@ -152,7 +181,7 @@ impl Call {
         Ok(len)
     }
 
-    fn land(&self, flow: &mut Flow, bytes: &[u8], target: &Memory, landing: Landing) -> Result<()> {
+    pub(super) fn land(&self, flow: &mut Flow, bytes: &[u8], target: &Memory, landing: Landing) -> Result<()> {
         let range = flow.range.start..flow.range.start + bytes.len();
         flow.range.start = range.end;
         self.with(target, &range, |target| match landing {
