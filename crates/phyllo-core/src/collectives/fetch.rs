@@ -13,6 +13,7 @@ use super::memory::Memory;
 use super::transfer::{Flow, Landing};
 use crate::Result;
 use crate::heap::Block;
+use crate::net::Net;
 use crate::transport::fabric::{Fabric, PIECE_BYTES, Ticket, Work, span_of};
 
 /// A smaller flow goes faster as frames, which need no requests.
@@ -103,7 +104,10 @@ impl Call {
             span_of(&buffer).slice(0, len)?.with_bytes(|bytes| self.land(flow, bytes, target, landing))?;
             return Ok(len);
         }
-        let mut net = self.runtime.net();
+        self.start_read(&mut self.runtime.net(), flow, slots)
+    }
+
+    pub(super) fn start_read(&self, net: &mut Net, flow: &mut Flow, slots: &mut Slots) -> Result<usize> {
         if slots.reading == SLOTS || !net.fabric()?.has_room(flow.pe) {
             return Ok(0);
         }
@@ -115,9 +119,9 @@ impl Call {
             return Err(corrupt(flow.pe));
         }
         let buffer = net.fabric()?.buffer(len)?;
-        let mut read = |_: &mut Fabric| Ok(Work::Read(Window { base, key }, offset, buffer.clone(), 0..len));
+        let read = |_: &mut Fabric| Ok(Work::Read(Window { base, key }, offset, buffer.clone(), 0..len));
         // There was room, so only a world that has failed refuses, and that ends the task.
-        if let Some(ticket) = net.start_on_fabric(flow.pe, &mut read)? {
+        if let Some(ticket) = net.start_on_fabric(flow.pe, read)? {
             slots.reading += 1;
             flow.reads.push_back(Read { ticket, buffer, len });
         }

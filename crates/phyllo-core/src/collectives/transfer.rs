@@ -150,7 +150,7 @@ impl Call {
         }
         if flow.reference.is_none() {
             let mut net = self.runtime.net();
-            // Pieces come first: a reference beside them belongs to a later flow.
+            // Pieces come first, and the lock is held meanwhile: a reference beside them belongs to a later flow.
             let (source, len) = (flow.pe, window.piece.min(flow.range.len()));
             let land = |piece: &[u8]| match piece.len() {
                 found if found == len => self.land(flow, piece, target, landing),
@@ -166,8 +166,7 @@ impl Call {
                 return Ok(len);
             }
             if self.runtime.host.mapped(source).is_none() {
-                drop(net);
-                return self.fetch_some(flow, target, landing, slots);
+                return self.start_read(&mut net, flow, slots);
             }
             let Some(frame) = net.take(flow.pe, self.team.tag(Stream::References)) else { return Ok(0) };
             flow.reference = Some(usize::from_le_bytes(frame.try_into().map_err(|_| corrupt(flow.pe))?));
