@@ -52,7 +52,10 @@ function pass(channel: Channel, work: Tally): void {
 /** True if the barrier is over. */
 function wave(channel: Channel, work: Tally, last: Sums): Soon<boolean> {
   const quiet = work.quiet();
-  if (!quiet) return contribute(channel, work, last);
+  return quiet ? waveWhenQuiet(channel, work, last, quiet) : contribute(channel, work, last);
+}
+
+function waveWhenQuiet(channel: Channel, work: Tally, last: Sums, quiet: Promise<void>): Promise<boolean> {
   channel.note(WAVE, channel.name === "barrier" ? "barrier(), finishing its own work" : "");
   return quiet.then(
     () => wave(channel, work, last),
@@ -66,7 +69,11 @@ function contribute(channel: Channel, work: Tally, last: Sums): Soon<boolean> {
   const { registers } = channel;
   registers[0] = work.sent;
   registers[1] = work.done;
-  return channel.step(WAVE, 0, 2, last === channel.settled ? compareWithSettled : () => compare(registers, last));
+  return channel.step(WAVE, 0, 2, last === channel.settled ? compareWithSettled : comparerWith(last));
+}
+
+function comparerWith(last: Sums): (channel: Channel) => boolean {
+  return ({ registers }) => compare(registers, last);
 }
 
 function compareWithSettled({ registers, settled }: Channel): boolean {

@@ -3,19 +3,12 @@ import { Queue } from "../base/queue.ts";
 import { native } from "../native/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import type { Tracer } from "../runtime/tracer.ts";
 import { Buffers } from "./buffers.ts";
 import { explainRefusal } from "./refusal.ts";
+import { CLOCK, CODE, LENGTH, OUTCOME, ROOT, SEQUENCE, TASK, TEAM } from "./registers.ts";
 import { FAULT, Outcome } from "./signature.ts";
 import { describeStall } from "./stall.ts";
-
-// The registers. The first two hold scalar data.
-const OUTCOME = 2;
-const TEAM = 3;
-const SEQUENCE = 4;
-const CODE = 5;
-const ROOT = 6;
-const LENGTH = 7;
-const CLOCK = 8;
 
 const DONE = Promise.resolve();
 
@@ -103,7 +96,8 @@ export class Channel implements Runner {
       result = Promise.reject(error);
     }
     if (result instanceof Promise) return this.#holdThrough(result);
-    this.#advance();
+    if (this.#queue.length === 0) this.#busy = false;
+    else this.#advance();
     const fair = this.fairly(result, epoch);
     return fair === undefined ? (DONE as Promise<T>) : Promise.resolve(fair);
   }
@@ -122,7 +116,12 @@ export class Channel implements Runner {
    * `epoch`: the program's next statements must run before the messages that the barrier has released.
    */
   fairly<T>(result: T, epoch: number): Soon<T> {
-    return this.team.epoch === epoch && this.isTurnDue() ? this.runtime.pump.nextTurn().then(() => result) : result;
+    return this.team.epoch === epoch && this.isTurnDue() ? this.#nextTurn(result) : result;
+  }
+
+  // A method that makes a closure allocates on every call, so those on the quick path leave that to others.
+  #nextTurn<T>(result: T): Promise<T> {
+    return this.runtime.pump.nextTurn().then(() => result);
   }
 
   #enqueue<T, A, B, C>(name: string, operation: Operation<T, A, B, C>, a: A, b: B, c: C): Promise<T> {
@@ -150,7 +149,11 @@ export class Channel implements Runner {
     this.name = name;
     this.sequence++;
     const { tracer } = this.runtime;
-    if (!tracer) return this.attempt(operation, a, b, c);
+    return tracer ? this.#trace(tracer, operation, a, b, c) : this.attempt(operation, a, b, c);
+  }
+
+  #trace<T, A, B, C>(tracer: Tracer, operation: Operation<T, A, B, C>, a: A, b: B, c: C): Soon<T> {
+    const { name } = this;
     const [start, args] = [performance.now(), { team: this.team.name, sequence: this.sequence }];
     const record = () => tracer.span("collectives", name, start, args);
     const result = this.attempt(operation, a, b, c);
@@ -195,14 +198,17 @@ export class Channel implements Runner {
     this.#steps++;
     this.#prepare(code, root, length);
     const { tracer } = this.runtime;
-    let task: number;
     try {
       tracer?.beginWait();
-      task = data ? native.collectiveArrays(data, output, lengths) : native.collectiveScalar();
+      // Each argument costs time, even one that is undefined.
+      if (data === undefined) native.collectiveScalar();
+      else if (output === undefined && lengths === undefined) native.collectiveInPlace(data);
+      else native.collectiveArrays(data, output, lengths);
       tracer?.endWait();
     } catch (error) {
       throw this.abandon(error);
     }
+    const task = this.registers[TASK];
     return task === 0 ? this.#finish(finish, data) : this.#wait(task, finish, data && [data, output, lengths]);
   }
 

@@ -1,15 +1,15 @@
 //! The barrier's waves, and an allreduce that fits in one cache line. They send what `header` would, but allocate
 //! nothing, and become a task only if a peer keeps them waiting.
 
-use std::cell::Cell;
 use std::rc::Rc;
 
+use super::Team;
 use super::header::{HEADER, Outcome, Stream, corrupt};
 use super::kernel::Reduction;
 use super::memory::{DATA, shrunk};
+use super::registers::Registers;
 use super::signature::{SCALAR, Signature};
 use super::tree::Level;
-use super::{OUTCOME, Team};
 use crate::Result;
 use crate::net::Net;
 use crate::runtime::{Buffers, Patience, Runtime};
@@ -18,8 +18,6 @@ use crate::transport::{Lane, MAX_BODY};
 
 /// The most data that shares a line with the frame's header and the collective's.
 pub const MOST_BYTES: usize = 32;
-/// The register for the time, in milliseconds.
-const CLOCK: usize = 8;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -39,12 +37,17 @@ struct Express {
 }
 
 #[inline]
-pub fn start(runtime: &Rc<Runtime>, team: Rc<Team>, signature: Signature, buffers: Buffers<'_>) -> Result<u64> {
+pub fn start(
+    runtime: &Rc<Runtime>,
+    registers: Registers<'_>,
+    team: Rc<Team>,
+    signature: Signature,
+    buffers: &Buffers<'_>,
+) -> Result<u64> {
     let (bytes, reduction) = (signature.bytes()?, signature.reduction()?);
-    let registers = runtime.registers();
     let mut message = Message { signature, data: [0; MOST_BYTES] };
     if signature.has(SCALAR) {
-        message.data = bytemuck::cast([registers[0].get(), registers[1].get(), 0, 0]);
+        message.data = bytemuck::cast([registers.scalars(), [0; 2]]);
     } else {
         buffers[DATA].read(0, &mut message.data[..bytes]).map_err(shrunk)?;
     }
@@ -54,13 +57,18 @@ pub fn start(runtime: &Rc<Runtime>, team: Rc<Team>, signature: Signature, buffer
         let done = express.advance(&team, net);
         // JavaScript needs the time to know when timers are due. While the frame is on its way, reading it is free.
         if !std::mem::replace(&mut timed, true) {
-            registers[CLOCK].set((runtime.collectives.started.elapsed().as_secs_f64() * 1e3).to_bits());
+            registers.set_clock(runtime.collectives.started.elapsed().as_nanos() as i64 as f64 * 1e-6);
         }
         done
     };
     if runtime.try_inline(team.by_rank.is_one_island(), look)? {
         return express.finish(registers, &team, buffers).map(|()| 0);
     }
+    continue_as_task(runtime, team, express, buffers)
+}
+
+#[inline(never)]
+fn continue_as_task(runtime: &Rc<Runtime>, team: Rc<Team>, mut express: Express, buffers: &Buffers<'_>) -> Result<u64> {
     let owner = runtime.clone();
     let rest = async move {
         let advance = || {
@@ -68,9 +76,9 @@ pub fn start(runtime: &Rc<Runtime>, team: Rc<Team>, signature: Signature, buffer
             if done { Ok(Some(())) } else { team.history.check().map(|()| None) }
         };
         owner.until(advance).await?;
-        owner.with_buffers(|buffers| express.finish(owner.registers(), &team, buffers))
+        owner.with_buffers(|buffers| express.finish(Registers::of(&owner), &team, &buffers))
     };
-    runtime.spawn(rest, Patience::Brief, buffers)
+    runtime.spawn(rest, Patience::Brief, *buffers)
 }
 
 impl Express {
@@ -111,21 +119,19 @@ impl Express {
     }
 
     #[inline]
-    fn finish(&mut self, registers: &[Cell<u64>], team: &Team, buffers: Buffers<'_>) -> Result<()> {
+    fn finish(&mut self, registers: Registers<'_>, team: &Team, buffers: &Buffers<'_>) -> Result<()> {
         let Message { signature, data } = &mut self.message;
         let outcome = if signature.is_faulty() { Outcome::Refused } else { Outcome::Done };
         if outcome == Outcome::Done {
             self.reduction.conclude(Span::of(&mut data[..self.bytes]), team.pes.len())?;
             if signature.has(SCALAR) {
-                let [first, second, ..]: [u64; 4] = bytemuck::cast(*data);
-                registers[0].set(first);
-                registers[1].set(second);
+                registers.set_scalars(bytemuck::cast::<_, [[u64; 2]; 2]>(*data)[0]);
             } else {
                 buffers[DATA].write(0, &data[..self.bytes]).map_err(shrunk)?;
             }
         }
         team.history.end_step();
-        registers[OUTCOME].set(outcome.to_register());
+        registers.set_outcome(outcome);
         Ok(())
     }
 }

@@ -21,13 +21,6 @@ pub enum Outcome {
     Announced,
 }
 
-impl Outcome {
-    #[inline]
-    pub fn to_register(self) -> u64 {
-        f64::from(self as u8).to_bits()
-    }
-}
-
 /// Frames of one stream between two members arrive in order.
 #[derive(Clone, Copy)]
 pub enum Stream {

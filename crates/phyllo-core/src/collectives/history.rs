@@ -119,7 +119,7 @@ impl Service for HistoryService {
 
 impl Team {
     /// Says what a collective is before its first step, or more than its signature can. `label` is one line.
-    pub fn note(&self, sequence: u64, signature: Signature, label: String) {
+    pub(super) fn note(&self, sequence: u64, signature: Signature, label: String) {
         self.history.record(sequence, signature);
         self.history.labels.lock()[sequence as usize % KEPT] = (sequence, label);
     }

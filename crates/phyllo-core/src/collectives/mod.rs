@@ -14,6 +14,7 @@ mod kernel;
 mod memory;
 mod parts;
 mod reduce;
+mod registers;
 mod signature;
 mod transfer;
 mod tree;
@@ -27,8 +28,8 @@ use self::fetch::Shelf;
 use self::header::Outcome;
 use self::history::History;
 pub use self::history::{Histories, HistoryService};
-pub use self::signature::Signature;
-use self::signature::{Collective, SECOND};
+use self::registers::Registers;
+use self::signature::{Collective, SECOND, Signature};
 use self::tree::Tree;
 use crate::heap::Block;
 use crate::registry::Registry;
@@ -36,8 +37,6 @@ use crate::runtime::{Buffers, Patience, Runtime};
 use crate::transport::Tag;
 use crate::{Result, bail};
 
-/// The register that tells JavaScript how a task ended. Those before it hold scalar data.
-const OUTCOME: usize = 2;
 /// Bytes that a task works through between turns of the event loop.
 const PAUSE_BYTES: usize = 2 << 20;
 
@@ -111,29 +110,36 @@ struct Call {
     shelf: Shelf,
 }
 
-/// Starts a step of the team's collective number `sequence`. Returns its task's number, or 0 if it is done.
+/// Enters the collective of the registers in its team's history, with one line of text.
+pub fn note(runtime: &Runtime, label: String) -> Result<()> {
+    let registers = Registers::of(runtime);
+    runtime.collectives.teams.get(registers.team())?.note(registers.sequence(), registers.signature(), label);
+    Ok(())
+}
+
+/// Starts the step that the registers describe, and leaves its task's number there.
 #[inline]
-pub fn start(
-    runtime: &Rc<Runtime>,
-    team: Rc<Team>,
-    sequence: u64,
-    signature: Signature,
-    buffers: Buffers<'_>,
-) -> Result<u64> {
+pub fn start(runtime: &Rc<Runtime>, buffers: &Buffers<'_>) -> Result<()> {
+    let registers = Registers::of(runtime);
+    let (team, signature) = (runtime.collectives.teams.get(registers.team())?, registers.signature());
     let collective = signature.collective()?;
     if signature.root as usize >= team.pes.len() {
         bail!(Topology, "there is no PE {} in a team of {}", signature.root, team.pes.len());
     }
     team.history.check()?;
     if collective != Collective::Pair {
-        team.history.begin_step(sequence, signature);
+        team.history.begin_step(registers.sequence(), signature);
     }
-    if matches!(collective, Collective::Barrier | Collective::Allreduce) && signature.bytes()? <= express::MOST_BYTES {
-        return express::start(runtime, team, signature, buffers);
-    }
-    start_task(runtime, team, collective, signature, buffers)
+    let combines = matches!(collective, Collective::Barrier | Collective::Allreduce);
+    registers.set_task(if combines && signature.bytes()? <= express::MOST_BYTES {
+        express::start(runtime, registers, team, signature, buffers)?
+    } else {
+        start_task(runtime, team, collective, signature, *buffers)?
+    });
+    Ok(())
 }
 
+#[inline(never)]
 fn start_task(
     runtime: &Rc<Runtime>,
     team: Rc<Team>,
@@ -171,7 +177,7 @@ impl Call {
     fn finish(&self, outcome: Outcome) {
         self.reclaim_memory();
         self.team.history.end_step();
-        self.runtime.registers()[OUTCOME].set(outcome.to_register());
+        Registers::of(&self.runtime).set_outcome(outcome);
     }
 
     #[inline]

@@ -10,6 +10,7 @@ use super::Call;
 use super::bulk::Job;
 use super::header::{HEADER, Outcome, append, concatenate, corrupt};
 use super::memory::{DATA, LENGTHS, Memory, OUTPUT};
+use super::registers::Registers;
 use super::signature::{Collective, LARGE};
 use super::transfer::{Flow, Landing, Transfer};
 use crate::{Result, bail};
@@ -183,7 +184,7 @@ impl Call {
         let (source, target, landing) = (&self.buffer(DATA), &Memory::Lent(OUTPUT), Landing::Copy);
         self.transfer(Transfer { source, sends, target, receives, landing, senders: size }).await?;
         self.reclaim_memory();
-        self.runtime.registers()[super::OUTCOME].set(Outcome::Done.to_register());
+        Registers::of(&self.runtime).set_outcome(Outcome::Done);
         Ok(())
     }
 

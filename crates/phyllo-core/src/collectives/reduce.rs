@@ -8,6 +8,7 @@ use super::header::{HEADER, Outcome, append, concatenate, corrupt};
 use super::island::Island;
 use super::kernel::Reduction;
 use super::memory::{DATA, Memory, OUTPUT, chunks, overlap};
+use super::registers::SCALAR_BYTES;
 use super::signature::{Collective, EXCLUSIVE, SCALAR};
 use super::tree::{Level, Tree};
 use crate::Result;
@@ -27,7 +28,7 @@ impl Call {
     #[inline]
     fn with_data<R>(&self, range: &Range<usize>, user: impl FnOnce(Span<'_>) -> Result<R>) -> Result<R> {
         if self.signature.has(SCALAR) {
-            return user(self.runtime.exchange.span().slice(0, 8 * super::OUTCOME)?.slice(range.start, range.len())?);
+            return user(self.runtime.exchange.span().slice(0, SCALAR_BYTES)?.slice(range.start, range.len())?);
         }
         self.with(&Memory::Lent(DATA), range, user)
     }
