@@ -20,6 +20,9 @@ echo '@ choice'
 bun '${programPath("fabric")}' describe
 echo '@ suites'
 ${TOUR.map((suite) => `bun '${CLI}' run -n 2 '${suitePath(suite)}'`).join("\n")}
+echo '@ second'
+export LD_LIBRARY_PATH='${CACHE}/libfabric2/lib'
+PHYLLO_PROVIDER=verbs bun '${CLI}' run -n 2 '${suitePath("fabric")}'
 echo '@ counters'
 grep . ${COUNTERS}/*
 grep '^Tcp: [0-9]' /proc/net/snmp
@@ -61,6 +64,10 @@ test("an RDMA provider is preferred", () => {
 
 test("regions, atomics, messages, arrays and collectives work over verbs", () => {
   expectSuitesPassed(sections.suites, TOUR.length);
+});
+
+test("libfabric 2 works over verbs too", () => {
+  expectSuitesPassed(sections.second, 1);
 });
 
 test("the device's counters show the traffic, and TCP carried none", () => {
