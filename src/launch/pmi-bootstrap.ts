@@ -82,6 +82,8 @@ export class PmiBootstrap extends LaunchedBootstrap {
     const bytes = Buffer.from(cause);
     const { ownLauncher } = this.place;
     if (!ownLauncher || bytes.length > CAUSE_MAX) complain(`PE ${this.pe} ${cause}`);
+    // On an abort, MPICH drops the output that it has not yet read.
+    if (!ownLauncher) this.client.catchUp();
     this.client.abort(ownLauncher ? { exitcode, message: encodeValue(bytes.subarray(0, CAUSE_MAX)) } : { exitcode });
   }
 }

@@ -80,6 +80,12 @@ export class PmiClient {
     this.#socket.write(formatMessage({ cmd: "finalize" }));
   }
 
+  /** Blocks until the server has had a turn, in which it passes on whatever this PE has printed. */
+  catchUp(): void {
+    this.#socket.write(formatMessage({ cmd: "get_maxes" }));
+    this.skipReply();
+  }
+
   /** Blocks, so that it can run at exit. */
   skipReply(): void {
     for (const deadline = performance.now() + LAST_REPLY_MS; performance.now() < deadline; Bun.sleepSync(1)) {
