@@ -39,7 +39,8 @@ function climb(pes: number, bytesAt: (level: number) => number): Cost {
 }
 
 const agree = (pes: number, payload = 0) => climb(pes, () => HEADER + payload);
-const barrier = (pes: number) => agree(pes, 16);
+/** A wave of a barrier, or an allreduce of up to 32 bytes, always fills one cache line. */
+const wave = (pes: number) => agree(pes, 32);
 const gatherAll = (pes: number, part: number) => climb(pes, (level) => HEADER + (LABEL + part) * 2 ** level);
 /** A reduce-scatter, or the allgather that mirrors it. */
 const halve = (pes: number, bytes: number) => climb(pes, (level) => bytes / 2 ** (level + 1));
@@ -64,8 +65,8 @@ function direct(pes: number, part: number): Cost {
 const vector = new Float32Array(MiB / 4);
 
 export const operations: Operation[] = [
-  { name: "barrier", prepare: (world) => () => world.barrier(), model: barrier },
-  { name: "allreduce, 8 B", prepare: (world) => () => world.allreduce(1), model: (pes) => agree(pes, 8) },
+  { name: "barrier", prepare: (world) => () => world.barrier(), model: wave },
+  { name: "allreduce, 8 B", prepare: (world) => () => world.allreduce(1), model: wave },
   { name: "allreduce, 1 MiB", prepare: (world) => () => world.allreduce(vector), model: (pes) => allreduce(pes, MiB) },
   {
     name: "broadcastInto, 1 MiB",
@@ -100,6 +101,6 @@ export const operations: Operation[] = [
   {
     name: "Region.create",
     prepare: (world) => () => Region.create(world, "u8", 8),
-    model: (pes) => total(agree(pes), gatherAll(pes, DESCRIPTION), barrier(pes)),
+    model: (pes) => total(agree(pes), gatherAll(pes, DESCRIPTION), wave(pes)),
   },
 ];
