@@ -11,8 +11,8 @@ import { operations, type Traffic } from "./operations.ts";
 
 const MEASURED = [2, 3, 4, 8, 12, 16, 32, 48, 64];
 const PROJECTED = [64, 256, 1024, 10_000];
-/** The model takes the tree to be full, which it is for a power of two. Any other size may send this much more. */
-const UNEVEN_SLACK = 1.25;
+/** The model takes the tree to be full, which it is for a power of two. Elsewhere a PE may have two partners. */
+const UNEVEN_SLACK = { frames: 2, bytes: 1.25 };
 
 export async function countOn(pes: number): Promise<Counts> {
   const options = { pes, quick: false, peers: false, scratch: tmpdir() };
@@ -22,10 +22,11 @@ export async function countOn(pes: number): Promise<Counts> {
 /** One line for each count that the model does not allow. */
 export function disagreements(pes: number, { traffic }: Counts): string[] {
   const isFull = Number.isInteger(Math.log2(pes));
-  return operations.flatMap(({ name, model }, i) =>
+  return operations.flatMap(({ name, model, isBound }, i) =>
     (["frames", "bytes"] as const).flatMap((what) => {
       const [counted, predicted] = [traffic[i][what], model(pes)[what]];
-      const agrees = isFull ? counted === predicted : counted <= UNEVEN_SLACK * predicted;
+      const agrees =
+        isFull && !isBound ? counted === predicted : counted <= (isFull ? 1 : UNEVEN_SLACK[what]) * predicted;
       return agrees ? [] : [`${name} on ${pes} PEs sent ${counted} ${what}, but the model has ${predicted}`];
     }),
   );
@@ -55,7 +56,7 @@ function report(runs: Counts[]): string {
   const extended = PROJECTED.slice(1).map((pes) => runs[last].memory.connected + slope * (pes - MEASURED[last]));
   return [
     `### Measured\n\nOn ${describeMachine()}, with every pair over \`tcp;ofi_rxm\`.`,
-    "Frames / bytes that the busiest PE sent. Where the model differs, its figures follow in brackets.",
+    "Frames / bytes that the busiest PE sent or read. Where the model differs, its figures follow in brackets.",
     markdownTable(["Operation", ...heads(MEASURED)], counted),
     "Resident memory of the largest PE, with Bun and libfabric:",
     markdownTable(
@@ -64,7 +65,7 @@ function report(runs: Counts[]): string {
     ),
     "### Projected\n\nThese come from the model, and no job past 64 PEs was run. Rounds / frames / bytes:",
     markdownTable(["Operation", ...heads(PROJECTED)], projected),
-    `From 16 to 64 PEs, each further peer in contact added ${formatBytes(Math.round(slope))} to a PE. If that line holds:`,
+    `From 16 to 64 PEs, each further peer in contact added ${formatBytes(Math.round(slope))} to a PE. That slope is rough, as it rests on a few MiB. If it holds:`,
     markdownTable(["", ...heads(PROJECTED.slice(1))], [[states[1][1], ...extended.map(mebibytes)]]),
   ].join("\n\n");
 }

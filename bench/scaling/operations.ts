@@ -1,4 +1,4 @@
-// The cost model: what the busiest PE sends in each operation, when every pair of PEs goes through libfabric.
+// The cost model: what the busiest PE sends or reads in each operation, when every pair of PEs goes through libfabric.
 import { Region, type World } from "phyllo";
 import { KiB, MiB } from "../harness/row.ts";
 
@@ -15,10 +15,15 @@ export interface Operation {
   /** Sets up, and gives the call to count. */
   prepare(world: World): () => Promise<unknown>;
   model(pes: number): Cost;
+  /** Set if the model is only an upper bound. */
+  isBound?: boolean;
 }
 
 const FRAME = 64 * KiB;
 const HEADER = 16;
+const SMALLEST_READ = 48 * KiB;
+const PIECE = 512 * KiB;
+const OFFER = 32;
 /** Names the source, target and length of a part. */
 const LABEL = 16;
 /** Where a PE's part of a region lies, and its key. */
@@ -32,10 +37,18 @@ const total = (...costs: Cost[]): Cost => ({
   bytes: costs.reduce((sum, { bytes }) => sum + bytes, 0),
 });
 
-/** One round at each level of the tree, from the bottom up, of `bytesAt(level)`. */
-function climb(pes: number, bytesAt: (level: number) => number): Cost {
-  const round = (bytes: number) => ({ rounds: 1, frames: Math.ceil(bytes / FRAME), bytes });
-  return total(...Array.from({ length: Math.ceil(Math.log2(pes)) }, (_, level) => round(bytesAt(level))));
+const inFrames = (bytes: number): Cost => ({ rounds: 1, frames: Math.ceil(bytes / FRAME), bytes });
+
+/** Each side offers a large block in pieces, and the other reads each by RMA and says that it has. */
+function swapBlocks(bytes: number): Cost {
+  if (bytes < SMALLEST_READ) return inFrames(bytes);
+  const pieces = Math.ceil(bytes / PIECE);
+  return { rounds: 2, frames: 3 * pieces, bytes: bytes + OFFER * pieces };
+}
+
+/** One exchange at each level of the tree, from the bottom up, of `bytesAt(level)`. */
+function climb(pes: number, bytesAt: (level: number) => number, exchange = inFrames): Cost {
+  return total(...Array.from({ length: Math.ceil(Math.log2(pes)) }, (_, level) => exchange(bytesAt(level))));
 }
 
 const agree = (pes: number, payload = 0) => climb(pes, () => HEADER + payload);
@@ -43,7 +56,7 @@ const agree = (pes: number, payload = 0) => climb(pes, () => HEADER + payload);
 const wave = (pes: number) => agree(pes, 32);
 const gatherAll = (pes: number, part: number) => climb(pes, (level) => HEADER + (LABEL + part) * 2 ** level);
 /** A reduce-scatter, or the allgather that mirrors it. */
-const halve = (pes: number, bytes: number) => climb(pes, (level) => bytes / 2 ** (level + 1));
+const halve = (pes: number, bytes: number) => climb(pes, (level) => bytes / 2 ** (level + 1), swapBlocks);
 const allreduce = (pes: number, bytes: number) => total(agree(pes), halve(pes, bytes), halve(pes, bytes));
 
 /** A small part from each PE to each, of which half cross at every level. */
@@ -69,9 +82,10 @@ export const operations: Operation[] = [
   { name: "allreduce, 8 B", prepare: (world) => () => world.allreduce(1), model: wave },
   { name: "allreduce, 1 MiB", prepare: (world) => () => world.allreduce(vector), model: (pes) => allreduce(pes, MiB) },
   {
-    name: "broadcastInto, 1 MiB",
+    name: "broadcastInto, 1 MiB (a bound)",
     prepare: (world) => () => world.broadcastInto(vector, 0),
     model: (pes) => allreduce(pes, MiB),
+    isBound: true,
   },
   {
     name: "reduceScatter, 1 MiB",
