@@ -66,6 +66,20 @@ describe.each(configs())("on %s, a program that", (config) => {
     );
   });
 
+  test("waits again after a time-out finds its messages still owed and the lock free", async () => {
+    const { stdout } = await succeed("waits again after a time-out", { timeoutMs: 500 });
+    expect(lines(stdout).sort()).toEqual(["0", "1"]);
+  });
+
+  test.concurrent("computes past timeoutMs still gets a reply that came in time", async () => {
+    await succeed("computes past a time-out", { timeoutMs: 1000 });
+  });
+
+  test.concurrent("times out after its main module has finished still ends", async () => {
+    const { stdout } = await succeed("times out after its main module", { timeoutMs: 1000 });
+    expect(stdout).toBe("communication\ncommunication\n");
+  });
+
   test.concurrent("idles uses under 1% of a core", async () => {
     for (const share of lines((await succeed("idles")).stdout)) expect(Number(share)).toBeLessThan(0.01);
   });

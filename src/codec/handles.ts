@@ -5,7 +5,9 @@ export const PACK: unique symbol = Symbol("phyllo.pack");
 export interface Parcel {
   readonly type: number;
   readonly fields: readonly number[];
-  /** Called once the bytes really go out. */
+  /** Throws if it may not go to this world PE. Call it before the bytes go out. */
+  checkTarget?(worldPe: number): void;
+  /** Called once the bytes really go out, and with a negative count for copies that nobody will decode after all. */
   sent(copies: number): void;
 }
 

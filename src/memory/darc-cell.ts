@@ -3,10 +3,10 @@ import { show } from "../base/format.ts";
 import { registerHandleType } from "../codec/index.ts";
 import { collective } from "../collectives/index.ts";
 import type { Team } from "../collectives/team.ts";
-import { FairLock } from "../messages/fair-lock.ts";
 import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, type Resource, SharedObject } from "../messages/shared-object.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
+import { FairLock } from "./fair-lock.ts";
 import { publish } from "./publish.ts";
 
 /** What a Darc takes beside its value. */
@@ -36,7 +36,7 @@ export class DarcCell<T> implements Resource {
     team.unfinished++;
     const finish = () => {
       team.unfinished--;
-      team.runtime.pump.kick();
+      team.runtime.watchers.recheck();
     };
     result.then(finish, (error) => team.runtime.fatal("a Darc's onDrop failed", error));
   }

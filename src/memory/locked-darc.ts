@@ -1,3 +1,4 @@
+import { DistributedError } from "../base/errors.ts";
 import type { Team } from "../collectives/team.ts";
 import { Mail } from "../messages/mail.ts";
 import type { Route } from "../messages/route.ts";
@@ -19,11 +20,17 @@ export abstract class LockedDarc<T> extends DarcHandle<T> {
 
   /** Not collective. As `read`, while no other reader or writer runs. `replace` gives this PE a new value. */
   write<R>(body: (value: T, replace: (value: T) => void) => R): Promise<Awaited<R>> {
-    return this.#locked(true, (cell) =>
-      body(cell.value, (value) => {
-        cell.value = value;
-      }),
-    );
+    return this.#locked(true, async (cell) => {
+      let held = true;
+      try {
+        return await body(cell.value, (value) => {
+          if (!held) throw new DistributedError("runtime", "replace was called after its write had given up the lock");
+          cell.value = value;
+        });
+      } finally {
+        held = false;
+      }
+    });
   }
 
   async #locked<R>(exclusive: boolean, body: (cell: DarcCell<T>) => R): Promise<Awaited<R>> {
@@ -45,6 +52,10 @@ export abstract class LockedDarc<T> extends DarcHandle<T> {
 
 /** A Darc with a lock on each PE, for bodies that await. */
 export class LocalRwDarc<T> extends LockedDarc<T> {
+  private constructor(object: DarcObject<T>) {
+    super(object);
+  }
+
   /** Collective, with a barrier. */
   static create<T>(team: Team, value: T, options?: DarcOptions<T>): Promise<LocalRwDarc<T>> {
     return createDarc(team, "LocalRwDarc", value, options, (object) => new LocalRwDarc(object));
@@ -55,7 +66,7 @@ export class LocalRwDarc<T> extends LockedDarc<T> {
     let granted = false;
     const grant = lock.acquire(exclusive).then(() => {
       granted = true;
-      team.runtime.pump.kick();
+      team.runtime.watchers.recheck();
     });
     await undefined;
     // Waiting as a watcher gives stall reports and a time-out, as when a body asks for the lock that it holds.
@@ -70,23 +81,37 @@ export class LocalRwDarc<T> extends LockedDarc<T> {
   }
 }
 
-const RELEASE = 2;
+const [READ, WRITE, RELEASE] = [0, 1, 2];
 const lockRoutes = new WeakMap<TeamContext, Route>();
+let requests = 0;
 
-/** The message by which the PE that keeps a Darc's lock grants it. */
+/** The message by which the PE that keeps a Darc's lock grants it. A release may come first, after a time-out. */
 function lockRoute(team: TeamContext): Route {
-  const serve = (key: unknown, request: unknown) => {
+  const known = lockRoutes.get(team);
+  if (known) return known;
+  const grants = new Map<unknown, Promise<void>>();
+  const serve = (key: unknown, request: unknown, ticket: unknown) => {
     const lock = SharedObject.find<DarcCell<unknown>>(team, key as number)?.resource.lock;
-    return request === RELEASE ? lock?.release() : lock?.acquire(request === 1);
+    const grant = request === RELEASE ? grants.get(ticket) : lock?.acquire(request === WRITE);
+    if (!grant) return;
+    if (request !== RELEASE) {
+      grants.set(ticket, grant);
+      return grant;
+    }
+    grants.delete(ticket);
+    grant.then(() => lock?.release());
   };
-  const route =
-    lockRoutes.get(team) ?? Mail.of(team.runtime).forTeam(team).define(`${TeamMail.OWN}GlobalRwDarc lock`, serve);
+  const route = Mail.of(team.runtime).forTeam(team).define(`${TeamMail.OWN}GlobalRwDarc lock`, serve);
   lockRoutes.set(team, route);
   return route;
 }
 
 /** A Darc with one lock over the whole team. One of its PEs grants the lock, and does so only while it awaits. */
 export class GlobalRwDarc<T> extends LockedDarc<T> {
+  private constructor(object: DarcObject<T>) {
+    super(object);
+  }
+
   /** Collective, with a barrier. */
   static create<T>(team: Team, value: T, options?: DarcOptions<T>): Promise<GlobalRwDarc<T>> {
     return createDarc(team, "GlobalRwDarc", value, options, (object) => {
@@ -98,7 +123,14 @@ export class GlobalRwDarc<T> extends LockedDarc<T> {
   /** @internal */
   protected async acquire({ team, key }: DarcObject<T>, exclusive: boolean): Promise<() => void> {
     const [route, keeper] = [lockRoute(team), key % team.size];
-    await route.call(keeper, [key, Number(exclusive)]);
-    return () => team.ended || route.notify(keeper, [key, RELEASE]);
+    const ticket = ++requests * team.size + team.pe;
+    const release = () => team.ended || route.notify(keeper, [key, RELEASE, ticket]);
+    try {
+      await route.call(keeper, [key, exclusive ? WRITE : READ, ticket]);
+    } catch (error) {
+      release();
+      throw error;
+    }
+    return release;
   }
 }

@@ -4,8 +4,9 @@ import type { Team } from "../collectives/team.ts";
 import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
-import { PLANS, RegionHandle } from "./region-handle.ts";
+import { RegionHandle } from "./region-handle.ts";
 import { RegionMemory } from "./region-memory.ts";
+import { PLANS } from "./region-tasks.ts";
 import type * as types from "./region-types.ts";
 import { Window } from "./window.ts";
 
@@ -15,11 +16,11 @@ type Methods = Record<string, (...args: unknown[]) => unknown>;
 
 /** A region of one part, with what a PE needs to reach it for the first time. */
 class OneSidedMemory extends RegionMemory {
-  /** The element type, the length, the owner, and then the window's description in u32s. */
+  /** The team that it was made on, the element type, the length, the owner, and then the window's description in u32s. */
   readonly fields: readonly number[];
 
   constructor(world: TeamContext, window: Window, fields: readonly number[]) {
-    const [code, length, owner, ...description] = fields;
+    const [, code, length, owner, ...description] = fields;
     super(
       world,
       window.connect(new Uint8Array(Uint32Array.from(description).buffer)),
@@ -28,6 +29,12 @@ class OneSidedMemory extends RegionMemory {
       [owner],
     );
     this.fields = fields;
+  }
+
+  /** Its handles are counted on the world, but its operations are also work of the team that it was made on. */
+  override track<T>(operation: Promise<T>): Promise<T> {
+    const home = this.team.runtime.teams.get(this.fields[0]);
+    return super.track(home && home !== this.team ? home.track(operation) : operation);
   }
 }
 
@@ -98,7 +105,7 @@ export const OneSidedRegion = {
     const window = new Window(runtime, checkCount(length, "a region's length") * type.width);
     try {
       const description = new Uint32Array(window.describe(true).slice().buffer);
-      const memory = new OneSidedMemory(world, window, [type.code, length, runtime.pe, ...description]);
+      const memory = new OneSidedMemory(world, window, [context.id, type.code, length, runtime.pe, ...description]);
       return new OneSidedHandle(SharedObject.own(world, memory)) as unknown as OneSidedRegion<D>;
     } catch (error) {
       window.free();

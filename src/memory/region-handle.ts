@@ -14,45 +14,14 @@ import { collective } from "../collectives/index.ts";
 import { Handle } from "../messages/handle.ts";
 import { HANDLE_TYPES, type SharedObject } from "../messages/shared-object.ts";
 import { native } from "../native/index.ts";
-import type { TeamContext } from "../runtime/team-context.ts";
 import { fence } from "./fence.ts";
-import type { Access, RegionMemory } from "./region-memory.ts";
-import * as tasks from "./region-tasks.ts";
-import type { Comparison, Signal, Strides } from "./region-types.ts";
+import type { RegionMemory } from "./region-memory.ts";
+import { atomic, PLANS, type Plan, put } from "./region-tasks.ts";
+import type { Comparison, Signal } from "./region-types.ts";
 import { waitUntil } from "./wait-until.ts";
 
 type Memory = RegionMemory<DType>;
 type Scalar = Value<DType>;
-type Plan = (memory: Memory, pe: number, offset: number, ...rest: never[]) => Access<unknown>;
-
-const update =
-  (op: number): Plan =>
-  (memory, pe, offset, value: unknown) =>
-    tasks.atomic(memory, pe, offset, op, value);
-
-/** Every call that has a `Sync` twin. */
-export const PLANS: Readonly<Record<string, Plan>> = {
-  put: tasks.put,
-  get: tasks.get,
-  putStrided: (memory, pe, offset, source: AnyElements, strides: Strides) =>
-    tasks.strided(memory, pe, true, offset, source, strides),
-  getStrided: (memory, pe, offset, target: AnyElements, strides: Strides) =>
-    tasks.strided(memory, pe, false, offset, target, strides),
-  load: update(OP.load),
-  store: (memory, pe, offset, value: unknown) => ({
-    ...tasks.atomic(memory, pe, offset, OP.store, value),
-    finish() {},
-  }),
-  swap: update(OP.store),
-  compareExchange: (memory, pe, offset, expected: unknown, value: unknown) =>
-    tasks.atomic(memory, pe, offset, OP.compareExchange, value, expected),
-  fetchAdd: update(OP.add),
-  fetchMin: update(OP.min),
-  fetchMax: update(OP.max),
-  fetchAnd: update(OP.and),
-  fetchOr: update(OP.or),
-  fetchXor: update(OP.xor),
-};
 
 /**
  * A handle to a region. Every call has a general form, made from `PLANS`. The commonest `Sync` calls first try the
@@ -86,10 +55,10 @@ export class RegionHandle {
       };
       const sync = methods[`${name}Sync`] as (pe: number, offset: number, ...rest: never[]) => unknown;
       methods[name] = function (this: RegionHandle, pe: number, offset: number, a: never, b: never, c: never) {
-        const { team } = this.#memory;
+        const memory = this.#memory;
         try {
-          if (this.#views[pe] !== undefined) return team.runtime.settled(sync.call(this, pe, offset, a, b, c));
-          return start(team, plan(this.#handle.object.resource, pe, offset, a, b, c));
+          if (this.#views[pe] !== undefined) return memory.team.runtime.settled(sync.call(this, pe, offset, a, b, c));
+          return memory.start(plan(this.#handle.object.resource, pe, offset, a, b, c));
         } catch (error) {
           return Promise.reject(error);
         }
@@ -179,18 +148,18 @@ export class RegionHandle {
   }
 
   putWithSignalSync(pe: number, offset: number, source: AnyElements, signal: Signal): void {
-    const { put, add } = this.#signalled(pe, offset, source, signal);
-    for (const task of [put, add]) this.#memory.team.runtime.tasks.runSync<unknown>(task);
+    const { data, add } = this.#signalled(pe, offset, source, signal);
+    for (const task of [data, add]) this.#memory.team.runtime.tasks.runSync<unknown>(task);
   }
 
   async putWithSignal(pe: number, offset: number, source: AnyElements, signal: Signal): Promise<void> {
-    const { team } = this.#memory;
-    const { put, add, signalTeam } = this.#signalled(pe, offset, source, signal);
-    if (put.immediate) {
-      team.runtime.tasks.runSync(put);
-      await team.track(start(signalTeam, add));
+    const memory = this.#memory;
+    const { data, add, flags } = this.#signalled(pe, offset, source, signal);
+    if (data.immediate) {
+      memory.team.runtime.tasks.runSync(data);
+      await memory.track(flags.start(add));
     } else {
-      await team.track(signalTeam.track(start(team, put).then(() => start(signalTeam, add))));
+      await memory.track(flags.track(memory.start(data).then(() => flags.start(add))));
     }
   }
 
@@ -251,7 +220,7 @@ export class RegionHandle {
   /** Checks both halves before either starts. */
   #signalled(pe: number, offset: number, source: AnyElements, signal: Signal) {
     const memory = this.#handle.object.resource;
-    const put = tasks.put(memory, pe, offset, source);
+    const data = put(memory, pe, offset, source);
     const region: unknown = signal?.region;
     if (!(region instanceof RegionHandle) || region.dtype !== "u32") {
       throw new DistributedError("tensor", `a signal's region must be a Region of u32, but is ${show(region)}`);
@@ -261,11 +230,6 @@ export class RegionHandle {
     if (target === undefined) {
       throw new DistributedError("topology", `PE ${pe} is not in the team of the signal's region`);
     }
-    return { put, add: tasks.atomic(flags, target, signal.offset, OP.add, signal.add), signalTeam: flags.team };
+    return { data, add: atomic(flags, target, signal.offset, OP.add, signal.add), flags };
   }
-}
-
-function start<T>(team: TeamContext, task: Access<T>): Promise<T> {
-  const { runtime } = team;
-  return task.immediate ? runtime.settled(runtime.tasks.runSync(task)) : team.track(runtime.tasks.run(task));
 }

@@ -98,6 +98,16 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     return { name, immediate, start, finish: () => registers.get(0, type), describe: () => this.#stall(name, part) };
   }
 
+  start<T>(task: Access<T>): Promise<T> {
+    const { runtime } = this.team;
+    return task.immediate ? runtime.settled(runtime.tasks.runSync(task)) : this.track(runtime.tasks.run(task));
+  }
+
+  /** Makes flushes and barriers wait for an operation. */
+  track<T>(operation: Promise<T>): Promise<T> {
+    return this.team.track(operation);
+  }
+
   unheld(): void {
     this.window.detachViews();
   }

@@ -42,7 +42,7 @@ export function put<D extends DType>(
   return transfer(memory, pe, true, source, run(source, sourceOffset, offset, length), undefined);
 }
 
-export function get<D extends DType>(
+function get<D extends DType>(
   memory: RegionMemory<D>,
   pe: number,
   offset: number,
@@ -64,7 +64,7 @@ export function get<D extends DType>(
   return transfer(memory, pe, false, target, run(target, targetOffset, offset, length), target as Elements<D>);
 }
 
-export function strided<D extends DType>(
+function strided<D extends DType>(
   memory: RegionMemory<D>,
   pe: number,
   put: boolean,
@@ -119,3 +119,34 @@ function transfer<D extends DType, T>(
   }
   return memory.transfer(pe, put, local, shape, result);
 }
+
+export type Plan = (memory: RegionMemory, pe: number, offset: number, ...rest: never[]) => Access<unknown>;
+
+const update =
+  (op: number): Plan =>
+  (memory, pe, offset, value: unknown) =>
+    atomic(memory, pe, offset, op, value);
+
+/** Every call that has a `Sync` twin. */
+export const PLANS: Readonly<Record<string, Plan>> = {
+  put,
+  get,
+  putStrided: (memory, pe, offset, source: AnyElements, strides: Strides) =>
+    strided(memory, pe, true, offset, source, strides),
+  getStrided: (memory, pe, offset, target: AnyElements, strides: Strides) =>
+    strided(memory, pe, false, offset, target, strides),
+  load: update(OP.load),
+  store: (memory, pe, offset, value: unknown) => ({
+    ...atomic(memory, pe, offset, OP.store, value),
+    finish() {},
+  }),
+  swap: update(OP.store),
+  compareExchange: (memory, pe, offset, expected: unknown, value: unknown) =>
+    atomic(memory, pe, offset, OP.compareExchange, value, expected),
+  fetchAdd: update(OP.add),
+  fetchMin: update(OP.min),
+  fetchMax: update(OP.max),
+  fetchAnd: update(OP.and),
+  fetchOr: update(OP.or),
+  fetchXor: update(OP.xor),
+};

@@ -1,15 +1,35 @@
 import { Queue } from "../base/queue.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import type { Announcement } from "./wire.ts";
 
 export type Handler = (...args: unknown[]) => unknown;
 
 /** Where a sender's route leads. */
-export interface Arrivals {
-  readonly channel: Channel;
-  /** A world PE. */
-  readonly source: number;
-  readonly epoch: number;
+export class Arrivals {
   readonly group: number;
+  readonly #epoch: number;
+  readonly #other: TeamContext | undefined;
+  readonly #otherEpoch: number;
+  #past = false;
+
+  /** `source` is a world PE. */
+  constructor(
+    readonly channel: Channel,
+    readonly source: number,
+    announcement: Announcement,
+  ) {
+    this.group = announcement.group;
+    this.#epoch = announcement.epoch;
+    this.#other = channel.team.runtime.teams.get(announcement.otherTeam);
+    this.#otherEpoch = announcement.otherEpoch;
+  }
+
+  /** Whether this PE has passed the barriers that the sender had. */
+  isPastBarriers(): boolean {
+    if (this.#past) return true;
+    this.#past = this.#epoch <= this.channel.team.epoch && this.#otherEpoch <= (this.#other?.epoch ?? Infinity);
+    return this.#past;
+  }
 }
 
 /** A flush or wait of the sender's, answered when `left` messages have passed. */

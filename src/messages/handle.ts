@@ -35,8 +35,7 @@ export class Handle<R extends Resource> {
     this.#released = true;
     this.#object.release();
     // A sleeping `waitUntil` on this handle must now reject.
-    const { runtime } = this.#object.team;
-    if (runtime.watchers.size > 0) runtime.pump.kick();
+    this.#object.team.runtime.watchers.recheck();
   }
 }
 

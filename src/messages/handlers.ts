@@ -71,6 +71,16 @@ export class Handlers {
     if (borrowed.length > 0) giveBack(borrowed);
   }
 
+  /** For a message that will never start. The sender counts the handles in it until they are given back. */
+  discard(from: Arrivals, payload: Uint8Array): void {
+    try {
+      decode(payload, 0, payload.length, { source: from.source, borrowed: this.#borrowed });
+    } catch {
+      // The message fails anyway, for a better reason.
+    }
+    giveBack(this.#borrowed);
+  }
+
   fail(from: Arrivals, call: number, error: unknown): void {
     if (this.#runtime.ended) return;
     if (call === NO_CALL)

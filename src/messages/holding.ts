@@ -56,7 +56,7 @@ export class Holding {
     let left = count;
     for (const channel of this.#channels.keys()) {
       const { team, held } = channel;
-      while (held.first && held.first.from.epoch <= team.epoch && (channel.handler || team.inBarrier || team.ended)) {
+      while (held.first?.from.isPastBarriers() && (channel.handler || team.inBarrier || team.ended)) {
         if (left-- === 0) return;
         this.#start(held.shift() as HeldMessage);
       }
@@ -78,7 +78,8 @@ export class Holding {
   }
 
   /** A call is rejected. A send has only the barrier to reject. */
-  #refuse({ from, call }: HeldMessage): void {
+  #refuse({ from, call, payload }: HeldMessage): void {
+    if (!Array.isArray(payload)) this.#handlers.discard(from, payload);
     const { team, label } = from.channel;
     const text = `PE ${this.#runtime.pe} reached a barrier without defining the handler ${label}, for which PE ${from.source} sent it a message`;
     const fault = () => new DistributedError("parallelism", text, { pes: [this.#runtime.pe] });

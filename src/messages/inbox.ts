@@ -6,7 +6,7 @@ import * as wire from "./wire.ts";
 export interface Sink {
   numbers(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void;
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void;
-  route(source: number, route: number, team: number, epoch: number, group: number, name: string): void;
+  route(source: number, route: number, announcement: wire.Announcement): void;
   replyNumber(source: number, call: number, value: number | undefined): void;
   replyValue(source: number, call: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void;
   marker(source: number, call: number, settled: boolean, team: number, group: number): void;
@@ -115,7 +115,14 @@ export class Inbox {
     } else if (kind === wire.ROUTE && length >= wire.ROUTE_HEAD_BYTES) {
       const { buffer, byteOffset } = this.#bytes;
       const name = Buffer.from(buffer, byteOffset + 8 * start, length).toString("utf16le", wire.ROUTE_HEAD_BYTES);
-      this.#sink.route(this.#source, head >>> 8, f64[start], f64[start + 1], f64[start + 2], name);
+      this.#sink.route(this.#source, head >>> 8, {
+        team: f64[start],
+        epoch: f64[start + 1],
+        group: f64[start + 2],
+        otherTeam: f64[start + 3],
+        otherEpoch: f64[start + 4],
+        name,
+      });
     } else this.#valueRecord(head, call, this.#bytes, 8 * start, 8 * start + length);
   }
 

@@ -4,19 +4,18 @@ import { type Receiver, SLICE_MS } from "../runtime/pump.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { Calls } from "./calls.ts";
-import type { Arrivals, Marker } from "./channel.ts";
+import { Arrivals, type Marker } from "./channel.ts";
 import { Handlers } from "./handlers.ts";
 import { Holding } from "./holding.ts";
 import { corrupt, Inbox, type Sink } from "./inbox.ts";
 import { Outboxes } from "./outbox.ts";
+import { Scope } from "./scope.ts";
 import { TeamMail } from "./team-mail.ts";
-import { ANY, MARK_SETTLED, MARK_STARTED, MOST_ROUTES } from "./wire.ts";
+import { ANY, type Announcement, MOST_ROUTES } from "./wire.ts";
 
 /** Messages between clock reads. It starts low, as one handler may take long. */
 const FIRST_STRIDE = 4;
 const LONGEST_STRIDE = 256;
-
-const ignore = (): void => {};
 
 /** The active messages of one world. */
 export class Mail implements Receiver, Sink {
@@ -26,15 +25,15 @@ export class Mail implements Receiver, Sink {
   readonly handlers: Handlers;
   readonly holding: Holding;
   readonly teams = new Map<number, TeamMail>();
-  /** World PEs that have been sent a message which `waitAll` has not yet covered. */
-  readonly unsettled = new Set<number>();
+  readonly unsettled = new Scope(this, { label: "waitAll", until: "settled" });
+  /** Changes whenever a route's next `send` must leave the fast path, to announce itself or to be noted for a wait. */
+  stamp = 1;
   sentOnFreedTeams = 0;
   readonly #inbox: Inbox;
   /** By source, then by the source's number for the route. Null leads to a team that has been freed. */
   readonly #arrivals: (Arrivals | null)[][];
   readonly #freeRoutes: number[] = [];
   #routes = 0;
-  #lastWait: Promise<void> | undefined;
 
   constructor(runtime: Runtime) {
     this.runtime = runtime;
@@ -45,6 +44,10 @@ export class Mail implements Receiver, Sink {
     this.#inbox = new Inbox(runtime.exchange.buffer, INBOX_AT, this);
     this.#arrivals = Array.from({ length: runtime.size }, () => []);
     runtime.pump.receiver = this;
+    runtime.onBarrier = () => {
+      this.stamp++;
+      this.holding.reconsider();
+    };
   }
 
   static of(runtime: Runtime): Mail {
@@ -74,29 +77,11 @@ export class Mail implements Receiver, Sink {
     this.#freeRoutes.push(route);
   }
 
-  /** Resolves when the messages that this PE has sent to `worldPes`, on that team and group, have started or settled. */
-  mark(worldPes: Iterable<number>, settled: boolean, team: number, group: number, label: string): Promise<unknown> {
-    const caller = { team: undefined, name: label, label };
-    const answers = Array.from(worldPes, (worldPe) => {
-      const call = this.calls.open(caller, worldPe);
-      this.outboxes.to(worldPe).putNumbers(settled ? MARK_SETTLED : MARK_STARTED, call.id, [team, group]);
-      return call.outcome.promise;
-    });
-    return Promise.all(answers);
-  }
-
   /** Resolves when every message that this PE has sent so far has settled. */
   async waitAll(): Promise<void> {
     this.runtime.assertLive();
-    const targets = new Set(this.unsettled);
-    for (const { worldPe } of this.calls.pending()) targets.add(worldPe);
-    this.unsettled.clear();
-    for (const team of this.teams.values()) team.stamp++;
-    this.outboxes.resetHighWater();
-    // An earlier wait that is still pending has taken its targets off the list.
-    const marked = Promise.all([this.#lastWait, this.mark(targets, true, ANY, ANY, "waitAll")]);
-    this.#lastWait = marked.then(ignore, ignore);
-    await marked;
+    for (const { caller, worldPe } of this.calls.pending()) if (caller.team) this.unsettled.note(worldPe);
+    await (this.unsettled.wait() ?? this.runtime.fairly(undefined));
   }
 
   get busy(): boolean {
@@ -137,13 +122,14 @@ export class Mail implements Receiver, Sink {
     else this.holding.hold({ from, call, markers: undefined, payload: bytes.slice(start, end) });
   }
 
-  route(source: number, route: number, teamId: number, epoch: number, group: number, name: string): void {
-    const team = this.runtime.teams.get(teamId);
+  route(source: number, route: number, announcement: Announcement): void {
+    const { name } = announcement;
+    const team = this.runtime.teams.get(announcement.team);
     if (!team && !name.startsWith(TeamMail.OWN)) {
       const text = `PE ${source} sent the message ${JSON.stringify(name)} on a team while that was being freed`;
       throw new DistributedError("parallelism", text, { pes: [source] });
     }
-    this.#arrivals[source][route] = team ? { channel: this.forTeam(team).channel(name), source, epoch, group } : null;
+    this.#arrivals[source][route] = team ? new Arrivals(this.forTeam(team).channel(name), source, announcement) : null;
   }
 
   replyNumber(source: number, call: number, value: number | undefined): void {
@@ -175,6 +161,6 @@ export class Mail implements Receiver, Sink {
   }
 }
 
-function mayStart({ channel, epoch }: Arrivals): boolean {
-  return channel.ready && epoch <= channel.team.epoch;
+function mayStart(from: Arrivals): boolean {
+  return from.channel.ready && from.isPastBarriers();
 }

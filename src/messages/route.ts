@@ -3,6 +3,7 @@ import { formatBytes } from "../base/format.ts";
 import { encode, type Parcel } from "../codec/index.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import type { Caller, PendingCall } from "./calls.ts";
+import type { Mail } from "./mail.ts";
 import { MOST_BACKLOG_BYTES, type Outbox, type Outboxes } from "./outbox.ts";
 import type { TeamMail } from "./team-mail.ts";
 import { CALL_NUMBERS, CALL_VALUE, NO_CALL, ROUTE, ROUTE_HEAD_BYTES, SEND_NUMBERS, SEND_VALUE } from "./wire.ts";
@@ -14,12 +15,13 @@ export class Route implements Caller {
   readonly name: string;
   readonly label: string;
   readonly teamMail: TeamMail;
+  readonly #mail: Mail;
   readonly #outboxes: Outboxes;
   readonly #head: number;
   readonly #announcement: Buffer;
-  // By team PE: its outbox, the epoch last announced to it, and the team's stamp at the last send to it.
+  // By team PE: its outbox, `runtime.barriers` at the last announcement to it, and the stamp at the last send to it.
   readonly #boxes: Outbox[];
-  readonly #epochs: Float64Array;
+  readonly #announced: Float64Array;
   readonly #stamps: Float64Array;
 
   constructor(teamMail: TeamMail, name: string, group: number) {
@@ -29,6 +31,7 @@ export class Route implements Caller {
     this.name = name;
     this.label = `call ${JSON.stringify(name.replace("\0", ""))} on team "${team.name}"`;
     this.teamMail = teamMail;
+    this.#mail = mail;
     this.#outboxes = mail.outboxes;
     this.#head = this.id << 8;
     this.#announcement = Buffer.alloc(ROUTE_HEAD_BYTES + 2 * name.length);
@@ -36,12 +39,12 @@ export class Route implements Caller {
     this.#announcement.writeDoubleLE(group, 16);
     this.#announcement.write(name, ROUTE_HEAD_BYTES, "utf16le");
     this.#boxes = new Array(team.size).fill(undefined);
-    this.#epochs = new Float64Array(team.size).fill(-1);
+    this.#announced = new Float64Array(team.size).fill(-1);
     this.#stamps = new Float64Array(team.size);
   }
 
   send(pe: number, args: unknown[]): boolean {
-    if (typeof pe !== "number" || this.#stamps[pe] !== this.teamMail.stamp) this.#noteSend(pe);
+    if (typeof pe !== "number" || this.#stamps[pe] !== this.#mail.stamp) this.#noteSend(pe);
     if (!this.#outboxes.accepting) this.#checkBacklog();
     const box = this.#boxes[pe];
     if (!box.putNumbers(this.#head | SEND_NUMBERS, NO_CALL, args)) {
@@ -67,7 +70,7 @@ export class Route implements Caller {
       }
     } catch (error) {
       if (!call) return Promise.reject(error);
-      this.teamMail.mail.calls.withdraw(call, error);
+      this.#mail.calls.withdraw(call, error);
     }
     return call.outcome.promise;
   }
@@ -95,31 +98,38 @@ export class Route implements Caller {
     const parcels: Parcel[] = [];
     const bytes = encode(args, parcels);
     this.team.assertLive();
+    for (const parcel of parcels) for (const worldPe of this.team.worldPes) parcel.checkTarget?.(worldPe);
     for (const parcel of parcels) parcel.sent(this.team.size);
     return this.team.worldPes.map((_, pe) => put(pe, bytes));
   }
 
   #open(pe: number): PendingCall {
-    return this.teamMail.mail.calls.open(this, this.team.worldPes[pe]);
+    return this.#mail.calls.open(this, this.team.worldPes[pe]);
   }
 
   #noteSend(pe: number): void {
     this.#reach(pe);
-    this.#stamps[pe] = this.teamMail.stamp;
+    this.#stamps[pe] = this.#mail.stamp;
     this.teamMail.noteSend(this.team.worldPes[pe]);
   }
 
   #reach(pe: number): Outbox {
     const { team } = this;
     team.assertLive();
-    if (typeof pe !== "number" || this.#epochs[pe] !== team.epoch) {
-      const box = this.#outboxes.to(team.worldPes[team.checkPe(pe)]);
-      this.#announcement.writeDoubleLE(team.epoch, 8);
-      box.putBytes(this.#head | ROUTE, NO_CALL, this.#announcement);
-      this.#boxes[pe] = box;
-      this.#epochs[pe] = team.epoch;
-    }
+    if (typeof pe !== "number" || this.#announced[pe] !== team.runtime.barriers) this.#announce(team.checkPe(pe));
     return this.#boxes[pe];
+  }
+
+  #announce(pe: number): void {
+    const { team } = this;
+    const worldPe = team.worldPes[pe];
+    const other = lastToPassBarrier(team, worldPe);
+    this.#announcement.writeDoubleLE(team.epoch, 8);
+    this.#announcement.writeDoubleLE(other.id, 24);
+    this.#announcement.writeDoubleLE(other.epoch, 32);
+    this.#boxes[pe] = this.#outboxes.to(worldPe);
+    this.#boxes[pe].putBytes(this.#head | ROUTE, NO_CALL, this.#announcement);
+    this.#announced[pe] = team.runtime.barriers;
   }
 
   #checkBacklog(): void {
@@ -127,4 +137,15 @@ export class Route implements Caller {
     const text = `${formatBytes(MOST_BACKLOG_BYTES)} of messages wait to leave PE ${this.team.runtime.pe}, which is the limit. Await team.flush() when send returns false.`;
     throw new DistributedError("runtime", text, { pes: [this.team.runtime.pe] });
   }
+}
+
+/** Of the teams that this PE shares with `worldPe`, of which `team` is one. */
+function lastToPassBarrier(team: TeamContext, worldPe: number): TeamContext {
+  const { barriers, teams } = team.runtime;
+  if (team.passedAt === barriers) return team;
+  let last = team;
+  for (const other of teams.values()) {
+    if (other.passedAt > last.passedAt && other.teamPe(worldPe) !== undefined) last = other;
+  }
+  return last;
 }

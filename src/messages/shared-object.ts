@@ -28,7 +28,7 @@ let openRuntime: Runtime | undefined;
 export function teamOfHandle(id: number, { source }: Arrival): TeamContext {
   const team = openRuntime?.teams.get(id);
   if (team) return team;
-  const text = `PE ${source} sent PE ${openRuntime?.pe} a handle on a team that it is not in, or has freed`;
+  const text = `PE ${source} sent PE ${openRuntime?.pe} a handle on a team that it has freed, or is not in`;
   throw new DistributedError("topology", text, { pes: [source] });
 }
 
@@ -128,8 +128,10 @@ export class SharedObject<R extends Resource> {
   parcel(type: number, more: readonly number[] = []): Parcel {
     const sent = (copies: number) => {
       this.#copies += copies;
+      this.#settle();
     };
-    return { type, fields: [this.team.id, this.key, ...more], sent };
+    const checkTarget = (worldPe: number) => this.team.checkReceiver(worldPe);
+    return { type, fields: [this.team.id, this.key, ...more], checkTarget, sent };
   }
 
   retain(): void {
@@ -158,6 +160,8 @@ export class SharedObject<R extends Resource> {
     this.alive = false;
     this.#table.objects.delete(this.key);
     if (this.team.runtime.ended) return void this.resource.abandon?.();
+    // A sleeping `waitUntil` on it must now reject.
+    this.team.runtime.watchers.recheck();
     try {
       this.resource.drop();
     } catch (error) {
@@ -185,6 +189,7 @@ export class SharedObject<R extends Resource> {
   }
 
   #notify(pe: number, notice: number): void {
-    this.#table.route.notify(pe, [notice, this.key]);
+    // As a team ends, one object's drop may release another that is about to go too.
+    if (!this.team.ended) this.#table.route.notify(pe, [notice, this.key]);
   }
 }

@@ -1,34 +1,34 @@
-import { type ActiveMessage, type Arguments, routeOf } from "./active-message.ts";
+import { type ActiveMessage, routeOf } from "./active-message.ts";
+import type { Mail } from "./mail.ts";
 import { Route } from "./route.ts";
-import { ANY } from "./wire.ts";
+import { Scope } from "./scope.ts";
 
 let groups = 0;
 
 /** Messages that can be awaited to completion apart from the program's others. Nothing here is collective. */
 export class TaskGroup implements AsyncDisposable {
   readonly #id = ++groups;
-  #routes = new Map<object, Route>();
-  /** World PEs. */
-  #targets = new Set<number>();
-  #lastWait: Promise<unknown> | undefined;
+  readonly #routes = new Map<object, Route>();
+  /** Of the world that the group was last used in. */
+  #sent: { readonly mail: Mail; readonly scope: Scope } | undefined;
 
   /** `message.send`, within this group. */
-  send<A extends unknown[]>(message: ActiveMessage<A, unknown>, pe: number, ...args: Arguments<A>): boolean {
+  send<A extends unknown[]>(message: ActiveMessage<A, unknown>, pe: number, ...args: NoInfer<A>): boolean {
     return this.#route(message, pe).send(pe, args);
   }
 
   /** `message.sendAll`, within this group. */
-  sendAll<A extends unknown[]>(message: ActiveMessage<A, unknown>, ...args: Arguments<A>): boolean {
+  sendAll<A extends unknown[]>(message: ActiveMessage<A, unknown>, ...args: NoInfer<A>): boolean {
     return this.#route(message).sendAll(args);
   }
 
   /** `message.call`, within this group. */
-  async call<A extends unknown[], R>(message: ActiveMessage<A, R>, pe: number, ...args: Arguments<A>): Promise<R> {
+  async call<A extends unknown[], R>(message: ActiveMessage<A, R>, pe: number, ...args: NoInfer<A>): Promise<R> {
     return this.#route(message, pe).call(pe, args) as Promise<R>;
   }
 
   /** `message.callAll`, within this group. */
-  async callAll<A extends unknown[], R>(message: ActiveMessage<A, R>, ...args: Arguments<A>): Promise<R[]> {
+  async callAll<A extends unknown[], R>(message: ActiveMessage<A, R>, ...args: NoInfer<A>): Promise<R[]> {
     return this.#route(message).callAll(args) as Promise<R[]>;
   }
 
@@ -37,18 +37,14 @@ export class TaskGroup implements AsyncDisposable {
    * the group's. The group may be used again.
    */
   async wait(): Promise<void> {
-    const [routes, targets] = [[...this.#routes.values()], this.#targets];
-    if (routes.length > 0) {
-      const { mail } = routes[0].teamMail;
-      [this.#routes, this.#targets] = [new Map(), new Set()];
-      for (const route of routes) mail.releaseRoute(route.id);
-      mail.runtime.assertLive();
-      mail.outboxes.resetHighWater();
-      this.#lastWait = Promise.all([this.#lastWait, mail.mark(targets, true, ANY, this.#id, "a task group")]).then(
-        () => {},
-      );
-    }
-    await this.#lastWait;
+    if (!this.#sent) return;
+    const { mail, scope } = this.#sent;
+    const used = this.#routes.size > 0;
+    for (const route of this.#routes.values()) route.teamMail.mail.releaseRoute(route.id);
+    this.#routes.clear();
+    // A group that was waited for may be disposed of after its world has ended.
+    if (used) mail.runtime.assertLive();
+    if (!mail.runtime.ended) await (scope.wait() ?? mail.runtime.fairly(undefined));
   }
 
   /** `await using` waits for the group at the end of its scope. */
@@ -64,9 +60,14 @@ export class TaskGroup implements AsyncDisposable {
       route = new Route(teamMail, name, this.#id);
       this.#routes.set(message, route);
     }
-    const { team } = route;
-    if (pe.length === 1) this.#targets.add(team.worldPes[team.checkPe(pe[0])]);
-    else for (const worldPe of team.worldPes) this.#targets.add(worldPe);
+    const { team, mail } = route.teamMail;
+    team.assertLive();
+    if (this.#sent?.mail !== mail) {
+      this.#sent = { mail, scope: new Scope(mail, { label: "a task group", until: "settled", group: this.#id }) };
+    }
+    const { scope } = this.#sent;
+    if (pe.length === 1) scope.note(team.worldPes[team.checkPe(pe[0])]);
+    else for (const worldPe of team.worldPes) scope.note(worldPe);
     return route;
   }
 }

@@ -4,31 +4,29 @@ import type { BarrierHooks, TeamContext } from "../runtime/team-context.ts";
 import { Channel, type Handler } from "./channel.ts";
 import type { Mail } from "./mail.ts";
 import { Route } from "./route.ts";
-import { ANY, LONGEST_NAME } from "./wire.ts";
+import { Scope } from "./scope.ts";
+import { LONGEST_NAME } from "./wire.ts";
 
 /** The active messages of one team. */
 export class TeamMail implements BarrierHooks {
   /** What the names of the runtime's own messages begin with. */
   static readonly OWN = "\0";
-  /** Changes whenever a route's next `send` must leave the fast path, to announce itself or to be noted for a flush. */
-  stamp = 1;
   readonly #channels = new Map<string, Channel>();
   readonly #routes: Route[] = [];
-  /** World PEs that a flush must ask, with the stamp of the latest send to each. */
-  readonly #unflushed = new Map<number, number>();
+  readonly #unflushed: Scope;
   #waveStamp = 0;
-  #lastFlush: Promise<unknown> | undefined;
 
   constructor(
     readonly mail: Mail,
     readonly team: TeamContext,
   ) {
+    this.#unflushed = new Scope(mail, { label: `flush on team "${team.name}"`, until: "started", team: team.id });
     mail.teams.set(team.id, this);
     team.barrierHooks = this;
     team.onEnd(() => {
       mail.teams.delete(team.id);
       mail.sentOnFreedTeams += team.sent;
-      this.stamp++;
+      mail.stamp++;
       for (const route of this.#routes) mail.releaseRoute(route.id);
     });
   }
@@ -58,32 +56,17 @@ export class TeamMail implements BarrierHooks {
   }
 
   noteSend(worldPe: number): void {
-    this.#unflushed.set(worldPe, this.stamp);
-    this.mail.unsettled.add(worldPe);
+    this.#unflushed.note(worldPe);
+    this.mail.unsettled.note(worldPe);
   }
 
   /** Settles when the handlers of the messages sent so far have started; undefined if they have. */
-  flush(): Promise<unknown> | undefined {
+  flush(): Promise<void> | undefined {
     const { mail, team } = this;
-    const targets = new Set(this.#unflushed.keys());
     if (team.unfinished > 0) {
-      for (const { caller, worldPe } of mail.calls.pending()) if (caller.team === team) targets.add(worldPe);
+      for (const { caller, worldPe } of mail.calls.pending()) if (caller.team === team) this.#unflushed.note(worldPe);
     }
-    mail.outboxes.resetHighWater();
-    if (targets.size === 0) return this.#lastFlush;
-    this.#unflushed.clear();
-    this.stamp++;
-    // An earlier flush that is still waiting has taken its targets off the list.
-    const flush = Promise.all([
-      this.#lastFlush,
-      mail.mark(targets, false, team.id, ANY, `flush on team "${team.name}"`),
-    ]);
-    const forget = () => {
-      if (this.#lastFlush === flush) this.#lastFlush = undefined;
-    };
-    flush.then(forget, forget);
-    this.#lastFlush = flush;
-    return flush;
+    return this.#unflushed.wait();
   }
 
   entered(): void {
@@ -91,16 +74,12 @@ export class TeamMail implements BarrierHooks {
   }
 
   waveBegins(): void {
-    this.#waveStamp = ++this.stamp;
+    this.#waveStamp = ++this.mail.stamp;
   }
 
   passed(): void {
-    this.stamp++;
-    this.mail.holding.reconsider();
-    if (this.#unflushed.size === 0) return;
     // A later flush must not wait for a busy PE on account of messages that this barrier saw finish.
-    for (const [worldPe, stamp] of this.#unflushed) if (stamp < this.#waveStamp) this.#unflushed.delete(worldPe);
-    this.mail.outboxes.resetHighWater();
+    this.#unflushed.forgetBefore(this.#waveStamp);
   }
 
   describeUnfinished(): string {
@@ -112,6 +91,6 @@ export class TeamMail implements BarrierHooks {
       names.length > 0 && `this PE's handlers ${names.join(", ")} to settle (a handler must not await a collective)`,
       calls.length > 0 && `replies from ${formatPes([...new Set(calls.map(({ worldPe }) => worldPe))])}`,
     ];
-    return parts.filter(Boolean).join(", and for ");
+    return parts.filter(Boolean).join(", and for ") || "a Darc's onDrop to settle";
   }
 }

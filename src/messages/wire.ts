@@ -10,7 +10,7 @@ export const DETACHED = 0x20;
 
 export const SEND_NUMBERS = 1;
 export const SEND_VALUE = 2;
-/** Says what a route's number means from here on: three f64s (team, epoch and group), then the name as UTF-16. */
+/** Says what a route's number means from here on: an `Announcement`'s numbers as f64s, then its name as UTF-16. */
 export const ROUTE = 3;
 export const CALL_NUMBERS = NUMBERED | SEND_NUMBERS;
 export const CALL_VALUE = NUMBERED | SEND_VALUE;
@@ -27,7 +27,18 @@ export const ANY = -1;
 /** In place of a call's number, for a message that wants no reply. */
 export const NO_CALL = -1;
 export const MOST_ROUTES = 2 ** 24;
-export const ROUTE_HEAD_BYTES = 24;
+export const ROUTE_HEAD_BYTES = 40;
 export const LONGEST_NAME = 1024;
 /** Longer lists of numbers go as a value. */
 export const MOST_NUMBERS = 64;
+
+export interface Announcement {
+  readonly team: number;
+  /** The barriers that the sender has passed on that team. */
+  readonly epoch: number;
+  readonly group: number;
+  /** The team of the last barrier that the sender shared with the receiver, and the barriers passed on that. */
+  readonly otherTeam: number;
+  readonly otherEpoch: number;
+  readonly name: string;
+}

@@ -49,6 +49,10 @@ export class Runtime {
   openCalls = 0;
   /** Other reasons to keep the process alive. Kick the pump after a change. */
   holds = 0;
+  /** Barriers passed, on all teams together. */
+  barriers = 0;
+  /** Set by the message layer. Runs as any barrier is passed. */
+  onBarrier: (() => void) | undefined;
   readonly #endHooks: ((reason: DistributedError) => void)[] = [];
 
   constructor(options: RuntimeOptions) {
@@ -60,7 +64,7 @@ export class Runtime {
     this.usesFabric = options.usesFabric;
     this.tracer = options.tracer;
     this.abort = options.abort;
-    this.stalls = new Stalls(this.pe, this.settings);
+    this.stalls = new Stalls(this);
     this.tasks = new Tasks(this);
     this.watchers = new Watchers(this);
   }

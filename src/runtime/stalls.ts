@@ -1,6 +1,6 @@
 import { fs } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
-import type { Settings } from "../base/settings.ts";
+import type { Runtime } from "./runtime.ts";
 
 /** What a call is waiting for. */
 export interface Stall {
@@ -24,14 +24,13 @@ const MOST_REPORTS_AT_ONCE = 4;
 
 /** Finds waits that last too long. It samples them on a timer, so that starting one costs no clock read. */
 export class Stalls {
-  readonly #pe: number;
-  readonly #settings: Settings;
+  readonly #runtime: Runtime;
   readonly #sources: (() => Iterable<Wait>)[] = [];
   readonly #timer: Timer;
 
-  constructor(pe: number, settings: Settings) {
-    this.#pe = pe;
-    this.#settings = settings;
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
+    const { settings } = runtime;
     const interval = Math.min(settings.stallWarningMs / 4, settings.timeoutMs / 4, 1000);
     this.#timer = setInterval(() => this.#sample(), Math.max(interval, 1)).unref();
   }
@@ -52,31 +51,48 @@ export class Stalls {
 
   /** For a wait during which no timer can run. */
   checkBlocked(wait: Wait): void {
-    this.#check(wait, performance.now(), new Set());
-  }
-
-  #sample(): void {
     const now = performance.now();
-    const reported = new Set<string>();
-    for (const source of this.#sources) for (const wait of source()) this.#check(wait, now, reported);
+    if (this.#isOverdue(wait, now)) this.#report(wait, now, new Set());
   }
 
-  #check(wait: Wait, now: number, reported: Set<string>): void {
-    const { stallWarningMs, timeoutMs } = this.#settings;
+  async #sample(): Promise<void> {
+    if (this.#overdue().length === 0) return;
+    // If this PE was the busy one, what it waits for may have come long ago.
+    await this.#runtime.pump.nextPass();
+    const reported = new Set<string>();
+    for (const wait of this.#overdue()) this.#report(wait, performance.now(), reported);
+  }
+
+  #overdue(): Wait[] {
+    const now = performance.now();
+    const overdue: Wait[] = [];
+    for (const source of this.#sources) for (const wait of source()) if (this.#isOverdue(wait, now)) overdue.push(wait);
+    return overdue;
+  }
+
+  #isOverdue(wait: Wait, now: number): boolean {
+    const { stallWarningMs, timeoutMs } = this.#runtime.settings;
     wait.since ??= now;
-    const waited = now - wait.since;
-    if (waited >= timeoutMs) {
+    return now - wait.since >= (wait.warned ? timeoutMs : Math.min(stallWarningMs, timeoutMs));
+  }
+
+  #report(wait: Wait, now: number, reported: Set<string>): void {
+    const { pe, pump, settings } = this.#runtime;
+    const waited = now - (wait.since ?? now);
+    if (waited >= settings.timeoutMs) {
       wait.since = Infinity;
       withStall(wait, ({ text, pes }) => {
-        const message = `timed out after ${seconds(timeoutMs)} (timeoutMs): ${text}`;
+        // A barrier, or the end of the program, may have been waiting for nothing else.
+        pump.kick();
+        const message = `timed out after ${seconds(settings.timeoutMs)} (timeoutMs): ${text}`;
         wait.fail(new DistributedError("communication", message, { pes }));
       });
-    } else if (waited >= stallWarningMs && !wait.warned) {
+    } else {
       wait.warned = true;
       withStall(wait, ({ text }) => {
         if (reported.size >= MOST_REPORTS_AT_ONCE || reported.has(text)) return;
         reported.add(text);
-        fs().writeSync(2, `phyllo: PE ${this.#pe} has stalled for ${seconds(waited)}: ${text}\n`);
+        fs().writeSync(2, `phyllo: PE ${pe} has stalled for ${seconds(waited)}: ${text}\n`);
       });
     }
   }

@@ -134,6 +134,8 @@ export class Tasks {
       }
     } finally {
       tracer?.endWait();
+      // After a poll the progress thread takes this PE to be awake, until the pump next goes to sleep.
+      this.#runtime.pump.kick();
     }
   }
 

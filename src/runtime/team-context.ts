@@ -45,6 +45,8 @@ export class TeamContext implements Tally {
   readonly size: number;
   /** Barriers passed. */
   epoch = 0;
+  /** What `runtime.barriers` became at the latest of them. */
+  passedAt = 0;
   sent = 0;
   done = 0;
   /** Handlers that have not settled here, and this PE's calls that have no reply yet. */
@@ -89,6 +91,13 @@ export class TeamContext implements Tally {
   teamPe(worldPe: number): number | undefined {
     this.#teamPes ??= new Map(this.worldPes.map((member, pe) => [member, pe]));
     return this.#teamPes.get(worldPe);
+  }
+
+  /** For a parcel: a handle means nothing outside its team. */
+  checkReceiver(worldPe: number): void {
+    if (this.teamPe(worldPe) !== undefined) return;
+    const message = `a handle on team "${this.name}" cannot travel to world PE ${worldPe}, which is not in that team`;
+    throw new DistributedError("topology", message, { pes: [this.runtime.pe] });
   }
 
   enterCollective(name: string): void {
@@ -161,6 +170,8 @@ export class TeamContext implements Tally {
   /** Messages sent from here on wait at their targets until those have passed this barrier too. */
   passBarrier(): void {
     this.epoch++;
+    this.passedAt = ++this.runtime.barriers;
+    this.runtime.onBarrier?.();
     this.barrierHooks?.passed();
   }
 

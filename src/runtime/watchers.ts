@@ -52,6 +52,11 @@ export class Watchers {
     });
   }
 
+  /** Call after changing, outside the pump, what a test may read. */
+  recheck(): void {
+    if (this.#all.size > 0) this.#runtime.pump.kick();
+  }
+
   /** Call just before sleeping. False if there is no need to sleep. */
   watchMemory(): boolean {
     return this.#all.values().every((watcher) => watcher.watch?.() ?? true);

@@ -8,7 +8,8 @@ import { native } from "../native/index.ts";
 import { Runtime } from "../runtime/runtime.ts";
 import { TeamContext } from "../runtime/team-context.ts";
 import { openTracer, printStats } from "./observe.ts";
-import { shutDown, shutDownAtExit } from "./shutdown.ts";
+import { shutDownAtExit } from "./program-end.ts";
+import { shutDown } from "./shutdown.ts";
 import { type Transport, type World, WorldHandle } from "./world.ts";
 
 export { beforeShutdown } from "./shutdown.ts";
@@ -46,14 +47,16 @@ export async function openWorld(
     printStats(world, runtime.tracer, mail.messagesSent, performance.now() - began);
   };
   let closing: Promise<void> | undefined;
-  const shutdown = () => {
-    closing ??= shutDown(context, bootstrap, finished).catch((error) => {
+  const shutdown = async (notice: string) => {
+    // Even if the world is closing already: it would wait for the handler that waits for it.
+    if (!runtime.ended) context.enterCollective("shutdown");
+    closing ??= shutDown(context, bootstrap, notice, finished).catch((error) => {
       closing = undefined;
       throw error;
     });
     return closing;
   };
-  const world = new WorldHandle(context, transport, shutdown);
+  const world = new WorldHandle(context, transport, () => shutdown("the world has been shut down"));
   shutDownAtExit(runtime, shutdown);
   runtime.onEnd(bindToCores(settings, world));
 

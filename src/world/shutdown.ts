@@ -35,12 +35,16 @@ function everyTeam({ teams }: Runtime): Tally {
   };
 }
 
-/** `finished` runs on every PE once all work is done, while the world is still open. */
-export async function shutDown(context: TeamContext, bootstrap: Bootstrap, finished: () => void): Promise<void> {
+/** `finished` runs on every PE once all work is done, while the world is still open. Later calls throw `notice`. */
+export async function shutDown(
+  context: TeamContext,
+  bootstrap: Bootstrap,
+  notice: string,
+  finished: () => void,
+): Promise<void> {
   const { runtime } = context;
   // The program has heard of the loss from its own calls.
   if (runtime.ended) return;
-  context.enterCollective("shutdown");
   for (const hook of hooksOf.get(context)?.splice(0) ?? []) await hook();
   await collective(
     context,
@@ -54,38 +58,6 @@ export async function shutDown(context: TeamContext, bootstrap: Bootstrap, finis
   native.worldFinish();
   // Peers may still need the last frames from this PE's progress thread.
   await bootstrap.barrier();
-  runtime.end(new DistributedError("runtime", "the world has been shut down"));
+  runtime.end(new DistributedError("runtime", notice));
   await bootstrap.close();
-}
-
-/** A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop. */
-let mainModule: "unknown" | "running" | "finished" = "unknown";
-let heldOpen: Runtime | undefined;
-
-function holdWhileMainRuns(runtime: Runtime): void {
-  if (mainModule === "finished") return;
-  if (mainModule === "unknown") import(Bun.main).then(mainFinished, mainFinished);
-  mainModule = "running";
-  heldOpen = runtime;
-  runtime.holds++;
-  runtime.pump.kick();
-  runtime.onEnd(() => {
-    heldOpen = undefined;
-  });
-}
-
-function mainFinished(): void {
-  mainModule = "finished";
-  if (!heldOpen) return;
-  heldOpen.holds--;
-  heldOpen.pump.kick();
-}
-
-/** Shuts the world down once the program has nothing left to do. */
-export function shutDownAtExit(runtime: Runtime, shutdown: () => Promise<void>): void {
-  const onIdle = () =>
-    void shutdown().catch((error) => runtime.fatal("the program ended, but could not shut down", error));
-  holdWhileMainRuns(runtime);
-  process.once("beforeExit", onIdle);
-  runtime.onEnd(() => process.off("beforeExit", onIdle));
 }

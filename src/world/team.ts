@@ -93,8 +93,10 @@ export class TeamHandle extends TeamCollectives implements Team {
   }
 
   [PACK](): Parcel {
-    this.#context.assertLive();
-    return { type: HANDLE_TYPES.team, fields: [this.#context.id], sent() {} };
+    const context = this.#context;
+    context.assertLive();
+    const checkTarget = (worldPe: number) => context.checkReceiver(worldPe);
+    return { type: HANDLE_TYPES.team, fields: [context.id], checkTarget, sent() {} };
   }
 
   [Bun.inspect.custom](): string {

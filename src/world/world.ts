@@ -15,7 +15,7 @@ export interface Transport {
 export interface WorldStats {
   /** Frames on the command queues to other PEs: batches of messages, array requests and the steps of collectives. */
   readonly framesSent: number;
-  /** The bytes in those frames. One-sided access to mapped memory and RMA use none. */
+  /** The bytes in those frames. Each RMA counts as a frame; one-sided access to mapped memory does not count. */
   readonly bytesSent: number;
   /** Handlers started here. */
   readonly messagesReceived: number;

@@ -1,7 +1,7 @@
 // Programs whose end, or whose output, is the subject. The first argument picks one.
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
-import { activeMessage, Darc, init, Region } from "../../src/index.ts";
+import { activeMessage, Darc, GlobalRwDarc, init, Region, TaskGroup } from "../../src/index.ts";
 
 const world = await init();
 
@@ -46,6 +46,42 @@ const programs = {
     const waits = [region.waitUntil(0, "==", 7), slow.call(1 - world.pe)];
     for (const { reason } of await Promise.allSettled(waits)) console.log(reason.kind, reason.message);
     await Bun.sleep(900);
+  },
+
+  async "waits again after a time-out"() {
+    using lock = await GlobalRwDarc.create(world, 0);
+    using turn = await Region.create(world, "u32", 1);
+    let runs = 0;
+    const run = activeMessage(world, "run", () => void runs++);
+    const timedOut = (error) => error.kind === "communication";
+    if (world.pe === 1) {
+      // It keeps the lock too, and serves nothing until PE 0 has given up.
+      while (turn.loadSync(1, 0) === 0) Bun.sleepSync(5);
+    } else {
+      const group = new TaskGroup();
+      group.send(run, 1);
+      const waits = () => [world.flush(), world.waitAll(), group.wait(), lock.write(() => {})];
+      for (const _ of [1, 2]) await Promise.all(waits().map((wait) => assert.rejects(wait, timedOut)));
+      turn.storeSync(1, 0, 1);
+      await Promise.all(waits());
+    }
+    await world.barrier();
+    console.log(runs);
+  },
+
+  async "computes past a time-out"() {
+    const slow = activeMessage(world, "slow", () => Bun.sleep(400));
+    if (world.pe === 1) return Bun.sleep(1500);
+    const reply = slow.call(1);
+    await Bun.sleep(300);
+    Bun.sleepSync(1200);
+    await reply;
+  },
+
+  "times out after its main module"() {
+    Region.create(world, "u32", 1)
+      .then((region) => region.waitUntil(0, "==", 1))
+      .catch(({ kind }) => console.log(kind));
   },
 
   async "handler awaits a collective"() {

@@ -285,4 +285,27 @@ await suite({
     await world.yield();
     assert.ok(world.stats().heapBytes <= before);
   },
+
+  async "a team's flush covers a one-sided region that was made on it"(world) {
+    const team = await world.split(0);
+    using own = OneSidedRegion.create(team, "u8", 1 << 20);
+    const regions = await team.allgather(own);
+    let done = false;
+    regions[next(team)].put(0, new Uint8Array(1 << 20).fill(1)).then(() => (done = true));
+    await team.flush();
+    assert.equal(regions[next(team)].loadSync((1 << 20) - 1), 1);
+    assert.ok(done || world.size === 1 || world.transport.name !== "fabric");
+    for (const region of regions) region.release();
+    await team.free();
+  },
+
+  async "free ends a waitUntil that sleeps"(world) {
+    const alone = await world.split(world.pe);
+    for (const free of [(region) => region.free(), () => alone.free()]) {
+      const region = await Region.create(alone, "u32", 1);
+      const ended = assert.rejects(region.waitUntil(0, "==", 1), failure("runtime", /has been freed/));
+      await Bun.sleep(10);
+      await Promise.all([ended, free(region)]);
+    }
+  },
 });

@@ -44,11 +44,56 @@ await suite({
     assert.throws(() => region.loadSync(0, 0), failure("runtime", /has been freed/));
   },
 
-  async "a handle that reaches a PE outside its team is an error"(world) {
-    const take = activeMessage(world, "take", () => {});
+  async "a handle for a PE outside its team throws at the sender, and is not counted"(world) {
     const alone = await world.split(world.pe);
-    if (world.size > 1)
-      await assert.rejects(take.call(next(world), alone), failure("topology", /a team that it is not in/));
+    let dropped = false;
+    const darc = await Darc.create(alone, 0, { onDrop: () => (dropped = true) });
+    const take = activeMessage(world, "take", () => darc);
+    const refusal = failure("topology", /cannot travel to world PE \d+, which is not in that team/);
+    for (const handle of world.size > 1 ? [alone, darc] : []) {
+      assert.throws(() => take.sendAll(handle), refusal);
+      await assert.rejects(take.callAll(handle), refusal);
+    }
+    await world.barrier();
+    darc.release();
+    await alone.barrier();
+    assert.equal(dropped, true);
+  },
+
+  async "a message sent after one team's barrier waits for the code after it, on any team"(world) {
+    const other = await world.split(0);
+    let round = 0;
+    const check = activeMessage(other, "check", (sentIn) => assert.ok(sentIn <= round));
+    for (let index = 1; index <= 50; index++) {
+      const passed = world.barrier();
+      // The others pass meanwhile, so their messages are here before this PE has seen the barrier end.
+      if (index % 10 === 0 && world.pe === 0) Bun.sleepSync(5);
+      await passed;
+      round = index;
+      check.send(0, round);
+      await other.flush();
+    }
+    await other.free();
+  },
+
+  async "a message that is refused gives its handles back"(world) {
+    if (world.size === 1) return;
+    let dropped = false;
+    {
+      using darc = await Darc.create(world, 0, { onDrop: () => (dropped = true) });
+      if (world.pe === 0) await assert.rejects(activeMessage(world, "unheard", () => {}).call(1, darc), /"unheard"/);
+    }
+    await world.barrier();
+    assert.equal(dropped, true);
+  },
+
+  async "freeing a team drops a Darc whose onDrop releases other handles"(world) {
+    const team = await world.split(0);
+    const darc = await Darc.create(team, [], { onDrop: (held) => held.pop().release() });
+    const held = darc.value;
+    held.push(await Darc.create(team, 0));
+    await team.free();
+    assert.deepEqual(held, []);
   },
 
   async "overlapping teams' barriers do not wait on each other"(world) {
@@ -137,6 +182,8 @@ await suite({
       darc.write(() => assert.fail("in the body")),
       /in the body/,
     );
+    const late = await darc.write((_, replace) => replace);
+    assert.throws(() => late(9), failure("runtime", /given up the lock/));
     assert.equal(await darc.read((value) => value), 2);
   },
 

@@ -1,0 +1,67 @@
+import type { Caller } from "./calls.ts";
+import type { Mail } from "./mail.ts";
+import { ANY, MARK_SETTLED, MARK_STARTED } from "./wire.ts";
+
+interface Bounds {
+  /** For stall reports. */
+  readonly label: string;
+  readonly until: "started" | "settled";
+  readonly team?: number;
+  readonly group?: number;
+}
+
+/** Some of this PE's messages, which it waits for by a marker to each target: a flush, `waitAll` or a task group. */
+export class Scope {
+  readonly #mail: Mail;
+  readonly #caller: Caller;
+  readonly #head: number;
+  readonly #filter: readonly number[];
+  /** World PEs that no marker has followed a message to, with the stamp of the latest message to each. */
+  readonly #targets = new Map<number, number>();
+  #pending: Promise<void> | undefined;
+
+  constructor(mail: Mail, { label, until, team = ANY, group = ANY }: Bounds) {
+    this.#mail = mail;
+    this.#caller = { team: undefined, name: label, label };
+    this.#head = until === "settled" ? MARK_SETTLED : MARK_STARTED;
+    this.#filter = [team, group];
+  }
+
+  note(worldPe: number): void {
+    this.#targets.set(worldPe, this.#mail.stamp);
+  }
+
+  /** For messages that are known to have finished. */
+  forgetBefore(stamp: number): void {
+    if (this.#targets.size === 0) return;
+    for (const [worldPe, latest] of this.#targets) if (latest < stamp) this.#targets.delete(worldPe);
+    this.#mail.outboxes.resetHighWater();
+  }
+
+  /** Settles when the messages noted so far have started or settled; undefined if they have. */
+  wait(): Promise<void> | undefined {
+    const mail = this.#mail;
+    mail.outboxes.resetHighWater();
+    if (this.#targets.size === 0) return this.#pending;
+    const answers = Array.from(this.#targets.keys(), (worldPe) => this.#ask(worldPe));
+    this.#targets.clear();
+    mail.stamp++;
+    // An earlier wait that is still pending has taken its targets off the list.
+    const pending = Promise.allSettled([this.#pending, ...answers]).then((outcomes) => {
+      if (this.#pending === pending) this.#pending = undefined;
+      for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
+    });
+    this.#pending = pending;
+    return pending;
+  }
+
+  #ask(worldPe: number): Promise<unknown> {
+    const call = this.#mail.calls.open(this.#caller, worldPe);
+    this.#mail.outboxes.to(worldPe).putNumbers(this.#head, call.id, this.#filter);
+    return call.outcome.promise.catch((error) => {
+      // After a time-out the messages are still on their way, and the next wait must ask again.
+      this.note(worldPe);
+      throw error;
+    });
+  }
+}

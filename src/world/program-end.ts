@@ -1,0 +1,39 @@
+// Shutting down a world that the program has left open.
+import type { Runtime } from "../runtime/runtime.ts";
+
+/** A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop. */
+let mainModule: "unknown" | "running" | "finished" = "unknown";
+let heldOpen: Runtime | undefined;
+
+function holdWhileMainRuns(runtime: Runtime): void {
+  if (mainModule === "finished") return;
+  if (mainModule === "unknown") import(Bun.main).then(mainFinished, mainFinished);
+  mainModule = "running";
+  heldOpen = runtime;
+  runtime.holds++;
+  runtime.pump.kick();
+  runtime.onEnd(() => {
+    heldOpen = undefined;
+  });
+}
+
+function mainFinished(): void {
+  mainModule = "finished";
+  if (!heldOpen) return;
+  heldOpen.holds--;
+  heldOpen.pump.kick();
+}
+
+const UNASKED =
+  "the program had nothing left to do (a promise that only a handler resolves must be awaited at the top level)";
+
+/** Shuts the world down once the program has nothing left to do. `shutdown` takes what later calls are to say. */
+export function shutDownAtExit(runtime: Runtime, shutdown: (notice: string) => Promise<void>): void {
+  const onIdle = () =>
+    void shutdown(`the world has been shut down, as ${UNASKED}`).catch((error) =>
+      runtime.fatal(`${UNASKED}, but could not shut down`, error),
+    );
+  holdWhileMainRuns(runtime);
+  process.once("beforeExit", onIdle);
+  runtime.onEnd(() => process.off("beforeExit", onIdle));
+}
