@@ -430,6 +430,7 @@ declare abstract class DarcHandle<T> implements Disposable {
 }
 /** One value on each PE under one name. In a message it arrives as a handle whose value is the target's own. */
 export declare class Darc<T> extends DarcHandle<T> {
+  private constructor();
   /** Collective, with a barrier. Each PE gives its own value, which never travels and so may be anything. */
   static create<T>(team: Team, value: T, options?: DarcOptions<T>): Promise<Darc<T>>;
   /** This PE's value. */
@@ -445,11 +446,13 @@ declare abstract class LockedDarc<T> extends DarcHandle<T> {
 }
 /** A Darc with a lock on each PE, for bodies that await. */
 export declare class LocalRwDarc<T> extends LockedDarc<T> {
+  private constructor();
   /** Collective, with a barrier. */
   static create<T>(team: Team, value: T, options?: DarcOptions<T>): Promise<LocalRwDarc<T>>;
 }
 /** A Darc with one lock over the whole team. One of its PEs grants the lock, and does so only while it awaits. */
 export declare class GlobalRwDarc<T> extends LockedDarc<T> {
+  private constructor();
   /** Collective, with a barrier. */
   static create<T>(team: Team, value: T, options?: DarcOptions<T>): Promise<GlobalRwDarc<T>>;
 }
@@ -544,14 +547,19 @@ type Arguments<A extends unknown[]> = { [K in keyof A]: Sendable<A[K]>; };
 /** Runs a named handler on other PEs. None of its methods is collective, and all have copied their arguments on return. */
 export interface ActiveMessage<A extends unknown[], R> {
   /** Resolves to the handler's result. Its exception rejects this, with the world PE as the error's `pe`. */
-  call(pe: number, ...args: Arguments<A>): Promise<R>;
+  call(pe: number, ...args: A): Promise<R>;
   /** Calls every PE of the team, this one too. The results are in PE order. */
-  callAll(...args: Arguments<A>): Promise<R[]>;
+  callAll(...args: A): Promise<R[]>;
   /** Has no reply. False means that it was accepted, but that you should await `team.flush()` before sending more. */
-  send(pe: number, ...args: Arguments<A>): boolean;
+  send(pe: number, ...args: A): boolean;
   /** Sends to every PE of the team, this one too. */
-  sendAll(...args: Arguments<A>): boolean;
+  sendAll(...args: A): boolean;
 }
+/**
+ * Defines a handler whose parameters allow a function or a symbol. Neither can travel, so the message's methods do not
+ * take them. Not collective.
+ */
+export declare function activeMessage<A extends unknown[], R>(team: TeamLike, name: string, handler: (...args: A) => R, ...none: [A] extends [Arguments<A>] ? [never] : []): ActiveMessage<Arguments<A>, Awaited<R>>;
 /**
  * Defines this PE's handler for a name, and returns the means to run that name's handler on any PE. Not collective: a
  * message that arrives before its handler is defined waits for it. Defining a name twice on a team throws.
@@ -561,13 +569,13 @@ export declare function activeMessage<A extends unknown[], R>(team: TeamLike, na
 export declare class TaskGroup implements AsyncDisposable {
   #private;
   /** `message.send`, within this group. */
-  send<A extends unknown[]>(message: ActiveMessage<A, unknown>, pe: number, ...args: Arguments<A>): boolean;
+  send<A extends unknown[]>(message: ActiveMessage<A, unknown>, pe: number, ...args: NoInfer<A>): boolean;
   /** `message.sendAll`, within this group. */
-  sendAll<A extends unknown[]>(message: ActiveMessage<A, unknown>, ...args: Arguments<A>): boolean;
+  sendAll<A extends unknown[]>(message: ActiveMessage<A, unknown>, ...args: NoInfer<A>): boolean;
   /** `message.call`, within this group. */
-  call<A extends unknown[], R>(message: ActiveMessage<A, R>, pe: number, ...args: Arguments<A>): Promise<R>;
+  call<A extends unknown[], R>(message: ActiveMessage<A, R>, pe: number, ...args: NoInfer<A>): Promise<R>;
   /** `message.callAll`, within this group. */
-  callAll<A extends unknown[], R>(message: ActiveMessage<A, R>, ...args: Arguments<A>): Promise<R[]>;
+  callAll<A extends unknown[], R>(message: ActiveMessage<A, R>, ...args: NoInfer<A>): Promise<R[]>;
   /**
    * Resolves when the handlers of the group's messages so far have settled. Messages that those handlers sent are not
    * the group's. The group may be used again.
@@ -586,7 +594,7 @@ export interface Transport {
 export interface WorldStats {
   /** Frames on the command queues to other PEs: batches of messages, array requests and the steps of collectives. */
   readonly framesSent: number;
-  /** The bytes in those frames. One-sided access to mapped memory and RMA use none. */
+  /** The bytes in those frames. Each RMA counts as a frame; one-sided access to mapped memory does not count. */
   readonly bytesSent: number;
   /** Handlers started here. */
   readonly messagesReceived: number;

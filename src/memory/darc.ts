@@ -46,6 +46,10 @@ export abstract class DarcHandle<T> implements Disposable {
 
 /** One value on each PE under one name. In a message it arrives as a handle whose value is the target's own. */
 export class Darc<T> extends DarcHandle<T> {
+  private constructor(object: DarcObject<T>) {
+    super(object);
+  }
+
   /** Collective, with a barrier. Each PE gives its own value, which never travels and so may be anything. */
   static create<T>(team: Team, value: T, options?: DarcOptions<T>): Promise<Darc<T>> {
     return createDarc(team, "Darc", value, options, (object) => new Darc(object));

@@ -22,22 +22,34 @@ export type Sendable<T> = T extends CallableFunction | symbol
           : T;
 
 /** A handler's arguments as a message can carry them. */
-export type Arguments<A extends unknown[]> = { [K in keyof A]: Sendable<A[K]> };
+type Arguments<A extends unknown[]> = { [K in keyof A]: Sendable<A[K]> };
 
 /** Runs a named handler on other PEs. None of its methods is collective, and all have copied their arguments on return. */
 export interface ActiveMessage<A extends unknown[], R> {
   /** Resolves to the handler's result. Its exception rejects this, with the world PE as the error's `pe`. */
-  call(pe: number, ...args: Arguments<A>): Promise<R>;
+  call(pe: number, ...args: A): Promise<R>;
   /** Calls every PE of the team, this one too. The results are in PE order. */
-  callAll(...args: Arguments<A>): Promise<R[]>;
+  callAll(...args: A): Promise<R[]>;
   /** Has no reply. False means that it was accepted, but that you should await `team.flush()` before sending more. */
-  send(pe: number, ...args: Arguments<A>): boolean;
+  send(pe: number, ...args: A): boolean;
   /** Sends to every PE of the team, this one too. */
-  sendAll(...args: Arguments<A>): boolean;
+  sendAll(...args: A): boolean;
 }
 
 const routes = new WeakMap<object, Route>();
 
+/**
+ * Defines a handler whose parameters allow a function or a symbol. Neither can travel, so the message's methods do not
+ * take them. Not collective.
+ */
+export function activeMessage<A extends unknown[], R>(
+  team: TeamLike,
+  name: string,
+  handler: (...args: A) => R,
+  // Generic code cannot show that its values are sendable, and so must get the other form. This matches only where it
+  // is certain that they are not.
+  ...none: [A] extends [Arguments<A>] ? [never] : []
+): ActiveMessage<Arguments<A>, Awaited<R>>;
 /**
  * Defines this PE's handler for a name, and returns the means to run that name's handler on any PE. Not collective: a
  * message that arrives before its handler is defined waits for it. Defining a name twice on a team throws.
@@ -46,14 +58,13 @@ export function activeMessage<A extends unknown[], R>(
   team: TeamLike,
   name: string,
   handler: (...args: A) => R,
-): ActiveMessage<A, Awaited<R>> {
+): ActiveMessage<A, Awaited<R>>;
+export function activeMessage(team: TeamLike, name: string, handler: Handler, ..._: unknown[]): object {
   const context = contextOf(team);
-  const route = Mail.of(context.runtime)
-    .forTeam(context)
-    .define(name, handler as Handler);
-  const message: ActiveMessage<A, Awaited<R>> = {
-    call: (pe, ...args) => route.call(pe, args) as Promise<Awaited<R>>,
-    callAll: (...args) => route.callAll(args) as Promise<Awaited<R>[]>,
+  const route = Mail.of(context.runtime).forTeam(context).define(name, handler);
+  const message: ActiveMessage<unknown[], unknown> = {
+    call: (pe, ...args) => route.call(pe, args),
+    callAll: (...args) => route.callAll(args),
     send: (pe, ...args) => route.send(pe, args),
     sendAll: (...args) => route.sendAll(args),
   };
