@@ -74,6 +74,7 @@ const programs = {
     if (world.pe === 1) return Bun.sleep(1500);
     const reply = slow.call(1);
     await Bun.sleep(300);
+    await world.yield();
     Bun.sleepSync(1200);
     await reply;
   },
