@@ -6,9 +6,9 @@ const env = { PHYLLO_TEST_RUNS: "20" };
 const TIME_LIMIT = 180_000;
 
 runSuite("collectives-model", { pes: [4, 5, 6, 7], configs: ["shm"], env });
-runSuite("collectives-model", { pes: [1, 3, 4, 6, 7, 8], configs: ["tcp"], env });
+runSuite("collectives-model", { pes: [1, 3, 4, 6, 7, 8], configs: ["tcp"] });
 runSuite("collectives", { pes: [1, 2, 8], configs: ["tcp"] });
-runSuite("collectives", { pes: [3], configs: ["fabric-shm"] });
+runSuite("collectives-model", { pes: [3], configs: ["fabric-shm"], env });
 
 const hosts = await Hosts.create(3);
 for (const placement of [

@@ -15,7 +15,7 @@ use crate::Result;
 use crate::span::Span;
 
 /// The most bytes that travel with the header, within a host and beyond it.
-const SMALL_MAPPED: usize = 2 << 10;
+const SMALL_MAPPED: usize = 4 << 10;
 const SMALL_REMOTE: usize = 32 << 10;
 const SCAN_SEGMENT: usize = 512 << 10;
 
