@@ -33,7 +33,7 @@ params:
   fusion_threshold_mb: 32
   cycle_time_ms: 10
   cache_capacity: 2048
-  hierarchical_allreduce: true
+  hierarchical_allreduce: false
 timeline:
   filename: out.json  # a comment
   mark_cycles: yes
@@ -126,17 +126,22 @@ test("compressors have their defaults", () => {
   expect(parameters).toEqual([0.01, 0.01, 1, 8]);
 });
 
-test("a compressor's name may be in any case, and another's parameter gets a warning", () => {
-  expect(settingsOf(compression("quantization", { k: 0.1 }))).toMatchObject({
-    shared: { compression: { type: "Quantization", parameter: 8 } },
-    warnings: [expect.stringContaining("ignoring compression_params.k, as Quantization takes bits")],
-  });
+test("a compressor's name may be in any case", () => {
+  expect(settingsOf(compression("quantization", { k: null })).shared.compression.type).toBe("Quantization");
+});
+
+test("a variable that is not a setting gets a warning", () => {
+  expect(settingsOf({}, { HOROVOD_FUSION_TRESHOLD: "0", HOROVOD_CYCLE_TIME: "1", HOME: "/" }).warnings).toEqual([
+    "ignoring HOROVOD_FUSION_TRESHOLD, which is not a setting here. Did you mean HOROVOD_FUSION_THRESHOLD?",
+  ]);
 });
 
 test.each([
   [compression("Zip"), "gradient_compression.compression_type must be one of None, Fp16, TopK, RandomK"],
   [compression("TopK"), "TopK requires gradient_compression.compression_params.k, a number above 0"],
   [compression("Threshold", {}), "Threshold requires gradient_compression.compression_params.threshold"],
+  [compression("Bernoulli", { k: 0.5 }), "k would have no effect, as the compression_type Bernoulli takes probability"],
+  [compression(null, { k: 0.5 }), "k would have no effect, as the compression_type None takes no parameter"],
   [compression("TopK", { k: 5 }), "compression_params.k must be a number above 0 and at most 1, but is 5"],
   [compression("Quantization", { bits: 17 }), "bits must be a whole number from 1 to 16, but is 17"],
   [{ timeline: { mark_cycle: true } }, "no setting timeline.mark_cycle (the keys there are filename, mark_cycles"],
@@ -147,7 +152,7 @@ test.each([
   [{ elastic: { min_workers: 3, max_workers: 2 } }, "elastic.max_workers must be at least elastic.min_workers (3)"],
   [{ elastic: { min_workers: 3, initial_workers: 2 } }, "elastic.initial_workers must be at least elastic.min_workers"],
   [{ elastic: { max_workers: 3, initial_workers: 4 } }, "elastic.max_workers must be at least elastic.initial_workers"],
-  [{ custom_ops: { mine: "unheard of" } }, "custom_ops.mine must be a reduction given to registerReduction"],
+  [{ custom_ops: { mine: "unheard of" } }, "custom_ops.mine must be a reduction given to registerTensorReduction"],
   [{ custom_ops: { sum: "x" } }, "custom_ops.sum would hide a built-in op"],
   [{ params: { cycle_time_ms: 1 }, optimizer_fusion: { cycle_time_ms: 2 } }, "are the same setting, but differ"],
   [[], "the whole must be a section with gradient_compression"],

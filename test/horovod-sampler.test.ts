@@ -43,3 +43,8 @@ test("batches keep the order, and bad arguments are refused", () => {
   expect(() => samplerOf(0, 1, -1)).toThrow(/whole number/);
   expect(() => samplerOf(0, 1, 1, { remainder: "keep" })).toThrow(/pad, drop, uneven/);
 });
+
+test("an option that a sampler does not have is refused", () => {
+  const alone = { rank: () => 0, size: () => 1 };
+  expect(() => new DistributedSampler(alone, 4, { shufle: false })).toThrow("Did you mean shuffle?");
+});

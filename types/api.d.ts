@@ -390,7 +390,7 @@ interface ArrayFactory<K extends keyof Kinds<DType>> {
  * Gives a name to a function that `array.reduce(name)` folds the elements with. It must be associative and commutative.
  * `identity` is the result for an empty array. Not collective, but every PE that owns elements must register it.
  */
-declare function registerReduction$1<T extends number | bigint = number>(team: TeamLike, name: string, combine: (a: T, b: T) => T, identity?: T): void;
+export declare function registerReduction<T extends number | bigint = number>(team: TeamLike, name: string, combine: (a: T, b: T) => T, identity?: T): void;
 /** An array whose every element operation is atomic. */
 export type AtomicArray<D extends DType> = AtomicArray$1<D>;
 /** Makes arrays whose every element operation is atomic. */
@@ -715,18 +715,18 @@ export declare class StepCoordinator {
   /** Collective at each step. Yields this worker's batches for as long as every worker has one. */
   epoch<T>(batches: Iterable<T> | AsyncIterable<T>): AsyncGenerator<T, void>;
 }
+/** How a sampler orders an epoch. Every rank passes the same. */
+export interface SamplerOptions {
+  /** A new order each epoch. Default: true. */
+  shuffle?: boolean;
+  /** Default: 0. */
+  seed?: number;
+}
 /** How far training has come. Keep it in the state that you commit, starting from `{ epoch: 0, position: 0 }`. */
 export interface SamplerProgress {
   epoch: number;
   /** How many samples of the epoch have been dealt, to all workers together. */
   position: number;
-}
-/** How an `ElasticSampler` deals. Every worker passes the same. */
-export interface ElasticSamplerOptions {
-  /** A new order each epoch. Default: true. */
-  shuffle?: boolean;
-  /** Default: 0. */
-  seed?: number;
 }
 /**
  * Deals each sample once an epoch, however the workers change. The epoch's order does not depend on the workers, so
@@ -738,7 +738,7 @@ export declare class ElasticSampler {
   constructor(ranks: {
     rank(): number;
     size(): number;
-  }, samples: number, options?: ElasticSamplerOptions);
+  }, samples: number, options?: SamplerOptions);
   /**
    * This worker's batches for the rest of the epoch. `progress` counts a step as it is dealt, so commit after the step,
    * and moves on to the next epoch at the end. All workers get equally many batches, of which the last may be short or
@@ -758,9 +758,9 @@ export type ElasticTrain<S, R> = (state: S, commit: () => Promise<void>) => Prom
 /** How an allreduce combines the ranks' tensors: one of these, or a name in the configuration's `custom_ops`. */
 export type AllreduceOp = "average" | "sum" | "min" | "max" | "product" | (string & {});
 /** Folds one rank's whole tensor, `next`, into `total`. It must give the same bits on every rank. */
-export type Reduction<T extends AnyElements = AnyElements> = (total: T, next: T) => void;
+export type TensorReduction<T extends AnyElements = AnyElements> = (total: T, next: T) => void;
 /** Makes a reduction available to `custom_ops`. Not collective, but every rank calls it before `init`. */
-export declare function registerReduction<T extends AnyElements = Float32Array>(name: string, reduction: Reduction<T>): void;
+export declare function registerTensorReduction<T extends AnyElements = Float32Array>(name: string, reduction: TensorReduction<T>): void;
 /** What this rank has measured since `init`. */
 export interface HorovodStats {
   /** Tensors reduced, gradients included. */
@@ -807,7 +807,7 @@ export interface DistributedOptimizer<G extends Gradients = Gradients> {
  * What a set of ranks can do together. An operation with a name is collective, but is matched by that name, so ranks
  * may submit in any order. It borrows its tensors until it settles.
  */
-export interface Operations {
+export interface HorovodOperations {
   /** This process's number among these ranks. Not collective. */
   rank(): number;
   /** How many ranks there are. Not collective. */
@@ -842,20 +842,20 @@ export interface Operations {
     name?: string;
   }): DistributedOptimizer<G>;
   /**
-   * Collective. Contributes zeros to the others' sums and averages until all have joined; averages still divide by
+   * Collective. Contributes zeros to the others' reductions until all have joined; averages still divide by
    * `size()`. Resolves to the last rank to join.
    */
   join(): Promise<number>;
 }
 /** Some of the ranks, which work apart from the others. Its ranks and roots count from 0 within the set. */
-export interface ProcessSet extends Operations {
+export interface ProcessSet extends HorovodOperations {
   /** Its members' ranks in the whole job. */
   readonly ranks: readonly number[];
   /** Collective over its members. Finishes its pending work first. */
   free(): Promise<void>;
 }
 /** All the ranks of the job. */
-export interface Horovod extends Operations {
+export interface Horovod extends HorovodOperations {
   /** The same processes, for Phyllo's own collectives, arrays and messages. Horovod's traffic never mixes with them. */
   readonly team: World;
   /** This process's number on its host. Not collective. */
@@ -879,18 +879,13 @@ export interface Horovod extends Operations {
  * or the path of a JSON file of the same form or of Horovod's YAML file.
  */
 export declare function init(config?: object | string, options?: InitOptions): Promise<Horovod>;
-declare const REMAINDERS: readonly ["pad", "drop", "uneven"];
 /** How a `DistributedSampler` deals. Every rank passes the same. */
-export interface SamplerOptions {
-  /** A new order each epoch. Default: true. */
-  shuffle?: boolean;
-  /** Default: 0. */
-  seed?: number;
+export interface DistributedSamplerOptions extends SamplerOptions {
   /**
    * When the ranks do not divide the samples: "pad" repeats some (the default), "drop" leaves some out, and "uneven"
    * uses each once, for training that ends in `join`.
    */
-  remainder?: (typeof REMAINDERS)[number];
+  remainder?: "pad" | "drop" | "uneven";
 }
 /** Deals the indices of a data set to the ranks, like cards. Nothing in it is collective. */
 export declare class DistributedSampler {
@@ -899,7 +894,7 @@ export declare class DistributedSampler {
   constructor(ranks: {
     rank(): number;
     size(): number;
-  }, samples: number, options?: SamplerOptions);
+  }, samples: number, options?: DistributedSamplerOptions);
   /** How many samples this rank gets in an epoch. */
   get length(): number;
   /** This rank's samples for an epoch. */
@@ -964,4 +959,4 @@ export interface SuiteOptions {
  * failed. Collective.
  */
 export declare function suite(cases: Cases, { init: options, timeoutMs }?: SuiteOptions): Promise<void>;
-export { init$1, registerReduction$1 };
+export { init$1 };

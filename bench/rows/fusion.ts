@@ -10,8 +10,7 @@ const ELEMENTS = 16;
 const smallTensors =
   (fused: boolean): Kernel =>
   async (world) => {
-    // All tensors come in one turn, so waiting for more would only add the same idle time to both sides.
-    const config = { optimizer_fusion: { enabled: fused, cycle_time_ms: 0 } };
+    const config = fused ? {} : { optimizer_fusion: { enabled: false } };
     // The worker has opened the world already, so this does the rest of Horovod's `init`.
     const trainer = new Trainer(resolveHorovodSettings(config, {}));
     await trainer.attach(world);
@@ -37,7 +36,7 @@ const smallTensors =
 export const fusionRows = onBothTransports((transport) => [
   {
     name: "fusion",
-    title: "Horovod allreduce of 1,000 tensors of 64 B, with cycle_time_ms 0",
+    title: "Horovod allreduce of 1,000 tensors of 64 B",
     ours: phyllo(smallTensors(true), { transport }),
     peer: phyllo(smallTensors(false), { transport, label: "without fusion" }),
     target: transport === "fabric" ? { ratio: 0.1 } : undefined,

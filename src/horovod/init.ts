@@ -1,5 +1,5 @@
 import { DistributedError } from "../base/errors.ts";
-import type { InitOptions } from "../base/settings.ts";
+import { type InitOptions, resolveSettings } from "../base/settings.ts";
 import { init as initWorld } from "../world/init.ts";
 import { resolveHorovodSettings } from "./config/settings.ts";
 import { joinElasticJob } from "./elastic/index.ts";
@@ -17,9 +17,10 @@ export async function init(config?: object | string, options?: InitOptions): Pro
     throw new DistributedError("configuration", "Horovod is already initialized. Keep the object that init returned.");
   }
   const settings = resolveHorovodSettings(config);
+  const runtimeSettings = resolveSettings(options);
   started = true;
   const trainer = new Trainer(settings);
-  if (!(await joinElasticJob(trainer, options))) await trainer.attach(await initWorld(options));
+  if (!(await joinElasticJob(trainer, runtimeSettings))) await trainer.attach(await initWorld(options));
   if (trainer.session.world.pe === 0) for (const warning of settings.warnings) console.error(warning);
   return horovodOf(trainer);
 }

@@ -2,23 +2,19 @@
 import { checkCount, elementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
+import { checkOptions } from "../base/options.ts";
 import type { Engine } from "./engine/engine.ts";
 import { ANY_LENGTH, sortedEntries, type Task } from "./engine/task.ts";
 import { createOptimizer } from "./optimizer.ts";
 import { BUILT_IN_OPS } from "./reductions.ts";
-import type { AllreduceOptions, Operations } from "./types.ts";
+import type { AllreduceOptions, HorovodOperations } from "./types.ts";
 
 function addAll(task: Task, tensors: unknown): void {
   for (const [key, tensor] of sortedEntries(tensors, "the tensors")) task.add(`${task.name}/${key}`, tensor);
 }
 
 function setOp(task: Task, options: AllreduceOptions | undefined, { settings }: Engine): void {
-  if (options !== undefined && typeof options !== "object") {
-    throw new DistributedError(
-      "tensor",
-      `the options must be an object such as { op: "sum" }, but are ${show(options)}`,
-    );
-  }
+  if (options !== undefined) checkOptions("an allreduce", options, ["op"], "tensor");
   const op = options?.op ?? "average";
   if (!BUILT_IN_OPS.has(op) && !settings.shared.customOps.has(op)) {
     const known = [...BUILT_IN_OPS.keys(), ...settings.shared.customOps.keys()].join(", ");
@@ -52,7 +48,7 @@ function checkedCounts(counts: readonly number[] | undefined, length: number, si
 }
 
 /** `engine` is asked at each call, as it is replaced when the workers change. `made` numbers unnamed optimizers. */
-export function operationsOn(engine: () => Engine, made: { optimizers: number }): Operations {
+export function operationsOn(engine: () => Engine, made: { optimizers: number }): HorovodOperations {
   return {
     rank: () => engine().team.pe,
     size: () => engine().team.size,
@@ -97,8 +93,10 @@ export function operationsOn(engine: () => Engine, made: { optimizers: number })
         addAll(task, parameters);
         setRoot(task, root, engine());
       }),
-    distributedOptimizer: (apply, options) =>
-      createOptimizer(engine, options?.name ?? `optimizer ${made.optimizers++}`, apply),
+    distributedOptimizer: (apply, options = {}) => {
+      const { name } = checkOptions("distributedOptimizer", options, ["name"]);
+      return createOptimizer(engine, name ?? `optimizer ${made.optimizers++}`, apply);
+    },
     join: () => engine().join(),
   };
 }

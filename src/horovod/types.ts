@@ -31,7 +31,7 @@ export interface DistributedOptimizer<G extends Gradients = Gradients> {
  * What a set of ranks can do together. An operation with a name is collective, but is matched by that name, so ranks
  * may submit in any order. It borrows its tensors until it settles.
  */
-export interface Operations {
+export interface HorovodOperations {
   /** This process's number among these ranks. Not collective. */
   rank(): number;
   /** How many ranks there are. Not collective. */
@@ -68,14 +68,14 @@ export interface Operations {
     options?: { name?: string },
   ): DistributedOptimizer<G>;
   /**
-   * Collective. Contributes zeros to the others' sums and averages until all have joined; averages still divide by
+   * Collective. Contributes zeros to the others' reductions until all have joined; averages still divide by
    * `size()`. Resolves to the last rank to join.
    */
   join(): Promise<number>;
 }
 
 /** Some of the ranks, which work apart from the others. Its ranks and roots count from 0 within the set. */
-export interface ProcessSet extends Operations {
+export interface ProcessSet extends HorovodOperations {
   /** Its members' ranks in the whole job. */
   readonly ranks: readonly number[];
   /** Collective over its members. Finishes its pending work first. */
@@ -83,7 +83,7 @@ export interface ProcessSet extends Operations {
 }
 
 /** All the ranks of the job. */
-export interface Horovod extends Operations {
+export interface Horovod extends HorovodOperations {
   /** The same processes, for Phyllo's own collectives, arrays and messages. Horovod's traffic never mixes with them. */
   readonly team: World;
   /** This process's number on its host. Not collective. */

@@ -1,7 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
+import { checkOptions } from "../base/options.ts";
 import { resolveSettings, type Settings } from "../base/settings.ts";
-import { didYouMean } from "../base/suggest.ts";
 import type { Bootstrap } from "../launch/bootstrap.ts";
 import { detectLauncher, joinJob, TORCHRUN } from "../launch/join.ts";
 import { type RendezvousOptions, rendezvous } from "../launch/rendezvous/index.ts";
@@ -9,8 +9,6 @@ import { openWorld } from "../world/open.ts";
 import { findBackend, type Registered } from "./backends.ts";
 import { Group } from "./group.ts";
 import type { ProcessGroup, ProcessGroupOptions } from "./types.ts";
-
-const OPTIONS = ["backend", "rank", "worldSize", "masterAddr", "masterPort", "timeoutMs"];
 
 /** Whether a group is open or being formed. */
 let busy = false;
@@ -20,7 +18,7 @@ let busy = false;
  * MASTER_PORT. It may be called again once the group is destroyed.
  */
 export async function initProcessGroup(options: ProcessGroupOptions = {}): Promise<ProcessGroup> {
-  checkOptions(options);
+  checkOptions("initProcessGroup", options, ["backend", "rank", "worldSize", "masterAddr", "masterPort", "timeoutMs"]);
   const { transport, custom } = findBackend(options.backend);
   const settings = resolveSettings({ transport, timeoutMs: options.timeoutMs });
   if (busy) throw new DistributedError("processGroup", "a process group is already open. Await its destroy() first.");
@@ -36,17 +34,6 @@ export async function initProcessGroup(options: ProcessGroupOptions = {}): Promi
     busy = false;
     throw error;
   }
-}
-
-function checkOptions(options: object): void {
-  if (typeof options !== "object" || options === null) {
-    const message = `initProcessGroup takes an object such as { backend: "auto" }, not ${show(options)}`;
-    throw new DistributedError("configuration", message);
-  }
-  const unknown = Object.keys(options).find((name) => !OPTIONS.includes(name));
-  if (unknown === undefined) return;
-  const hint = didYouMean(unknown, OPTIONS) || ` It takes ${OPTIONS.join(", ")}.`;
-  throw new DistributedError("configuration", `initProcessGroup has no option ${show(unknown)}.${hint}`);
 }
 
 function meet(options: RendezvousOptions, settings: Settings): Promise<Bootstrap> {

@@ -1,6 +1,8 @@
 import { DistributedError } from "../base/errors.ts";
 import { formatPes, show } from "../base/format.ts";
+import { checkOptions } from "../base/options.ts";
 import type { Team } from "../collectives/team.ts";
+import { departures } from "./departures.ts";
 
 /** What a worker has to say before a step. Each is one bit of the vote. */
 const Status = { ready: 1, exhausted: 2, stopping: 4, failed: 8 } as const;
@@ -36,8 +38,13 @@ export class StepCoordinator {
     if (typeof team?.allreduce !== "function") {
       throw new DistributedError("topology", `a StepCoordinator needs a team or process group, not ${show(team)}`);
     }
+    const { signal } = checkOptions("a StepCoordinator", options, ["signal"]);
+    if (signal !== undefined && !(signal instanceof AbortSignal)) {
+      const message = `a StepCoordinator's signal must be an AbortSignal, but is ${show(signal)}`;
+      throw new DistributedError("configuration", message);
+    }
     this.#team = team;
-    this.#signal = options.signal;
+    this.#signal = signal;
   }
 
   /** How many steps the latest epoch has admitted. Not collective. */
@@ -83,9 +90,11 @@ export class StepCoordinator {
    */
   async #leave(): Promise<void> {
     for (let refusals = 0; ; refusals++) {
-      const votes = await this.#vote(Status.stopping).catch((error) => {
-        if (error?.kind !== "parallelism" || refusals === MOST_REFUSALS) throw error;
-      });
+      const votes = await departures
+        .during(() => this.#vote(Status.stopping))
+        .catch((error) => {
+          if (error?.kind !== "parallelism" || refusals === MOST_REFUSALS) throw error;
+        });
       if (votes) return this.#settle({ status: Status.stopping });
     }
   }

@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
 import { DistributedError } from "../../src/base/errors.ts";
-import { registerReduction } from "../../src/horovod/index.ts";
+import { registerTensorReduction } from "../../src/horovod/index.ts";
+import { StepCoordinator } from "../../src/training/index.ts";
 import { range, total, using, withHorovod } from "../support/horovod.ts";
 import { suite } from "../support/suite.ts";
 
-registerReduction("append digit", (sum, next) => {
+registerTensorReduction("append digit", (sum, next) => {
   if (next[0] < 0) throw new RangeError("negative digit");
   for (const index of sum.keys()) sum[index] = 10 * sum[index] + next[index];
 });
@@ -52,6 +53,20 @@ await suite({
     await Bun.sleep(2);
     await Promise.all([first, hvd.allreduce("second", f32(1))]);
     assert.equal(hvd.stats().allreduceExchanges, 1);
+  }),
+
+  "a steady step does not sit out its cycle, and still travels as one": using({}, async (hvd, trainer) => {
+    const step = async (between = () => {}) => {
+      const first = hvd.allreduce("first", f32(1));
+      await between();
+      await Promise.all([first, hvd.allreduce("second", f32(1))]);
+    };
+    trainer.settings.cycleTimeMs = 60;
+    for (const _ of range(2)) await step();
+    // From here on, a cycle that ran its time would outlast the test.
+    trainer.settings.cycleTimeMs = 3_600_000;
+    for (const _ of range(3)) await step(() => Bun.sleep(2));
+    assert.equal(hvd.stats().allreduceExchanges, 5);
   }),
 
   "types, ops and kinds mix in one cycle": using({}, async (hvd) => {
@@ -131,7 +146,8 @@ await suite({
       [() => hvd.allreduce("x", [1]), "tensor", /must be a typed array/],
       [() => hvd.allreduce("x", new Int32Array(1)), "tensor", /i32 elements have no average/],
       [() => hvd.allreduce("x", f32(1), { op: "mean" }), "tensor", /one of average, sum, min, max, product/],
-      [() => hvd.allreduce("x", f32(1), "sum"), "tensor", /options must be an object/],
+      [() => hvd.allreduce("x", f32(1), "sum"), "tensor", /options of an allreduce must be an object/],
+      [() => hvd.allreduce("x", f32(1), { average: false }), "tensor", /has no option 'average'/],
       [() => hvd.groupedAllreduce("x", new Map()), "tensor", /record or array/],
       [() => hvd.broadcast("x", f32(1), hvd.size()), "topology", /the root must be a rank/],
       [() => hvd.alltoall("x", f32(1), [2]), "tensor", /add up to 1/],
@@ -211,7 +227,7 @@ await suite({
     await hvd.addProcessSet([0]);
   }),
 
-  "ranks that have joined add nothing, and the last is named": using({}, async (hvd) => {
+  "ranks that have joined contribute zeros, and the last is named": using({}, async (hvd) => {
     const size = hvd.size();
     for (const _ of range(2)) {
       // Rank 0 has the most steps, and the last rank has none.
@@ -222,10 +238,7 @@ await suite({
           hvd.allreduce("product", BigInt64Array.of(2n), { op: "product" }),
           hvd.allgather("who", f32(hvd.rank())),
         ]);
-        assert.deepEqual(
-          [mean[0], least[0], product[0], [...gathered]],
-          [active, 5, 2n ** BigInt(active), range(active)],
-        );
+        assert.deepEqual([mean[0], least[0], product[0], [...gathered]], [active, 0, 0n, range(active)]);
       }
       if (hvd.rank() === 0 && size > 1) {
         await hvd.broadcastParameters({ w: f32(1) }, 0);
@@ -237,6 +250,48 @@ await suite({
       assert.equal(await joined, 0);
       await hvd.broadcastParameters({ w: f32(1) }, 0);
     }
+  }),
+
+  "a joined rank refuses what it cannot stand in for, though that is cached": using({}, async (hvd) => {
+    if (hvd.size() === 1) return;
+    const calls = [
+      [() => hvd.broadcastParameters({ w: f32(7) }, 0), /rank 0 as its root, which has joined/],
+      [() => hvd.broadcastObject("o", 7, 0), /rank 0 as its root, which has joined/],
+      [() => hvd.alltoall("a", new Float32Array(hvd.size())), /cannot deliver to rank 0/],
+    ];
+    for (const [call] of calls) await call();
+    await hvd.join();
+    if (hvd.rank() > 0) for (const [call, message] of calls) await assert.rejects(call(), message);
+    await hvd.join();
+  }),
+
+  "a failure inside one rank's engine reaches all, and they can still shut down": async (world) => {
+    // The first is found before the exchange, and the second after it, when the other ranks have finished.
+    for (const early of [true, false]) {
+      await withHorovod(world, {}, async (hvd) => {
+        const broken = Object.assign(f32(1), { set: assert.fail });
+        const own = hvd.rank() === last(hvd);
+        const tensor = own && !early ? broken : f32(1);
+        const fused = Promise.all([hvd.allreduce("a", f32(1)), hvd.allreduce("b", tensor)]);
+        if (own && early) tensor.buffer.transfer();
+        const expected = { kind: "runtime", pes: [last(hvd)], message: /Horovod failed on rank \d+: \w*Error/ };
+        await (early || own ? assert.rejects(fused, expected) : fused);
+        await assert.rejects(hvd.allreduce("later", f32(1)), expected);
+      });
+    }
+  },
+
+  "a worker that throws before its step's exchange does not leave the others waiting": using({}, async (hvd) => {
+    const optimizer = hvd.distributedOptimizer(() => {});
+    const train = async () => {
+      for await (const step of new StepCoordinator(hvd.team).epoch(range(3))) {
+        if (step === 1 && hvd.rank() === last(hvd)) throw new RangeError("a bad batch");
+        await optimizer.step({ w: f32(1) });
+      }
+    };
+    const left = { kind: "parallelism", pes: [last(hvd)], message: /left its loop without submitting 'optimizer 0'/ };
+    await assert.rejects(train(), hvd.rank() === last(hvd) ? RangeError : left);
+    assert.equal(await optimizer.step({ w: f32(1) }), true);
   }),
 
   "a rank that ends early fails what the others wait for": using({}, async (hvd) => {

@@ -1,8 +1,6 @@
 // The keys of a configuration and the values that each allows. Every key may be left out or null.
 import { z } from "zod";
-
-/** The longest wait that a timer can hold. */
-const LONGEST_MS = 2 ** 31 - 1;
+import { MAX_TIMER_MS } from "../../base/timers.ts";
 
 function number(allowed: string, test: (value: number) => boolean) {
   return z.number(allowed).refine(test, allowed).nullish();
@@ -23,7 +21,7 @@ const amount = number("a number, 0 or more", (value) => value >= 0);
 const fraction = number("a number above 0 and at most 1", (value) => value > 0 && value <= 1);
 const seconds = number("a number of seconds above 0", (value) => value > 0);
 const secondsOrNever = number("a number of seconds, or 0 for never", (value) => value >= 0);
-const milliseconds = number(`a number from 0 to ${LONGEST_MS}`, (value) => value >= 0 && value <= LONGEST_MS);
+const milliseconds = number(`a number from 0 to ${MAX_TIMER_MS}`, (value) => value >= 0 && value <= MAX_TIMER_MS);
 const text = z.string("text").min(1, "text that is not empty").nullish();
 // Horovod's own YAML reader takes yes, no, on and off.
 const flag = z.union([z.boolean(), z.stringbool()], "true or false").nullish();

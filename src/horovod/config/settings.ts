@@ -1,6 +1,7 @@
 // What is in force: a HOROVOD_* variable, else the configuration, else the default.
 import { resolve } from "node:path";
 import { show } from "../../base/format.ts";
+import { didYouMean } from "../../base/suggest.ts";
 import { BUILT_IN_OPS, registeredReductions } from "../reductions.ts";
 import { configError, readConfigFile, validate } from "./read.ts";
 import {
@@ -66,8 +67,8 @@ export interface HorovodSettings {
 export function resolveHorovodSettings(input?: unknown, environment = process.env): HorovodSettings {
   const source = typeof input === "string" ? input : "Horovod configuration";
   const config = validate(configSchema, typeof input === "string" ? readConfigFile(input) : input, source) ?? {};
-  const present = Object.entries(environment).filter(([, value]) => value?.trim());
-  const env = validate(environmentSchema, Object.fromEntries(present), "environment");
+  const variables = Object.fromEntries(Object.entries(environment).filter(([, value]) => value?.trim()));
+  const env = validate(environmentSchema, variables, "environment");
   const { optimizer_fusion: fusion, params, stall_check: stall, timeline } = config;
 
   const megabytes = params?.fusion_threshold_mb;
@@ -112,7 +113,7 @@ export function resolveHorovodSettings(input?: unknown, environment = process.en
         }
       : undefined,
     elastic: config.elastic ? resolveElastic(config.elastic, source) : undefined,
-    warnings: warningsAbout(config, source),
+    warnings: warningsAbout(config, Object.keys(variables), source),
   };
 }
 
@@ -130,6 +131,11 @@ function resolveCompression(section: Config["gradient_compression"], source: str
   const type = section?.compression_type ?? "None";
   const { warmup_steps: warmup, ...parameters } = section?.compression_params ?? {};
   const own = PARAMETERS[type];
+  for (const [key, value] of Object.entries(parameters)) {
+    if (key === own?.key || typeof value !== "number") continue;
+    const takes = `the compression_type ${type} takes ${own?.key ?? "no parameter"}`;
+    throw configError(source, `${path}.${key} would have no effect, as ${takes}. Remove it, or change the type.`);
+  }
   const parameter = own ? (parameters[own.key] ?? own.fallback) : 0;
   if (parameter === undefined) {
     const allowed = type === "TopK" ? "a number above 0 and at most 1" : "a number, 0 or more";
@@ -154,7 +160,7 @@ function resolveCustomOps(ops: Record<string, string>, source: string): Map<stri
     if (BUILT_IN_OPS.has(op)) throw configError(source, `custom_ops.${op} would hide a built-in op. Rename it.`);
     if (registeredReductions.has(reduction)) continue;
     const known = [...registeredReductions.keys()].join(", ") || "none";
-    const allowed = `a reduction given to registerReduction before init (there are: ${known})`;
+    const allowed = `a reduction given to registerTensorReduction before init (there are: ${known})`;
     throw configError(source, `custom_ops.${op} must be ${allowed}, but is ${show(reduction)}`);
   }
   return new Map(Object.entries(ops));
@@ -178,19 +184,18 @@ function resolveElastic(section: NonNullable<Config["elastic"]>, source: string)
   };
 }
 
-/** These load, so that a file of Horovod's does, and so that changing `compression_type` alone is enough. */
-function warningsAbout(config: Config, source: string): string[] {
-  const type = config.gradient_compression?.compression_type ?? "None";
-  const idle = Object.entries(config.gradient_compression?.compression_params ?? {})
-    .filter(([key, value]) => typeof value === "number" && key !== PARAMETERS[type]?.key && key !== "warmup_steps")
-    .map(([key]) => `compression_params.${key}`);
-  const foreign = [
-    ...FOREIGN_SECTIONS.filter((key) => config[key]),
-    ...FOREIGN_PARAMS.filter((key) => config.params?.[key]).map((key) => `params.${key}`),
+/** What tunes Horovod's own machinery changes no result, so a file or a job script that has it still runs. */
+function warningsAbout(config: Config, variables: string[], source: string): string[] {
+  const given = (value: unknown) => value !== undefined && value !== null;
+  const keys = [
+    ...FOREIGN_SECTIONS.filter((key) => given(config[key])),
+    ...FOREIGN_PARAMS.filter((key) => given(config.params?.[key])).map((key) => `params.${key}`),
   ];
-  const warn = (keys: string[], why: string) => (keys.length ? [`${source}: ignoring ${keys.join(", ")}, ${why}`] : []);
+  const known = Object.keys(environmentSchema.shape);
   return [
-    ...warn(idle, `as ${type} takes ${PARAMETERS[type]?.key ?? "no parameter"}`),
-    ...warn(foreign, "which only Horovod's own controllers use"),
+    ...(keys.length > 0 ? [`${source}: ignoring ${keys.join(", ")}, which only Horovod's own controllers use`] : []),
+    ...variables
+      .filter((name) => name.startsWith("HOROVOD_") && !known.includes(name))
+      .map((name) => `ignoring ${name}, which is not a setting here.${didYouMean(name, known)}`),
   ];
 }

@@ -1,7 +1,8 @@
 import { resolve } from "node:path";
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
-import { type InitOptions, resolveSettings, type Settings } from "../../base/settings.ts";
+import { checkOptions } from "../../base/options.ts";
+import type { Settings } from "../../base/settings.ts";
 import { ELASTIC_SETTINGS, isWorker, RESTART_AS_ELASTIC } from "../../launch/elastic/protocol.ts";
 import { becomeLauncher, detectLauncher, joinJob } from "../../launch/join.ts";
 import { ownPlace } from "../../launch/place.ts";
@@ -14,8 +15,7 @@ import type { ElasticOptions, ElasticTrain } from "./types.ts";
 const memberships = new WeakMap<Trainer, Membership | "spent">();
 
 /** Attaches the trainer to its first world if the job is elastic, and resolves to whether it is. */
-export async function joinElasticJob(trainer: Trainer, options: InitOptions | undefined): Promise<boolean> {
-  const settings = resolveSettings(options);
+export async function joinElasticJob(trainer: Trainer, settings: Settings): Promise<boolean> {
   const section = trainer.settings.elastic;
   if (!isWorker()) {
     if (section || ELASTIC_SETTINGS.some((name) => settings[name] !== undefined)) await findSupervisor(settings);
@@ -50,7 +50,7 @@ export async function elastic<S extends object, R>(
     const given = `${show(initial)} and ${show(train)}`;
     throw new DistributedError("tensor", `elastic takes an object for the state and a function, not ${given}`);
   }
-  const history = new History(initial, checkOptions(options));
+  const history = new History(initial, checkpointing(options));
   const membership = memberships.get(trainer);
   if (membership === "spent") {
     const why = "A new worker could not tell which call to enter, so keep the phase of training in the state.";
@@ -60,10 +60,9 @@ export async function elastic<S extends object, R>(
   return membership ? new ElasticRun(trainer, membership, history, train).run() : runFixed(trainer, history, train);
 }
 
-function checkOptions({ checkpoint, checkpointEvery, ...others }: ElasticOptions): ElasticOptions {
+function checkpointing(options: ElasticOptions): ElasticOptions {
+  const { checkpoint, checkpointEvery } = checkOptions("elastic", options, ["checkpoint", "checkpointEvery"]);
   const refuse = (problem: string) => new DistributedError("configuration", `elastic's ${problem}`);
-  const [unknown] = Object.keys(others);
-  if (unknown) throw refuse(`options are checkpoint and checkpointEvery, and not ${show(unknown)}`);
   if (checkpoint !== undefined && (typeof checkpoint !== "string" || checkpoint === "")) {
     throw refuse(`checkpoint must be the path of a file, but is ${show(checkpoint)}`);
   }

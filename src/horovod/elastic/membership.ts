@@ -4,7 +4,7 @@ import { DistributedError } from "../../base/errors.ts";
 import type { Settings } from "../../base/settings.ts";
 import { alone } from "../../launch/bootstrap.ts";
 import { type Generation, SupervisorLink } from "../../launch/elastic/link.ts";
-import type { ElasticOptions } from "../../launch/elastic/protocol.ts";
+import type { SupervisionOptions } from "../../launch/elastic/protocol.ts";
 import { type OpenWorld, openWorld } from "../../world/open.ts";
 import type { Trainer } from "../trainer.ts";
 
@@ -33,7 +33,7 @@ export class Membership {
    * Opens this worker's first world. A late worker gets one of its own, so that the others need not wait while it
    * loads its data.
    */
-  async arrive(options: ElasticOptions): Promise<void> {
+  async arrive(options: SupervisionOptions): Promise<void> {
     for (let fault: string | undefined; ; ) {
       const generation = await this.link.arrive(options, fault);
       if (!generation) break;

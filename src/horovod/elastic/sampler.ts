@@ -1,9 +1,7 @@
 import { checkCount } from "../../base/dtype.ts";
 import { DistributedError } from "../../base/errors.ts";
-import { show } from "../../base/format.ts";
-import { shuffledIndices } from "../sampler.ts";
-
-const MOST_SAMPLES = 2 ** 30;
+import { checkOptions } from "../../base/options.ts";
+import { checkBatchSize, type SamplerOptions, sampleOrder } from "../sample-order.ts";
 
 /** How far training has come. Keep it in the state that you commit, starting from `{ epoch: 0, position: 0 }`. */
 export interface SamplerProgress {
@@ -12,32 +10,19 @@ export interface SamplerProgress {
   position: number;
 }
 
-/** How an `ElasticSampler` deals. Every worker passes the same. */
-export interface ElasticSamplerOptions {
-  /** A new order each epoch. Default: true. */
-  shuffle?: boolean;
-  /** Default: 0. */
-  seed?: number;
-}
-
 /**
  * Deals each sample once an epoch, however the workers change. The epoch's order does not depend on the workers, so
  * one number says what is left of it. Nothing in it is collective.
  */
 export class ElasticSampler {
   readonly #ranks: { rank(): number; size(): number };
-  readonly #samples: number;
-  readonly #options: Required<ElasticSamplerOptions>;
+  readonly #orderOf: ReturnType<typeof sampleOrder>;
   #order: { epoch: number; indices: Uint32Array<ArrayBuffer> } | undefined;
 
   /** `ranks` is the `Horovod` object, and `samples` the size of the whole data set. */
-  constructor(ranks: { rank(): number; size(): number }, samples: number, options: ElasticSamplerOptions = {}) {
-    if (checkCount(samples, "a sampler's number of samples") > MOST_SAMPLES) {
-      throw new DistributedError("tensor", `a sampler takes at most ${MOST_SAMPLES} samples, not ${samples}`);
-    }
+  constructor(ranks: { rank(): number; size(): number }, samples: number, options: SamplerOptions = {}) {
     this.#ranks = ranks;
-    this.#samples = samples;
-    this.#options = { shuffle: options.shuffle ?? true, seed: checkCount(options.seed ?? 0, "a sampler's seed") };
+    this.#orderOf = sampleOrder(samples, checkOptions("an ElasticSampler", options, ["shuffle", "seed"]));
   }
 
   /**
@@ -46,10 +31,10 @@ export class ElasticSampler {
    * empty.
    */
   *batches(progress: SamplerProgress, batchSize: number): Generator<Uint32Array<ArrayBuffer>, void> {
-    if (!Number.isSafeInteger(batchSize) || batchSize < 1) {
-      throw new DistributedError("tensor", `a batch size must be a whole number, 1 or more, but is ${show(batchSize)}`);
-    }
-    const indices = this.#orderOf(checkCount(progress?.epoch, "the progress's epoch"));
+    checkBatchSize(batchSize);
+    const epoch = checkCount(progress?.epoch, "the progress's epoch");
+    if (this.#order?.epoch !== epoch) this.#order = { epoch, indices: this.#orderOf(epoch) };
+    const { indices } = this.#order;
     if (checkCount(progress.position, "the progress's position") > indices.length) {
       const message = `the progress is at sample ${progress.position}, but the data set has only ${indices.length}`;
       throw new DistributedError("tensor", message);
@@ -63,13 +48,5 @@ export class ElasticSampler {
     }
     progress.epoch++;
     progress.position = 0;
-  }
-
-  #orderOf(epoch: number): Uint32Array<ArrayBuffer> {
-    if (this.#order?.epoch === epoch) return this.#order.indices;
-    const { shuffle, seed } = this.#options;
-    const inOrder = () => new Uint32Array(this.#samples).map((_, index) => index);
-    this.#order = { epoch, indices: shuffle ? shuffledIndices(this.#samples, seed, epoch) : inOrder() };
-    return this.#order.indices;
   }
 }

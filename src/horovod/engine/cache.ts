@@ -26,6 +26,10 @@ export class AgreementCache {
     return sameRequest(request, this.#requests[slot]) ? slot : undefined;
   }
 
+  *slotsWhere(test: (request: Request) => boolean): Generator<number> {
+    for (const [slot, request] of this.#requests.entries()) if (test(request)) yield slot;
+  }
+
   use(slot: number): Request {
     this.#recentlyUsed[slot] = true;
     return this.#requests[slot];

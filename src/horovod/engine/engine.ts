@@ -3,13 +3,18 @@ import { DistributedError, type ErrorKind } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
 import type { Team } from "../../collectives/team.ts";
 import { type ActiveMessage, activeMessage } from "../../messages/active-message.ts";
+import { contextOf } from "../../runtime/team-context.ts";
+import { departures } from "../../training/departures.ts";
 import type { HorovodSettings } from "../config/settings.ts";
 import type { Counters } from "../stats.ts";
 import type { Timeline } from "../timeline.ts";
 import { Exchange } from "./exchange.ts";
+import { failureOn, isMismatch, shareFailure } from "./failure.ts";
 import { Negotiation, type Round, type Standing } from "./negotiation.ts";
 import { StallCheck } from "./stall.ts";
+import { SteadySteps } from "./steady.ts";
 import { type Kind, Task } from "./task.ts";
+import { dataParallelError } from "./verdict.ts";
 
 const LONGEST_RETRY_MS = 32;
 
@@ -34,6 +39,7 @@ export class Engine {
   readonly #negotiation: Negotiation;
   readonly #exchange: Exchange;
   readonly #stalls: StallCheck;
+  readonly #steady: SteadySteps;
   readonly #giveUp: ActiveMessage<[ErrorKind, string, readonly number[]], void>;
   readonly #ended = Promise.withResolvers<void>();
   #join: PromiseWithResolvers<number> | undefined;
@@ -58,14 +64,16 @@ export class Engine {
       this.#windDown(new DistributedError(kind, message, { pes })),
     );
     this.#stalls = new StallCheck(team, this.#standing, settings.stall, (error) => {
-      this.#tellOthers(error);
+      if (!contextOf(team).ended) this.#giveUp.sendAll(error.kind, error.message, error.pes);
       this.#windDown(error);
     });
+    this.#steady = new SteadySteps(settings.shared.cacheCapacity);
+    departures.listeners.add(this.#releaseOthers);
   }
 
   /**
    * `prepare` fills in the task and returns the result of an operation in place. What it throws, all ranks reject with.
-   * An `urgent` task ends the cycle as soon as the caller awaits.
+   * An `urgent` task, like the last of a steady step, ends the cycle as soon as the caller awaits.
    */
   submit<R>(kind: Kind, name: string, urgent: boolean, prepare: (task: Task) => unknown): Promise<R> {
     return new Promise<R>((resolve, reject) => {
@@ -90,7 +98,7 @@ export class Engine {
       }
       this.#standing.tasks.set(name, task);
       this.#stalls.watch();
-      this.#endCycleBy(urgent ? 0 : task.submittedAt + this.settings.cycleTimeMs);
+      this.#endCycleBy(this.#steady.completes(name) || urgent ? 0 : task.submittedAt + this.settings.cycleTimeMs);
     });
   }
 
@@ -128,9 +136,7 @@ export class Engine {
       throw new DistributedError("runtime", `${show(name)} came after shutdown(), or after its process set was freed`);
     }
     if (this.#standing.joined) {
-      throw new DistributedError("parallelism", `${show(name)} came before this rank's join() had resolved`, {
-        strategy: "data",
-      });
+      throw dataParallelError("parallelism", `${show(name)} came before this rank's join() had resolved`, []);
     }
   }
 
@@ -155,6 +161,7 @@ export class Engine {
     if (this.#hasEnded()) return;
     this.#state = "cycling";
     this.#cycleEnd = Infinity;
+    this.#steady.endCycle();
     try {
       const start = performance.now();
       const round = await this.#negotiation.round(this.#standing);
@@ -166,15 +173,23 @@ export class Engine {
         this.#end();
       }
     } catch (error) {
-      // The other ranks learn of a lost peer by themselves, but not of what went wrong here alone.
-      if (!this.#failure && !(error instanceof DistributedError && error.requiresReinit)) {
-        const pe = this.team.worldPes[this.team.pe];
-        this.#tellOthers(new DistributedError("runtime", `Horovod failed on rank ${pe}: ${error}`, { pes: [pe] }));
-      }
-      this.abandon(error);
+      await this.#fail(error);
     }
     if (!this.#hasEnded()) this.#planNextCycle();
   }
+
+  async #fail(error: unknown): Promise<void> {
+    // The other ranks learn of a lost peer by themselves, but not of what went wrong here alone.
+    if (this.#hasEnded() || (error instanceof DistributedError && error.requiresReinit)) return this.abandon(error);
+    // At once, since the others may not come to another round for a long time.
+    if (!isMismatch(error)) this.#rejectAll(failureOn(this.team, this.team.pe, error));
+    this.abandon(await shareFailure(this.team, error));
+  }
+
+  /** A round tells those who wait for this rank that it has left their step. With nobody waiting it would never end. */
+  readonly #releaseOthers = async (): Promise<void> => {
+    if (this.#state === "idle" && (await this.#stalls.anyoneWaits()) && departures.underWay) this.#endCycleBy(0);
+  };
 
   #settle({ ready, refused, join }: Round): void {
     const { tasks } = this.#standing;
@@ -219,14 +234,6 @@ export class Engine {
     this.stop();
   }
 
-  #tellOthers({ kind, message, pes }: DistributedError): void {
-    try {
-      this.#giveUp.sendAll(kind, message, pes);
-    } catch {
-      // The world is gone, which tells them more.
-    }
-  }
-
   #rejectAll(error: unknown): void {
     this.#failure ??= { error };
     this.#stalls.stop();
@@ -242,6 +249,7 @@ export class Engine {
     this.#state = "ended";
     clearTimeout(this.#timer);
     this.#stalls.stop();
+    departures.listeners.delete(this.#releaseOthers);
     this.#ended.resolve();
   }
 }

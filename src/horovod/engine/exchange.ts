@@ -4,7 +4,7 @@ import { DistributedError } from "../../base/errors.ts";
 import type { Team } from "../../collectives/team.ts";
 import { CompressedExchange } from "../compression/exchange.ts";
 import type { HorovodSettings } from "../config/settings.ts";
-import { BUILT_IN_OPS, type Reduction, registeredReductions } from "../reductions.ts";
+import { BUILT_IN_OPS, registeredReductions, type TensorReduction } from "../reductions.ts";
 import type { Counters } from "../stats.ts";
 import type { CycleRecord } from "../timeline.ts";
 import { type Batch, fuse, pack, Scratch, unpack } from "./fusion.ts";
@@ -87,8 +87,8 @@ export class Exchange {
   async #reduceCustom(part: Part): Promise<void> {
     const { task, length, data: total } = part;
     const start = performance.now();
-    const { data } = await this.#team.allgatherFlat<AnyElements>(task.standIn ? total.subarray(0, 0) : total);
-    const reduction = registeredReductions.get(this.#settings.customOps.get(task.op) as string) as Reduction;
+    const { data } = await this.#team.allgatherFlat<AnyElements>(total);
+    const reduction = registeredReductions.get(this.#settings.customOps.get(task.op) as string) as TensorReduction;
     const folded = data.subarray(0, length);
     try {
       for (let begin = length; begin < data.length; begin += length) {

@@ -1,13 +1,15 @@
 // One round of finding out which operations all ranks are ready for.
 import type { Team } from "../../collectives/team.ts";
+import { departures } from "../../training/departures.ts";
 import type { Counters } from "../stats.ts";
 import { AgreementCache } from "./cache.ts";
-import { type Request, requestOf, standInFor, type Task } from "./task.ts";
+import { needsOwnTask, type Request, requestOf, standInFor, type Task } from "./task.ts";
 import { type Card, judge, type Verdict } from "./verdict.ts";
 
 // A vote is a word of these flags and then a bit for each slot of the cache. The ranks' votes are and-ed.
 const ALL_CACHED = 1;
-const JOINED = 2;
+const ALL_JOINED = 2;
+const NONE_JOINED = 4;
 
 /** What a rank brings to a round. */
 export interface Standing {
@@ -35,7 +37,7 @@ export class Negotiation {
   /** Collective. In a steady step it is one small allreduce. */
   async round(standing: Standing): Promise<Round> {
     const vote = await this.#team.allreduce(this.#vote(standing), "and");
-    const everyoneJoined = (vote[0] & JOINED) !== 0;
+    const everyoneJoined = (vote[0] & ALL_JOINED) !== 0;
     const ready: Task[] = [];
     // When all have joined, the bits are all set and say nothing.
     for (let slot = 0; slot < this.#cache.size && !everyoneJoined; slot++) {
@@ -44,7 +46,9 @@ export class Negotiation {
       else if (word & (1 << slot)) ready.push(claim(standing, this.#cache.use(slot)));
     }
     this.#counters.cacheHits += ready.length;
-    if (vote[0] & ALL_CACHED && !everyoneJoined) return { ready, refused: [], join: undefined, finished: false };
+    // Only the cards show what waits in vain for a rank that has joined.
+    const settled = vote[0] & ALL_CACHED && (vote[0] & NONE_JOINED || ready.length > 0);
+    if (settled) return { ready, refused: [], join: undefined, finished: false };
 
     this.#counters.negotiations++;
     const { agreed, ...rest } = judge(await this.#team.allgather(cardOf(standing)), this.#team.worldPes);
@@ -59,14 +63,18 @@ export class Negotiation {
 
   #vote({ tasks, joined, stopping }: Standing): Int32Array {
     const vote = new Int32Array(1 + Math.ceil(this.#cache.size / 32));
-    let allCached = !stopping;
+    let allCached = !stopping && !departures.underWay;
     for (const task of tasks.values()) {
       const slot = this.#cache.slotOf(task);
       if (slot === undefined) allCached = false;
       else vote[1 + (slot >> 5)] |= 1 << slot;
     }
-    if (joined && allCached) vote.fill(-1);
-    vote[0] = (allCached ? ALL_CACHED : 0) | (joined ? JOINED : 0);
+    if (joined && allCached) {
+      vote.fill(-1);
+      const beyondStandIns = (request: Request) => needsOwnTask(request, this.#team.pe) && !tasks.has(request.name);
+      for (const slot of this.#cache.slotsWhere(beyondStandIns)) vote[1 + (slot >> 5)] &= ~(1 << slot);
+    }
+    vote[0] = (allCached ? ALL_CACHED : 0) | (joined ? ALL_JOINED : NONE_JOINED);
     return vote;
   }
 }
@@ -82,5 +90,6 @@ function cardOf({ tasks, joined, stopping }: Standing): Card {
     requests: [...tasks.values()].filter((task) => !task.agreed).map(requestOf),
     joined: joined && { after: joined.after, waitedMs: performance.now() - joined.at },
     stopping,
+    departing: departures.underWay,
   };
 }

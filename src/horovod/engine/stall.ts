@@ -1,6 +1,7 @@
 // Finds and reports operations that only some ranks have submitted.
 import { DistributedError } from "../../base/errors.ts";
 import { formatPes } from "../../base/format.ts";
+import { MAX_TIMER_MS } from "../../base/timers.ts";
 import type { Team } from "../../collectives/team.ts";
 import { type ActiveMessage, activeMessage } from "../../messages/active-message.ts";
 import type { HorovodSettings } from "../config/settings.ts";
@@ -8,9 +9,8 @@ import type { Standing } from "./negotiation.ts";
 
 /** How long a rank gets to say what it has. One that is computing never answers. */
 const ANSWER_MS = 500;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-type Answer = { has: boolean[]; joined: boolean };
+type Answer = { has: boolean[]; joined: boolean; waits: boolean };
 
 export class StallCheck {
   readonly #team: Team;
@@ -20,6 +20,7 @@ export class StallCheck {
   readonly #ask: ActiveMessage<[string[]], Answer>;
   #timer: Timer | undefined;
   #warnedAt = -Infinity;
+  #asking = false;
 
   constructor(
     team: Team,
@@ -34,6 +35,7 @@ export class StallCheck {
     this.#ask = activeMessage(team, "horovod.stall", (names: string[]) => ({
       has: names.map((name) => standing.tasks.has(name)),
       joined: standing.joined !== undefined,
+      waits: this.#waiting().length > 0,
     }));
   }
 
@@ -42,8 +44,18 @@ export class StallCheck {
     if (this.#timer || Math.min(this.#limits.warningMs, this.#limits.shutdownMs) === Infinity) return;
     const due = Math.min(...this.#deadlines(this.#waiting()));
     if (due === Infinity) return;
-    const delay = Math.min(Math.max(due - performance.now(), 1), LONGEST_TIMER_MS);
+    const delay = Math.min(Math.max(due - performance.now(), 1), MAX_TIMER_MS);
     this.#timer = setTimeout(() => this.#check(), delay).unref();
+  }
+
+  /** Whether any rank has an operation waiting. False while an earlier call is still without its answers. */
+  async anyoneWaits(): Promise<boolean> {
+    if (this.#asking) return false;
+    this.#asking = true;
+    // A lost rank is reported by the call that the program is in.
+    const answers = await this.#ask.callAll([]).catch(() => []);
+    this.#asking = false;
+    return answers.some((answer) => answer.waits);
   }
 
   stop(): void {

@@ -110,26 +110,19 @@ export function describeBeside(request: Request, other: Request): string {
   return `${request.kind}${detail} of ${count}${odd ? ` with ${show(odd.name)} as ${format(odd)}` : ""}`;
 }
 
-/** What leaves a reduction as it is. */
-function identity(op: string, dtype: DType): number | bigint {
-  const { float, big, width, min } = elementType(dtype);
-  if (op === "product") return big ? 1n : 1;
-  if (float) return op === "min" ? Infinity : -Infinity;
-  const limit = 1n << BigInt(8 * width - Number(min < 0));
-  const extreme = op === "min" ? limit - 1n : min < 0 ? -limit : 0n;
-  return big ? extreme : Number(extreme);
-}
-
-/** The task with which a rank that has joined takes part in the others' request. */
+/** The zeros with which a rank that has joined takes part in the others' request. */
 export function standInFor(request: Request): Task {
   const task = new Task(request.kind, request.name);
   task.op = request.op;
   task.root = request.root;
   task.standIn = true;
   for (const { name, dtype, length } of request.parts) {
-    const data = new (elementType(dtype).Array)(Math.max(length, 0));
-    if (["min", "max", "product"].includes(request.op)) data.fill(identity(request.op, dtype) as never);
-    task.add(name, data);
+    task.add(name, new (elementType(dtype).Array)(Math.max(length, 0)));
   }
   return task;
+}
+
+/** Whether `rank` cannot take part in the request once it has joined. */
+export function needsOwnTask({ kind, root }: Request, rank: number): boolean {
+  return kind === "alltoall" || (kind.startsWith("broadcast") && root === rank);
 }

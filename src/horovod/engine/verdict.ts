@@ -1,7 +1,7 @@
 // What follows from all ranks' waiting requests. Every rank works it out for itself, from the same cards.
 import { DistributedError, type ErrorKind } from "../../base/errors.ts";
 import { formatPes, show } from "../../base/format.ts";
-import { describeBeside, type Request, sameRequest } from "./task.ts";
+import { describeBeside, needsOwnTask, type Request, sameRequest } from "./task.ts";
 
 /** One rank's state in a full negotiation. */
 export interface Card {
@@ -10,6 +10,8 @@ export interface Card {
   joined: { after: number; waitedMs: number } | undefined;
   /** It will submit nothing more. */
   stopping: boolean;
+  /** It has left a step coordinator's loop, and submits nothing until the others have left theirs. */
+  departing: boolean;
 }
 
 export interface Verdict {
@@ -44,14 +46,21 @@ export function judge(cards: Card[], worldPes: readonly number[]): Verdict {
   for (const [name, requests] of byName) {
     const lacking = active.filter((rank) => !requests.has(rank));
     const gone = lacking.filter((rank) => cards[rank].stopping);
+    const departing = lacking.filter((rank) => cards[rank].departing);
     if (gone.length > 0) {
       const advice = "If the ranks have different amounts of data, each must call join() when it runs out.";
       refused.push([
         name,
         blame("parallelism", gone, (who) => `${who} ended without submitting ${show(name)}. ${advice}`),
       ]);
+    } else if (departing.length > 0) {
+      const advice = "It broke out of the step coordinator's epoch in mid-step, or threw.";
+      refused.push([
+        name,
+        blame("parallelism", departing, (who) => `${who} left its loop without submitting ${show(name)}. ${advice}`),
+      ]);
     } else if (lacking.length === 0) {
-      const error = disagreement(requests, cards.length, worldPes, blame);
+      const error = disagreement(requests, worldPes, blame);
       const all = [...requests.values()];
       if (error) refused.push([name, error]);
       else agreed.push(all.find((request) => request.nonFinite) ?? all[0]);
@@ -68,7 +77,7 @@ export function judge(cards: Card[], worldPes: readonly number[]): Verdict {
 
 type Blame = (kind: ErrorKind, ranks: number[], message: (who: string) => string) => DistributedError;
 
-function disagreement(requests: Map<number, Request>, size: number, worldPes: readonly number[], blame: Blame) {
+function disagreement(requests: Map<number, Request>, worldPes: readonly number[], blame: Blame) {
   const [[firstRank, first]] = requests;
   const name = show(first.name);
   for (const [rank, { problem }] of requests) {
@@ -81,14 +90,13 @@ function disagreement(requests: Map<number, Request>, size: number, worldPes: re
     const theirs = describeBeside(requests.get(rank) as Request, first);
     return blame("parallelism", alike, (who) => `${name}: ${ours}, but ${who} submitted ${theirs}`);
   }
-  if (first.kind.startsWith("broadcast") && !requests.has(first.root)) {
-    return blame("parallelism", [first.root], (who) => `${name} has ${who} as its root, which has joined`);
-  }
-  if (first.kind === "alltoall" && requests.size < size) {
-    const joined = [...worldPes.keys()].filter((rank) => !requests.has(rank));
-    return blame("parallelism", joined, (who) => `the alltoall ${name} cannot deliver to ${who} after join()`);
-  }
-  return undefined;
+  const joined = [...worldPes.keys()].filter((rank) => !requests.has(rank) && needsOwnTask(first, rank));
+  if (joined.length === 0) return undefined;
+  return blame("parallelism", joined, (who) =>
+    first.kind === "alltoall"
+      ? `the alltoall ${name} cannot deliver to ${who} after join()`
+      : `${name} has ${who} as its root, which has joined`,
+  );
 }
 
 function lastToJoin(cards: Card[]): number {

@@ -2,13 +2,13 @@ import { basename } from "node:path";
 import type { Settings } from "../../base/settings.ts";
 import { SETTINGS, variableOf } from "../../base/settings-table.ts";
 import type { Program } from "../pe-process.ts";
-import { ELASTIC_SETTINGS, type ElasticOptions, resolveLimits } from "./protocol.ts";
+import { ELASTIC_SETTINGS, resolveLimits, type SupervisionOptions } from "./protocol.ts";
 import { Supervisor } from "./supervisor.ts";
 
 /** Runs `program` as this host's part of an elastic job, and resolves to its exit status. This process must then exit. */
 export function supervise(program: Program, settings: Settings): Promise<number> {
   const file = program.args.find((word) => /\.[cm]?[jt]sx?$/.test(word)) ?? program.args.join(" ");
-  const flags: ElasticOptions = {
+  const flags: SupervisionOptions = {
     localWorkers: settings.pes > 1 || program.env.PHYLLO_PES ? settings.pes : undefined,
     minWorkers: settings.minNp,
     maxWorkers: settings.maxNp,

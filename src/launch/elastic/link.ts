@@ -4,7 +4,7 @@ import { DistributedError } from "../../base/errors.ts";
 import { type Bootstrap, complain, exitOnUncaughtError, failureStatus } from "../bootstrap.ts";
 import { Channel, socketOf } from "../channel.ts";
 import { LAUNCHER_FD } from "../pe-process.ts";
-import type { Assignment, ElasticOptions, Outcome, ToSupervisor, ToWorker } from "./protocol.ts";
+import type { Assignment, Outcome, SupervisionOptions, ToSupervisor, ToWorker } from "./protocol.ts";
 
 /** One generation as a member sees it, and the bootstrap of its world. */
 export class Generation implements Bootstrap {
@@ -94,7 +94,7 @@ export class SupervisorLink {
   }
 
   /** Resolves to the worker's first generation, or to undefined if training has begun without it. */
-  arrive(options: ElasticOptions, fault?: string): Promise<Generation | undefined> {
+  arrive(options: SupervisionOptions, fault?: string): Promise<Generation | undefined> {
     return this.#ask({ type: "arrived", pid: process.pid, options, fault });
   }
 

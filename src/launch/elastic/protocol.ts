@@ -15,7 +15,7 @@ export const RESTART_AS_ELASTIC = "restart as elastic";
 export const ELASTIC_SETTINGS = ["minNp", "maxNp", "resetLimit", "discoveryServer", "jobId"] as const;
 
 /** From `phyllo run`'s flags, or from the `elastic` section of a Horovod configuration. */
-export interface ElasticOptions {
+export interface SupervisionOptions {
   /** Workers on this host. */
   localWorkers?: number;
   minWorkers?: number;
@@ -28,15 +28,15 @@ export interface ElasticOptions {
   timeoutMs?: number;
 }
 
-export type Limits = Required<Omit<ElasticOptions, "discoveryServer" | "jobId">>;
+export type Limits = Required<Omit<SupervisionOptions, "discoveryServer" | "jobId">>;
 
 /** Each option that `first` gives, and else that of `second`. */
-export function mergeOptions(first: ElasticOptions, second: ElasticOptions): ElasticOptions {
+export function mergeOptions(first: SupervisionOptions, second: SupervisionOptions): SupervisionOptions {
   return { ...second, ...Object.fromEntries(Object.entries(first).filter(([, value]) => value !== undefined)) };
 }
 
 /** Fills in the defaults, and checks that the counts fit together. */
-export function resolveLimits(options: ElasticOptions): Limits {
+export function resolveLimits(options: SupervisionOptions): Limits {
   const { minWorkers = 1, maxWorkers = Infinity, resetLimit = Infinity } = options;
   const oneHost = options.discoveryServer === undefined;
   const localWorkers = options.localWorkers ?? options.initialWorkers ?? minWorkers;
@@ -76,7 +76,7 @@ export interface Outcome {
 
 export type ToSupervisor =
   /** In `init`, and wants its first world. */
-  | { type: "arrived"; pid: number; options: ElasticOptions; fault?: string }
+  | { type: "arrived"; pid: number; options: SupervisionOptions; fault?: string }
   /** Has entered `elastic`. */
   | { type: "training" }
   /** In `elastic`, and wants the next generation. No fault means that it is new, or is making room for one that is. */

@@ -6,11 +6,11 @@ import { Crew } from "./crew.ts";
 import { EtcdRegistry } from "./etcd-registry.ts";
 import { breach, decide, newJob, shortage, stragglers, type View } from "./job.ts";
 import {
-  type ElasticOptions,
   type Limits,
   mergeOptions,
   type Outcome,
   resolveLimits,
+  type SupervisionOptions,
   type ToSupervisor,
 } from "./protocol.ts";
 import { LocalRegistry, type Registry, type RegistryListener } from "./registry.ts";
@@ -20,7 +20,7 @@ import type { WorkerProcess } from "./worker-process.ts";
 const GRACE_MS = 500;
 
 export class Supervisor implements RegistryListener {
-  readonly #flags: ElasticOptions;
+  readonly #flags: SupervisionOptions;
   readonly #output = new Output(() => this.#conclude({ exitCode: signalStatus("SIGPIPE") }));
   readonly #crew: Crew;
   readonly #done = Promise.withResolvers<void>();
@@ -39,7 +39,7 @@ export class Supervisor implements RegistryListener {
   #status = 0;
   #tookPart = false;
 
-  constructor(program: Program, flags: ElasticOptions, tagged: boolean) {
+  constructor(program: Program, flags: SupervisionOptions, tagged: boolean) {
     this.#flags = flags;
     this.#wanted = flags.localWorkers ?? 1;
     this.#crew = new Crew(program, this.#output, tagged, {
@@ -122,7 +122,7 @@ export class Supervisor implements RegistryListener {
     else this.#publish();
   }
 
-  #join(configured: ElasticOptions): void {
+  #join(configured: SupervisionOptions): void {
     if (this.#joined) return;
     try {
       const options = mergeOptions(this.#flags, configured);
