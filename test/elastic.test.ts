@@ -1,11 +1,11 @@
-import { afterEach, beforeEach, describe, expect, test } from "bun:test";
+import { afterAll, describe, expect, test } from "bun:test";
 import { mkdtempSync, readFileSync, rmSync, truncateSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { ElasticJob, flagsOf, killSome, seeded } from "./support/elastic.ts";
 import { CONFIGS, configs, runJob } from "./support/jobs.ts";
 
-describe("an elastic job", () => {
+describe.concurrent("an elastic job", () => {
   for (const config of configs()) {
     test(`goes through kills, growth and shrinking with one history on ${config}`, async () => {
       await using job = new ElasticJob();
@@ -51,15 +51,17 @@ describe("an elastic job", () => {
   });
 });
 
-describe("elastic training", () => {
-  let cwd = "";
-  beforeEach(() => {
-    cwd = mkdtempSync(join(tmpdir(), "phyllo-elastic-"));
-  });
-  afterEach(() => rmSync(cwd, { recursive: true }));
+describe.concurrent("elastic training", () => {
+  const folder = mkdtempSync(join(tmpdir(), "phyllo-elastic-"));
+  afterAll(() => rmSync(folder, { recursive: true }));
 
   const run = (fault, { config = {}, ...options } = {}) =>
-    runJob("elastic-faults", { cwd, args: [fault, JSON.stringify(config)], env: { PHYLLO_MIN_NP: "1" }, ...options });
+    runJob("elastic-faults", {
+      cwd: mkdtempSync(join(folder, "run-")),
+      args: [fault, JSON.stringify(config)],
+      env: { PHYLLO_MIN_NP: "1" },
+      ...options,
+    });
   const failure = (pattern, exitCode = 1) => ({ exitCode, stdout: "", stderr: expect.stringMatching(pattern) });
   const elastic = (section) => ({ config: { elastic: section } });
 
@@ -91,7 +93,7 @@ describe("elastic training", () => {
     expect(await run("accumulate", { config })).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
   });
 
-  test("replaces a worker that stays suspended", async () => {
+  test.serial("replaces a worker that stays suspended", async () => {
     const result = await run("suspend", elastic({ health_check_interval: 0.1 }));
     expect(result).toMatchObject({ exitCode: 0, stdout: expect.stringMatching("^012345") });
     expect(result.stderr).toContain("(rank 1) stayed suspended");
@@ -116,7 +118,8 @@ describe("elastic training", () => {
     expect(await run("lose all", { pes: 1 })).toEqual(failure("every worker that held the last commit was lost"));
   });
 
-  test("waits below its minimum, and then says why it fails", async () => {
+  // Alone, as its workers must also start within the time-out.
+  test.serial("waits below its minimum, and then says why it fails", async () => {
     const options = { env: {}, ...elastic({ min_workers: 2, state_broadcast_timeout: 2 }) };
     const reason = /rank 1 was lost, and after 2 s the job still had 1 worker\(s\), below its minimum of 2/;
     expect(await run("newcomers crash", options)).toEqual(failure(reason));

@@ -1,7 +1,8 @@
 import { expect, test } from "bun:test";
 import { CONFIGS, configs, runJob, runSuite } from "./support/jobs.ts";
 
-runSuite("step-coordinator", { pes: [1, 3] });
+runSuite("step-coordinator", { pes: [1, 3], configs: ["shm"] });
+runSuite("step-coordinator", { pes: [3], configs: ["tcp"] });
 
 for (const config of configs()) {
   test(`process groups, their messages, subgroups and backends on ${config}`, async () => {

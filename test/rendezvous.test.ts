@@ -1,10 +1,10 @@
-import { afterEach, describe, expect, test } from "bun:test";
+import { afterAll, describe, expect, test } from "bun:test";
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { CONFIGS, configs, programPath } from "./support/jobs.ts";
 
 const children = [];
-afterEach(() => {
+afterAll(() => {
   for (const child of children.splice(0)) child.kill("SIGKILL");
 });
 
@@ -61,6 +61,29 @@ describe("ranks with no launcher", () => {
     expect(await lastLines(ranks)).toMatchObject([0, 1].map((rank) => ({ rank, sum: 3 })));
   });
 
+  test("end at an uncaught error, even while the program awaits", async () => {
+    expect(await start(1, 0, 1, { next: "throw in a timer" }).exited).toBe(1);
+  });
+
+  test("leave rank 0's address in the store that holds the port, as under torchrun", async () => {
+    // As much of c10d's TCPStore as one key needs. A request is a byte, and then texts behind their 8-byte lengths.
+    const stored = Promise.withResolvers();
+    const store = await listen((socket) => {
+      socket.on("error", () => {});
+      socket.on("data", async (bytes) => {
+        if (bytes[0] === 3) return socket.write(await stored.promise);
+        const valueAt = 14 + Number(bytes.readBigUInt64LE(6));
+        if (bytes[5] === 1) stored.resolve(bytes.subarray(valueAt, valueAt + 8 + bytes.readUInt32LE(valueAt)));
+        await stored.promise;
+        socket.write(Buffer.of(0));
+      });
+    });
+    const env = { TORCHELASTIC_USE_AGENT_STORE: "True", TORCHELASTIC_RUN_ID: "none", LOCAL_WORLD_SIZE: "2" };
+    const ranks = [1, 0].map((rank) => start(store.address().port, rank, 2, {}, env));
+    expect(await lastLines(ranks)).toMatchObject([{ sum: 3 }, { sum: 3 }]);
+    store.close();
+  });
+
   test("meet in plain init() too", async () => {
     const port = await freePort();
     const ranks = [0, 1, 2].map((rank) => start(port, rank, 3, {}, {}, "bootstrap"));
@@ -69,7 +92,7 @@ describe("ranks with no launcher", () => {
   });
 
   for (const config of configs()) {
-    test(`survive the loss of a rank on ${config}, and form a smaller group`, async () => {
+    test.concurrent(`survive the loss of a rank on ${config}, and form a smaller group`, async () => {
       const port = await freePort();
       const backend = CONFIGS[config].transport;
       const ranks = [0, 1, 2].map((rank) =>
@@ -156,7 +179,7 @@ describe("the rendezvous reports", () => {
     expect(await lastLines([start(port, 0, 2), start(port, 1, 3)])).toEqual([expected, expected]);
   });
 
-  test("the ranks that have not come, first as a warning and then as an error", async () => {
+  test.concurrent("the ranks that have not come, first as a warning and then as an error", async () => {
     const port = await freePort();
     const master = start(port, 0, 4, {}, { PHYLLO_STALL_WARNING: "50ms" });
     expect(await firstOf(master.stderr)).toMatch(/rank 0 is still waiting: ranks .*3 did not come/);
@@ -164,7 +187,7 @@ describe("the rendezvous reports", () => {
     expect(await lastLines([start(port, 2, 4, { timeoutMs: 1000 })])).toEqual([expected]);
   });
 
-  test("a rank 0 that never comes, or waits in vain", async () => {
+  test.concurrent("a rank 0 that never comes, or waits in vain", async () => {
     const ranks = await Promise.all([1, 0].map(async (rank) => start(await freePort(), rank, 2, { timeoutMs: 1000 })));
     const expected = [0, 1].map((rank) => failure("communication", `rank ${rank} did not come`, [rank]));
     expect(await lastLines(ranks)).toEqual(expected);

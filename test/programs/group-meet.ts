@@ -10,6 +10,10 @@ try {
     const group = await initProcessGroup(options);
     say({ rank: group.rank, backend: group.backend, sum: await group.allreduce(group.rank + 1) });
     if (next === "wait") await Bun.stdin.text();
+    if (next === "throw in a timer") {
+      setTimeout(() => JSON.parse("stray"));
+      await Bun.sleep(60_000);
+    }
     if (next === "lose the last") {
       await group.barrier();
       await group.recv(group.worldSize - 1).catch((error) => say(describe(error)));

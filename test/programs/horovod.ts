@@ -37,6 +37,11 @@ const scenes = {
     await hvd.shutdown();
     console.log(hvd.stats().timelineEvents);
   },
+  async "large steps"() {
+    const optimizer = hvd.distributedOptimizer(() => {});
+    const w = new Float32Array(1e6).map((_, index) => Math.sin(index));
+    for (let step = 0; step < 3; step++) await optimizer.step({ w });
+  },
   async crash() {
     await hvd.distributedOptimizer(() => {}).step({ w: new Float32Array(8) });
     await Bun.sleep(150);

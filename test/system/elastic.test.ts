@@ -25,7 +25,7 @@ function expectFlatResources(job, pid) {
 const descriptorsOf = (pid) => mustRun(["ls", `/proc/${pid}/fd`]).split("\n").length;
 
 for (const config of configs()) {
-  test(
+  test.concurrent(
     `one host goes through over 100 changes on ${config}`,
     async () => {
       await using job = new ElasticJob();
