@@ -38,6 +38,8 @@ export class Channel implements Runner {
   sequence = 0;
   /** What a named collective was passed, until the members have agreed on it. */
   passed: string | undefined;
+  /** Takes back the handles in a value that no member will decode. */
+  onRefusal: (() => void) | undefined;
   /** The signature of the latest step. */
   code = 0;
   root = 0;

@@ -83,3 +83,10 @@ export async function swapArrays(
   }
   if (large[pe]) received[pe] = large[pe].slice();
 }
+
+/** As `shareArrays`. Where broadcasts would save no traffic between hosts, members swap directly, all at once. */
+export function allgatherArrays(channel: Channel, own: unknown, received: unknown[]): Promise<void> {
+  const { pe, size, worldPes, runtime } = channel.team;
+  if (size > 2 && !worldPes.every((worldPe) => runtime.isMapped(worldPe))) return shareArrays(channel, own, received);
+  return swapArrays(channel, received[pe] instanceof StandIn ? worldPes.map(() => own as AnyElements) : [], received);
+}

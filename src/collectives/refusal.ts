@@ -18,6 +18,8 @@ const LONGEST_MESSAGE = 2000;
 
 export async function explainRefusal(channel: Channel, own?: { error: unknown }): Promise<never> {
   const { name, code, root, length, team } = channel;
+  channel.onRefusal?.();
+  channel.onRefusal = undefined;
   const step = nameOf(code) === name ? "" : `${nameOf(code)} `;
   const passed = channel.passed ?? step + describeArguments(code, root, length);
   const accounts = await allgather<Account>(channel, { name, passed, failure: own && describeFailure(own.error) });

@@ -5,7 +5,7 @@ import { show } from "../base/format.ts";
 import { decode, encode, encodeInto, type Parcel } from "../codec/index.ts";
 import { allocate } from "./buffers.ts";
 import type { Channel, Soon } from "./channel.ts";
-import { StandIn, shareArrays, standInFor, swapArrays } from "./large-arrays.ts";
+import { allgatherArrays, StandIn, shareArrays, standInFor, swapArrays } from "./large-arrays.ts";
 import { exchangeParts } from "./parts.ts";
 import { CODE } from "./signature.ts";
 
@@ -15,16 +15,16 @@ type Large = (AnyElements | undefined)[];
 export function broadcast(channel: Channel, value: unknown, root: unknown): Soon<unknown> {
   const { team, buffers } = channel;
   const from = team.checkPe(root, "root");
-  const source = from === team.pe ? encodeOne(channel, standInFor(value, team.size), team.size) : buffers.outbox;
+  const source = from === team.pe ? encodeOne(channel, standInFor(value, team.size), team.worldPes) : buffers.outbox;
   return exchangeParts(channel, CODE.broadcast, from, source, (bytes) =>
     receive(channel, bytes, false, (values) => shareArrays(channel, value, values), from),
   );
 }
 
 export function allgather<T>(channel: Channel, value: T): Soon<T[]> {
-  const { size } = channel.team;
-  return exchangeParts(channel, CODE.allgather, 0, encodeOne(channel, standInFor(value, size), size), (bytes) =>
-    receive(channel, bytes, false, (values) => shareArrays(channel, value, values)),
+  const { size, worldPes } = channel.team;
+  return exchangeParts(channel, CODE.allgather, 0, encodeOne(channel, standInFor(value, size), worldPes), (bytes) =>
+    receive(channel, bytes, false, (values) => allgatherArrays(channel, value, values)),
   ) as Soon<T[]>;
 }
 
@@ -35,7 +35,14 @@ export function gather(channel: Channel, value: unknown, root: unknown): Soon<un
   const large: Large = [];
   if (part instanceof StandIn) large[to] = value as AnyElements;
   // Off the root nothing comes, so picking any PE's part gives undefined.
-  return swap(channel, CODE.gather, to, encodeOne(channel, part, 1), large, to === team.pe ? undefined : to);
+  return swap(
+    channel,
+    CODE.gather,
+    to,
+    encodeOne(channel, part, [team.worldPes[to]]),
+    large,
+    to === team.pe ? undefined : to,
+  );
 }
 
 export function scatter(channel: Channel, parts: unknown, root: unknown): Soon<unknown> {
@@ -57,21 +64,24 @@ function swap(channel: Channel, code: number, root: number, source: Uint8Array, 
   );
 }
 
-/** `copies` is how many members will decode it. */
-function encodeOne({ buffers }: Channel, value: unknown, copies: number): Uint8Array {
+/** `receivers` are the world PEs that will decode it. */
+function encodeOne(channel: Channel, value: unknown, receivers: readonly number[]): Uint8Array {
+  const { buffers } = channel;
   const parcels: Parcel[] = [];
   const encoded = encodeInto(value, parcels, buffers.outbox, 0);
-  for (const parcel of parcels) parcel.sent(copies);
+  for (const parcel of parcels) for (const worldPe of receivers) parcel.checkTarget?.(worldPe);
+  if (parcels.length > 0) countAsSent(channel, parcels, receivers.length);
   buffers.outgoing[0] = typeof encoded === "number" ? encoded : encoded.length;
   return typeof encoded === "number" ? buffers.outbox : encoded;
 }
 
-function encodeEach({ buffers, team: { size } }: Channel, parts: unknown, large: Large): Uint8Array {
+function encodeEach(channel: Channel, parts: unknown, large: Large): Uint8Array {
+  const { size, worldPes } = channel.team;
   if (!Array.isArray(parts) || parts.length !== size) {
     const found = Array.isArray(parts) ? `has ${parts.length}` : `is ${show(parts)}`;
     throw new DistributedError("tensor", `parts must be an array with one entry for each of ${size} PEs, but ${found}`);
   }
-  const { outbox, outgoing } = buffers;
+  const { outbox, outgoing } = channel.buffers;
   const parcels: Parcel[] = [];
   const overflow: Uint8Array[] = [];
   let end = 0;
@@ -79,15 +89,24 @@ function encodeEach({ buffers, team: { size } }: Channel, parts: unknown, large:
   for (let pe = 0; pe < size; pe++) {
     const part = standInFor(parts[pe], size);
     if (part instanceof StandIn) large[pe] = parts[pe];
+    const earlier = parcels.length;
     const encoded = overflow.length > 0 ? encode(part, parcels) : encodeInto(part, parcels, outbox, end);
+    for (let index = earlier; index < parcels.length; index++) parcels[index].checkTarget?.(worldPes[pe]);
     outgoing[pe] = typeof encoded === "number" ? encoded - end : encoded.length;
     total += outgoing[pe];
     if (typeof encoded === "number") end = encoded;
     else overflow.push(encoded);
   }
   const source = overflow.length > 0 ? join([outbox.subarray(0, end), ...overflow], total) : outbox;
-  for (const parcel of parcels) parcel.sent(1);
+  if (parcels.length > 0) countAsSent(channel, parcels, 1);
   return source;
+}
+
+function countAsSent(channel: Channel, parcels: Parcel[], copies: number): void {
+  for (const parcel of parcels) parcel.sent(copies);
+  channel.onRefusal = () => {
+    for (const parcel of parcels) parcel.sent(-copies);
+  };
 }
 
 function join(pieces: Uint8Array[], total: number): Uint8Array {
@@ -102,12 +121,15 @@ function join(pieces: Uint8Array[], total: number): Uint8Array {
 
 /** Decodes the parts, and resolves to them by PE, or to the one from `pick`. */
 function receive(
-  { buffers: { incoming }, team }: Channel,
+  channel: Channel,
   bytes: Uint8Array,
   sendsLarge: boolean,
   moveLarge: (values: unknown[]) => Promise<void>,
   pick?: number,
 ): Soon<unknown> {
+  const { team } = channel;
+  const { incoming } = channel.buffers;
+  channel.onRefusal = undefined;
   const values: unknown[] = [];
   let failure: unknown;
   let anyLarge = sendsLarge;

@@ -141,6 +141,22 @@ await suite({
     assert.equal(dropped, true);
   },
 
+  "handles in a refused collective are not kept, and none goes outside its team": async (world) => {
+    let dropped = false;
+    const darc = await Darc.create(world, 0, { onDrop: () => (dropped = true) });
+    await assert.rejects(world.allgather(isLast(world) ? [darc, () => {}] : darc));
+    await assert.rejects(world.alltoall(isLast(world) ? null : perPe(world).fill(darc)));
+    darc.release();
+    await world.barrier();
+    assert.equal(dropped, true);
+    if (world.size === 1) return;
+    const alone = await world.split(world.pe);
+    const own = await Darc.create(alone, 0);
+    await assert.rejects(world.broadcast(own, 0), { pes: [0] });
+    await assert.rejects(world.scatter(perPe(world).fill(own), 0), { pes: [0] });
+    await alone.free();
+  },
+
   "a region's local memory is reduced in place": async (world) => {
     const region = await Region.create(world, "f64", 50_000);
     await world.allreduce(region.local.fill(world.pe + 1));
