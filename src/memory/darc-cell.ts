@@ -52,6 +52,9 @@ export async function createDarc<T, H extends Disposable>(
   const context = contextOf(team);
   const onDrop = options?.onDrop;
   const check = () => {
+    if (options !== undefined && typeof options !== "object") {
+      throw new DistributedError("configuration", `the options must be such as { onDrop }, but are ${show(options)}`);
+    }
     if (onDrop === undefined || typeof onDrop === "function") return "";
     throw new DistributedError("configuration", `onDrop must be a function, but is ${show(onDrop)}`);
   };

@@ -1,3 +1,4 @@
+import { show } from "../base/format.ts";
 import { PACK, type Parcel } from "../codec/index.ts";
 import type { Team } from "../collectives/team.ts";
 import { Handle } from "../messages/handle.ts";
@@ -41,6 +42,11 @@ export abstract class DarcHandle<T> implements Disposable {
   /** @internal */
   [PACK](): Parcel {
     return this.object.parcel(HANDLE_TYPES.darc);
+  }
+
+  /** @internal */
+  [Bun.inspect.custom](): string {
+    return `${this.constructor.name}(${this.#handle.live ? show(this.object.resource.value) : "released"})`;
   }
 }
 

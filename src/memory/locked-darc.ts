@@ -1,4 +1,5 @@
 import { DistributedError } from "../base/errors.ts";
+import { show } from "../base/format.ts";
 import type { Team } from "../collectives/team.ts";
 import { Mail } from "../messages/mail.ts";
 import type { Route } from "../messages/route.ts";
@@ -15,12 +16,12 @@ export abstract class LockedDarc<T> extends DarcHandle<T> {
 
   /** Not collective. Runs `body` on this PE's value while no writer runs. The lock is held until `body` settles. */
   read<R>(body: (value: T) => R): Promise<Awaited<R>> {
-    return this.#locked(false, (cell) => body(cell.value));
+    return this.#locked(false, body, (cell) => body(cell.value));
   }
 
   /** Not collective. As `read`, while no other reader or writer runs. `replace` gives this PE a new value. */
   write<R>(body: (value: T, replace: (value: T) => void) => R): Promise<Awaited<R>> {
-    return this.#locked(true, async (cell) => {
+    return this.#locked(true, body, async (cell) => {
       let held = true;
       try {
         return await body(cell.value, (value) => {
@@ -33,14 +34,17 @@ export abstract class LockedDarc<T> extends DarcHandle<T> {
     });
   }
 
-  async #locked<R>(exclusive: boolean, body: (cell: DarcCell<T>) => R): Promise<Awaited<R>> {
+  async #locked<R>(exclusive: boolean, body: unknown, run: (cell: DarcCell<T>) => R): Promise<Awaited<R>> {
+    if (typeof body !== "function") {
+      throw new DistributedError("tensor", `the body of a read or write must be a function, but is ${show(body)}`);
+    }
     const { object } = this;
     object.retain();
     try {
       const release = await this.acquire(object, exclusive);
       try {
         await object.team.runtime.fairly(undefined);
-        return await body(object.resource);
+        return await run(object.resource);
       } finally {
         release();
       }

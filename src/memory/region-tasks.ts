@@ -52,6 +52,9 @@ function get<D extends DType>(
 ): Access<Elements<D>> {
   const { type } = memory;
   if (typeof lengthOrTarget === "number") {
+    if (targetOffset !== 0 || length !== undefined) {
+      throw new DistributedError("tensor", "get takes a length, or a target with an offset and length, but not both");
+    }
     memory.checkRange(offset, checkCount(lengthOrTarget, "the length"));
     if (lengthOrTarget * type.width > MOST_VIEW_BYTES) {
       throw new DistributedError("tensor", "a typed array holds at most 4 GiB. Get the elements in pieces.");

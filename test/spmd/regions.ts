@@ -299,6 +299,20 @@ await suite({
     await team.free();
   },
 
+  async "a handler can make a one-sided region for its caller"(world) {
+    const make = activeMessage(world, "make", (length) => {
+      const region = OneSidedRegion.create(world, "u8", length);
+      region.local.fill(world.pe);
+      setImmediate(() => region.release());
+      return region;
+    });
+    using made = await make.call(next(world), 2);
+    await Bun.sleep(2);
+    await world.barrier();
+    assert.deepEqual(await made.get(0, 2), new Uint8Array(2).fill(next(world)));
+    await assert.rejects(made.get(0, 2, 1), failure("tensor", /but not both/));
+  },
+
   async "free ends a waitUntil that sleeps"(world) {
     const alone = await world.split(world.pe);
     for (const free of [(region) => region.free(), () => alone.free()]) {

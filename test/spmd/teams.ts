@@ -182,6 +182,12 @@ await suite({
       darc.write(() => assert.fail("in the body")),
       /in the body/,
     );
+    await assert.rejects(darc.read(), failure("tensor", /must be a function/));
+    await assert.rejects(
+      Darc.create(world, 0, () => {}),
+      failure("configuration", /such as \{ onDrop \}/),
+    );
+    assert.equal(Bun.inspect(darc), "LocalRwDarc(2)");
     const late = await darc.write((_, replace) => replace);
     assert.throws(() => late(9), failure("runtime", /given up the lock/));
     assert.equal(await darc.read((value) => value), 2);
