@@ -64,6 +64,7 @@ describe.each(configs())("on %s, a program that", (config) => {
     expect(stdout).toContain(
       'communication timed out after 0.6 s (timeoutMs): call "slow" on team "world" waits for PE 1',
     );
+    expect(stdout.match(/dropped/g)).toHaveLength(2);
   });
 
   test("waits again after a time-out finds its messages still owed and the lock free", async () => {

@@ -15,7 +15,7 @@ export interface Parcel {
 export interface Arrival {
   /** A world PE. */
   readonly source: number;
-  /** Where to leave a handle that is only lent to a handler; null if the receiver keeps it. */
+  /** Where to list the handles, if the receiver may have to release them. */
   readonly borrowed: Disposable[] | null;
 }
 

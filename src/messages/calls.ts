@@ -3,6 +3,7 @@ import { decode } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Stall, Wait } from "../runtime/stalls.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import { giveBack } from "./handle.ts";
 import { corrupt } from "./inbox.ts";
 
 /** Who is asking. A marker has no team, as barriers do not count it. */
@@ -19,6 +20,8 @@ export class PendingCall implements Wait {
   began = 0;
   /** True once its promise has settled. One that timed out keeps its number until the reply comes. */
   over = false;
+  /** Those in its result, if any. */
+  handles: Disposable[] | undefined;
   readonly outcome = Promise.withResolvers<unknown>();
 
   constructor(
@@ -35,6 +38,12 @@ export class PendingCall implements Wait {
   fail(error: unknown): void {
     if (this.calls.conclude(this)) this.outcome.reject(error);
   }
+
+  /** For a result that the program will never see. */
+  discard(): void {
+    const release = () => giveBack(this.handles ?? []);
+    this.outcome.promise.then(release, release);
+  }
 }
 
 /** The requests of this PE that await a reply. */
@@ -42,6 +51,7 @@ export class Calls {
   readonly #runtime: Runtime;
   #slots: (PendingCall | undefined)[] = [];
   #free: number[] = [];
+  readonly #arrived: Disposable[] = [];
 
   constructor(runtime: Runtime) {
     this.#runtime = runtime;
@@ -93,13 +103,19 @@ export class Calls {
 
   replyValue(source: number, id: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void {
     const call = this.#take(source, id);
+    const arrived = this.#arrived;
     try {
-      const value = decode(bytes, start, end, { source, borrowed: null });
+      const value = decode(bytes, start, end, { source, borrowed: arrived });
       if (failed) call.fail(remoteError(value, source, call.caller.name));
-      else if (this.conclude(call)) call.outcome.resolve(value);
+      else if (this.conclude(call)) {
+        if (arrived.length > 0) call.handles = arrived.splice(0);
+        call.outcome.resolve(value);
+      }
     } catch (error) {
       call.fail(error);
     }
+    // The reply came after a time-out, or could be read only in part.
+    if (arrived.length > 0) giveBack(arrived);
   }
 
   #take(source: number, id: number): PendingCall {

@@ -39,8 +39,13 @@ export class Handle<R extends Resource> {
   }
 }
 
-/** For unpacking: a handler only borrows the handles in its arguments. */
+/** For unpacking: lists the handle, for whoever may have to give it back. */
 export function lend<H extends Disposable>(handle: H, arrival: Arrival): H {
   arrival.borrowed?.push(handle);
   return handle;
+}
+
+/** Releases handles that arrived, and empties the list. */
+export function giveBack(handles: Disposable[]): void {
+  for (const handle of handles.splice(0)) handle[Symbol.dispose]();
 }

@@ -1,6 +1,7 @@
 import { decode, encodeThrown } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Arrivals, Handler, Marker, Ticket } from "./channel.ts";
+import { giveBack } from "./handle.ts";
 import { corrupt } from "./inbox.ts";
 import type { Outboxes } from "./outbox.ts";
 import { NO_CALL, REPLY_ERROR, REPLY_NUMBER, REPLY_VALUE } from "./wire.ts";
@@ -153,8 +154,4 @@ export class Handlers {
 
 function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof value === "object" && typeof (value as PromiseLike<unknown> | null)?.then === "function";
-}
-
-function giveBack(borrowed: Disposable[]): void {
-  for (const handle of borrowed.splice(0)) handle[Symbol.dispose]();
 }

@@ -100,6 +100,7 @@ export class Outbox {
     const end = isArguments
       ? encodeArgsInto(value as unknown[], parcels, this.#bytes, start)
       : encodeInto(value, parcels, this.#bytes, start);
+    for (let index = 0; index < parcels.length; index++) parcels[index].checkTarget?.(this.#worldPe);
     if (typeof end === "number") this.#commit(head, call, end - start);
     else this.putBytes(head, call, end);
     for (let index = 0; index < parcels.length; index++) parcels[index].sent(1);

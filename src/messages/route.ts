@@ -86,12 +86,17 @@ export class Route implements Caller {
   }
 
   async callAll(args: unknown[]): Promise<unknown[]> {
-    const replies = this.#toAll(args, (pe, bytes) => {
+    const calls = this.#toAll(args, (pe, bytes) => {
       const [box, call] = [this.#reach(pe), this.#open(pe)];
       box.putBytes(this.#head | CALL_VALUE, call.id, bytes);
-      return call.outcome.promise;
+      return call;
     });
-    return Promise.all(replies);
+    try {
+      return await Promise.all(calls.map((call) => call.outcome.promise));
+    } catch (error) {
+      for (const call of calls) call.discard();
+      throw error;
+    }
   }
 
   #toAll<T>(args: unknown[], put: (pe: number, bytes: Uint8Array) => T): T[] {

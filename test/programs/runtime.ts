@@ -42,8 +42,10 @@ const programs = {
 
   async "waits time out"() {
     using region = await Region.create(world, "u32", 1);
-    const slow = activeMessage(world, "slow", () => Bun.sleep(900));
-    const waits = [region.waitUntil(0, "==", 7), slow.call(1 - world.pe)];
+    const darc = await Darc.create(world, 0, { onDrop: () => console.log("dropped") });
+    const slow = activeMessage(world, "slow", (handle) => Bun.sleep(900).then(() => handle));
+    const waits = [region.waitUntil(0, "==", 7), slow.call(1 - world.pe, darc)];
+    darc.release();
     for (const { reason } of await Promise.allSettled(waits)) console.log(reason.kind, reason.message);
     await Bun.sleep(900);
   },

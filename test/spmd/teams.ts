@@ -53,6 +53,9 @@ await suite({
     for (const handle of world.size > 1 ? [alone, darc] : []) {
       assert.throws(() => take.sendAll(handle), refusal);
       await assert.rejects(take.callAll(handle), refusal);
+      assert.throws(() => take.send(next(world), handle), refusal);
+      await assert.rejects(take.call(next(world), handle), refusal);
+      await assert.rejects(take.call(next(world)), refusal);
     }
     await world.barrier();
     darc.release();
@@ -82,6 +85,17 @@ await suite({
     {
       using darc = await Darc.create(world, 0, { onDrop: () => (dropped = true) });
       if (world.pe === 0) await assert.rejects(activeMessage(world, "unheard", () => {}).call(1, darc), /"unheard"/);
+    }
+    await world.barrier();
+    assert.equal(dropped, true);
+  },
+
+  async "a callAll that rejects gives back the handles in its other replies"(world) {
+    let dropped = false;
+    {
+      using darc = await Darc.create(world, 0, { onDrop: () => (dropped = true) });
+      const echo = activeMessage(world, "echo", (handle) => (world.pe === 0 ? assert.fail("not here") : handle));
+      await assert.rejects(echo.callAll(darc), /not here/);
     }
     await world.barrier();
     assert.equal(dropped, true);
