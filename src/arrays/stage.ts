@@ -9,10 +9,11 @@ type Scalar = Value<DType>;
 const FIRST_CAPACITY = 64;
 /** What native code does in one step, and enough to combine the updates of a small table. */
 const MOST_CAPACITY = 1 << 16;
-/** A call waits for earlier sheets once this many are unfinished: few in a tight loop, and more in one that awaits. */
-const MOST_FULL_IN_FLIGHT = 2;
-const MOST_IN_FLIGHT = 16;
-const { div: DIV, rem: REM } = OP;
+/** A call that needs a new sheet waits while this many calls are on their way. A sheet counts as at least the first. */
+const MOST_IN_FLIGHT = 2 * MOST_CAPACITY;
+const MOST_SPARES = 2;
+const NO_OP = -1;
+const { load: LOAD, div: DIV, rem: REM } = OP;
 
 interface Waiter {
   readonly entry: number;
@@ -58,14 +59,16 @@ export class Stage {
   readonly #least: number;
   readonly #most: number;
   #sheet: Sheet;
+  #indices: Sheet["indices"];
   #spares: Sheet[] = [];
   #capacity = FIRST_CAPACITY;
   #inFlight = 0;
   #waiters: Waiter[] = [];
   #scheduled = false;
-  /** Storing a bigint costs several times the rest, and loops mostly pass the same one. */
-  #lastBigint: bigint | undefined;
-  readonly #lastWords = new Int32Array(2);
+  /** Loops mostly repeat one operation and operand. Those are written at the start of such a run, and copied at its end. */
+  #runStart = 0;
+  #runOp = NO_OP;
+  #runValue: unknown;
 
   constructor(core: Core) {
     const { float, min, max } = core.type;
@@ -73,26 +76,18 @@ export class Stage {
     this.#least = float ? 1 : Math.max(min, -(2 ** 31)) | 0;
     this.#most = float ? 0 : Math.min(max, 2 ** 31 - 1) | 0;
     this.#sheet = new Sheet(core, 0);
+    this.#indices = this.#sheet.indices;
   }
 
   /** `index` has been checked, and counts from the start of the whole array. */
   add(op: number, index: number, value: unknown): void {
-    if (this.count >= this.#limit) this.#makeRoom();
     const entry = this.count;
-    const { indices, ops, words } = this.#sheet;
-    const small = typeof value === "number" && (value | 0) === value && value >= this.#least && value <= this.#most;
-    if (small && (value !== 0 || (op !== DIV && op !== REM))) {
-      words[2 * entry] = value;
-      words[2 * entry + 1] = value >> 31;
-    } else if (typeof value === "bigint" && value === this.#lastBigint) {
-      words[2 * entry] = this.#lastWords[0];
-      words[2 * entry + 1] = this.#lastWords[1];
+    if (op === this.#runOp && value === this.#runValue && entry < this.#limit) {
+      this.#indices[entry] = index;
+      this.count = entry + 1;
     } else {
-      this.#store(entry, op, value);
+      this.#startRun(op, index, value);
     }
-    indices[entry] = index;
-    ops[entry] = op;
-    this.count = entry + 1;
   }
 
   /** Asks for the previous value of the call that was added last. */
@@ -106,26 +101,29 @@ export class Stage {
   flush(): void {
     this.#limit = 0;
     if (this.count === 0) return;
+    const alike = this.#runStart === 0;
+    if (!alike) this.#endRun();
     const [core, sheet, count, waiters] = [this.#core, this.#sheet, this.count, this.#waiters];
     const { indices, words, ops } = sheet;
     const results = waiters.length > 0 ? sheet.results : undefined;
+    const weight = Math.max(count, FIRST_CAPACITY);
     this.count = 0;
     this.#waiters = [];
-    this.#inFlight++;
+    this.#inFlight += weight;
     const operation = {
       name: "scalar calls",
       buffers: [indices, words, ops, results],
-      start: () => native.arrayStaged(core.id, core.layout.length, count, indices, words, ops, results),
+      start: () => native.arrayStaged(core.id, core.layout.length, count, alike, indices, words, ops, results),
       finish() {},
     };
     const done = () => {
       for (const { entry, resolve } of waiters) resolve((results as Elements)[entry]);
-      this.#inFlight--;
-      if (sheet.capacity === this.#capacity && this.#spares.length < MOST_FULL_IN_FLIGHT) this.#spares.push(sheet);
+      this.#inFlight -= weight;
+      if (sheet.capacity === this.#capacity && this.#spares.length < MOST_SPARES) this.#spares.push(sheet);
     };
     const failed = (error: unknown) => {
       for (const { reject } of waiters) reject(error);
-      this.#inFlight--;
+      this.#inFlight -= weight;
       if (waiters.length < count && !core.ended) core.runtime.fatal(`an apply call on ${core.title} failed`, error);
     };
     core.operations.submit(operation, done, failed);
@@ -135,40 +133,65 @@ export class Stage {
     this.count = this.#limit = 0;
     this.#spares = [];
     this.#sheet = new Sheet(this.#core, 0);
+    this.#indices = this.#sheet.indices;
     for (const { reject } of this.#waiters.splice(0)) reject(reason);
   }
 
-  #store(entry: number, op: number, value: unknown): void {
-    const { type } = this.#core;
-    const { operands, words } = this.#sheet;
-    const operand = checkScalar(type, op, value);
-    operands[(entry * 8) / type.width] = operand;
-    if (typeof value === "bigint" && operand === value && value !== 0n) {
-      this.#lastBigint = value;
-      this.#lastWords[0] = words[2 * entry];
-      this.#lastWords[1] = words[2 * entry + 1];
+  #startRun(op: number, index: number, value: unknown): void {
+    if (this.count >= this.#limit) this.#makeRoom();
+    const entry = this.count;
+    const { ops, words, operands } = this.#sheet;
+    const small = typeof value === "number" && (value | 0) === value && value >= this.#least && value <= this.#most;
+    if (small && (value !== 0 || (op !== DIV && op !== REM))) {
+      words[2 * entry] = value;
+      words[2 * entry + 1] = value >> 31;
+    } else {
+      const { type } = this.#core;
+      operands[(entry * 8) / type.width] = checkScalar(type, op, value);
+    }
+    if (entry > this.#runStart + 1) this.#endRun();
+    ops[entry] = op;
+    this.#indices[entry] = index;
+    this.#runStart = entry;
+    // To ===, a float's two zeros are the same.
+    this.#runOp = small || value !== 0 || op === LOAD ? op : NO_OP;
+    this.#runValue = value;
+    this.count = entry + 1;
+  }
+
+  #endRun(): void {
+    const { ops, words } = this.#sheet;
+    for (let entry = this.#runStart + 1; entry < this.count; entry++) {
+      ops[entry] = ops[entry - 1];
+      words[2 * entry] = words[2 * entry - 2];
+      words[2 * entry + 1] = words[2 * entry - 1];
     }
   }
 
   #makeRoom(): void {
     const core = this.#core;
     core.assertUsable();
-    const full = this.count > 0;
-    if (full && this.#capacity < MOST_CAPACITY) {
-      this.#capacity *= 4;
-      this.#spares = [];
-    }
+    if (this.count > 0) this.#resize(Math.min(4 * this.#capacity, MOST_CAPACITY));
+    // Many sheets that go out half empty must not each be large.
+    else if (this.#spares.length === 0 && this.#inFlight > MOST_SPARES * FIRST_CAPACITY) this.#resize(FIRST_CAPACITY);
     this.flush();
-    if (this.#inFlight >= (full && this.#capacity === MOST_CAPACITY ? MOST_FULL_IN_FLIGHT : MOST_IN_FLIGHT)) {
-      core.runtime.tasks.blockUntil(() => this.#inFlight < MOST_FULL_IN_FLIGHT);
+    if (this.#inFlight >= MOST_IN_FLIGHT) {
+      core.runtime.tasks.blockUntil(() => this.#inFlight < MOST_IN_FLIGHT);
       // The body of another array's lock may have run meanwhile, and staged calls here.
       this.flush();
     }
     this.#sheet = this.#spares.pop() ?? new Sheet(core, this.#capacity);
+    this.#indices = this.#sheet.indices;
+    this.#runOp = NO_OP;
     this.#limit = this.#capacity;
     core.team.markDirty(core.operations);
     if (!this.#scheduled) core.runtime.pump.later(this.#flushLater);
     this.#scheduled = true;
+  }
+
+  #resize(capacity: number): void {
+    if (capacity !== this.#capacity) this.#spares = [];
+    this.#capacity = capacity;
   }
 
   readonly #flushLater = (): void => {

@@ -69,18 +69,20 @@ pub fn array_batch(
 }
 
 /// The first `count` staged scalar calls, with indices into the whole array.
-#[napi(ts_args_type = "array: number, length: number, count: number, \
+#[napi(ts_args_type = "array: number, length: number, count: number, alike: boolean, \
     indices: ArrayBufferView, operands: ArrayBufferView, ops: Uint8Array, results?: ArrayBufferView")]
+#[allow(clippy::too_many_arguments, reason = "an object would cost more to pass")]
 pub fn array_staged(
     array: i64,
     length: i64,
     count: u32,
+    alike: bool,
     indices: Elements,
     operands: Elements,
     ops: Elements,
     results: Option<Elements>,
 ) -> Result<f64> {
-    let batch = Batch { calls: Calls::Staged, count: count as usize, index_type: indices.dtype };
+    let batch = Batch { calls: Calls::Staged { alike }, count: count as usize, index_type: indices.dtype };
     let buffers = [Some(&indices), Some(&operands), Some(&ops), results.as_ref()];
     spawn((array, 0, length), buffers, |slice| Ok(array::batch(slice, batch)))
 }
@@ -144,7 +146,7 @@ pub fn array_sort_spread(array: i64, begin: i64, length: i64, lengths: Elements,
     spawn((array, begin, length), [Some(&lengths), Some(&begins)], |slice| Ok(array::sort_spread(slice)))
 }
 
-#[napi]
-pub fn array_sort_range(array: i64, begin: i64, length: i64) -> Result<f64> {
-    spawn((array, begin, length), [], |slice| Ok(array::sort_range(slice)))
+#[napi(ts_args_type = "array: number, begin: number, length: number, lengths: Float64Array, begins: Float64Array")]
+pub fn array_sort_buckets(array: i64, begin: i64, length: i64, lengths: Elements, begins: Elements) -> Result<f64> {
+    spawn((array, begin, length), [Some(&lengths), Some(&begins)], |slice| Ok(array::sort_buckets(slice)))
 }

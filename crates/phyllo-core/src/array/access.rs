@@ -163,7 +163,7 @@ impl<'a> Access<'a> {
     }
 
     /// Lets the next operation start, and waits until this one is visible everywhere.
-    pub async fn finish(mut self) -> Result<()> {
+    pub async fn finish(&mut self) -> Result<()> {
         self.give_way();
         self.await_answers(0).await
     }

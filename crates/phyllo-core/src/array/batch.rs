@@ -4,15 +4,13 @@ use super::access::{Access, BUDGET};
 use super::column::Column;
 use super::indices::Indices;
 use super::kernel::{self, BLOCK, Update};
-use super::scratch::Scratch;
-use super::transfer::{Local, transfer_with};
+use super::layout::Loop;
+use super::table::Table;
 use super::{Policy, Slice, route, with_width};
-use crate::element::{Element, Op};
+use crate::element::Op;
 use crate::span::Span;
-use crate::{DType, Result, bail, with_dtype};
+use crate::{DType, Result, bail};
 
-/// The largest private table that duplicates are combined in.
-const MAX_TABLE_BYTES: u64 = 32 << 20;
 /// Checking an index costs this much less than following it.
 const CHECKS_A_UNIT: usize = 16;
 
@@ -25,7 +23,8 @@ pub enum Calls {
     One { op: Op, tolerance: f64 },
     /// Scalar calls that JavaScript has checked, to apply in order. The second buffer has an operand in each
     /// 8 bytes, and the third the operations. A compare-exchange has its expected value where its result goes.
-    Staged,
+    /// If they are `alike`, only the first has its operation and operand written down.
+    Staged { alike: bool },
 }
 
 #[derive(Clone, Copy)]
@@ -49,8 +48,8 @@ impl<'a> Entries<'a> {
     fn new(slice: &'a Slice, batch: Batch) -> Result<Self> {
         let (only, compares) = match batch.calls {
             Calls::One { op, .. } => (Some(op as u8), op == Op::CompareExchange),
-            Calls::Staged => slice.runtime.with_buffers(|[_, _, ops, _]| {
-                ops.slice(0, batch.count).map(|ops| {
+            Calls::Staged { alike } => slice.runtime.with_buffers(|[_, _, ops, _]| {
+                ops.slice(0, if alike { 1 } else { batch.count }).map(|ops| {
                     ops.with_bytes(|ops| {
                         let (any, all) = ops.iter().fold((0, u8::MAX), |(any, all), op| (any | op, all & op));
                         ((any == all).then_some(any), ops.contains(&(Op::CompareExchange as u8)))
@@ -72,7 +71,11 @@ impl<'a> Entries<'a> {
         Ok(entries)
     }
 
-    fn only_op(&self) -> Option<Op> {
+    pub fn fetches(&self) -> bool {
+        self.lengths[3] > 0
+    }
+
+    pub fn only_op(&self) -> Option<Op> {
         Op::ALL.get(usize::from(self.only?[0])).copied()
     }
 
@@ -90,9 +93,9 @@ impl<'a> Entries<'a> {
             };
             let (operands, expected, tolerance) = match self.batch.calls {
                 Calls::One { tolerance, .. } => (each(second), each(third), tolerance),
-                Calls::Staged if self.only_op() == Some(Op::Load) => (Column::ZEROS, Column::ZEROS, -1.0),
-                Calls::Staged => {
-                    (Column::new(second, 8), if self.compares { each(results) } else { Column::ZEROS }, -1.0)
+                Calls::Staged { alike } => {
+                    let expected = if self.compares { each(results) } else { Column::ZEROS };
+                    (Column::new(second, if alike { 0 } else { 8 }), expected, -1.0)
                 }
             };
             let ops = self.only.as_ref().map_or(Column::new(third, 1), |code| Column::of(code, 0));
@@ -110,9 +113,14 @@ impl<'a> Entries<'a> {
         Indices { dtype: self.batch.index_type, begin, len: self.slice.len }
     }
 
+    /// The indices of the block of entries that starts at `first`, with `begin` added.
+    pub fn widen(&self, first: usize, begin: u64, indices: &mut Vec<u64>) -> Result<()> {
+        self.with_indices(first, BLOCK, |bytes| self.indices(begin).widen(bytes, first, indices))
+    }
+
     /// The offsets and parts of the block of entries that starts at `first`.
     pub fn locate(&self, first: usize, offsets: &mut Vec<u64>, parts: &mut Vec<u32>) -> Result<()> {
-        self.with_indices(first, BLOCK, |bytes| self.indices(self.slice.begin).widen(bytes, first, offsets))?;
+        self.widen(first, self.slice.begin, offsets)?;
         parts.resize(offsets.len(), 0);
         self.slice.array.layout.locate(offsets, parts);
         Ok(())
@@ -127,18 +135,16 @@ impl<'a> Entries<'a> {
 
 pub async fn batch(slice: Slice, batch: Batch) -> Result<()> {
     let entries = Entries::new(&slice, batch)?;
-    let combined;
+    let table = Table::new(&entries)?;
     let mut access = Access::new(&slice, entries.only_op() != Some(Op::Load))?;
     let indivisible = matches!(batch.calls, Calls::One { .. });
     if indivisible {
         check(&entries, &mut access).await?;
     }
-    combined = combine(&entries, &mut access).await?;
-    access.begin(indivisible).await?;
-    if let Some((op, table)) = &combined {
-        transfer_with(&slice, &mut access, *op, Local::Own(table.span())).await?;
-        return access.finish().await;
+    if let Some(table) = &table {
+        return table.run(&entries, access, indivisible).await;
     }
+    access.begin(indivisible).await?;
     match (0..slice.array.parts().len()).map(|part| access.in_place(part)).collect::<Option<Vec<_>>>() {
         Some(memories) => in_place(&entries, &mut access, &memories).await?,
         None => route::by_owner(&entries, &mut access).await?,
@@ -164,50 +170,38 @@ async fn check(entries: &Entries<'_>, access: &mut Access<'_>) -> Result<()> {
 }
 
 async fn in_place(entries: &Entries<'_>, access: &mut Access<'_>, memories: &[Span<'_>]) -> Result<()> {
-    let (mut offsets, mut parts, array) = (Vec::new(), Vec::new(), &entries.slice.array);
-    let own = array.own_part(&entries.slice.runtime)?.0 as u32;
+    let Slice { runtime, array, begin, .. } = entries.slice;
+    let (own, mut indices) = (array.own_part(runtime)?.0 as u64, Vec::new());
     for (first, len) in entries.blocks(BLOCK) {
         access.spend(len).await;
-        entries.locate(first, &mut offsets, &mut parts)?;
-        let foreign: u32 = parts.iter().map(|&part| u32::from(part != own)).sum();
-        array.moved.update(|moved| moved + u64::from(foreign) * array.dtype.width() as u64);
-        let places = parts.iter().zip(&offsets).map(|(&part, &offset)| (memories[part as usize], offset));
-        entries.with_update(|update| kernel::apply(&update.skip(first), places))?;
+        entries.widen(first, *begin, &mut indices)?;
+        let foreign = entries.with_update(|update| {
+            array.layout.with_rule(InPlace { update: &update.skip(first), indices: &indices, memories, own })
+        })?;
+        array.moved.update(|moved| moved + foreign * array.dtype.width() as u64);
     }
     Ok(())
 }
 
-/// Where a batch has several entries for each element, folds them in a private table, so that each element
-/// is contended for, and crosses the network, once. Returns the table and the operation that applies it.
-/// Floats are left alone: their sums depend on the grouping.
-async fn combine(entries: &Entries<'_>, access: &mut Access<'_>) -> Result<Option<(Op, Scratch)>> {
-    let (dtype, len) = (entries.slice.dtype(), entries.slice.len);
-    let (bytes, count) = (len * dtype.width() as u64, entries.batch.count as u64);
-    let worthwhile = count >= (2 * len).max(BLOCK as u64) && bytes <= MAX_TABLE_BYTES;
-    let Some(op) = entries.only_op().filter(|_| worthwhile && entries.lengths[3] == 0 && !dtype.is_float()) else {
-        return Ok(None);
-    };
-    let (fold, identity) = match op {
-        Op::Add | Op::Sub => (Op::Add, 0),
-        Op::Or | Op::Xor => (op, 0),
-        Op::And => (op, u64::MAX),
-        Op::Mul => (op, 1),
-        Op::Min => (op, with_dtype!(dtype, T => T::MAX.to_word())),
-        Op::Max => (op, with_dtype!(dtype, T => T::MIN.to_word())),
-        _ => return Ok(None),
-    };
-    let (table, code) = (Scratch::new(bytes as usize)?, [fold as u8]);
-    let (memory, mut offsets) = (table.span(), Vec::new());
-    if identity != 0 {
-        with_width!(dtype.width(), T => memory.cells()?.iter().for_each(|cell| cell.set(T::from_word(identity))));
-    }
-    for (first, len) in entries.blocks(BLOCK) {
-        access.spend(len / 2).await;
-        entries.with_indices(first, len, |bytes| entries.indices(0).widen(bytes, first, &mut offsets))?;
-        entries.with_update(|update| {
-            let update = Update { atomic: false, ops: Column::of(&code, 0), ..update.skip(first) };
-            kernel::apply(&update, offsets.iter().map(|&offset| (memory, offset)))
+/// Applies a block, and counts its elements that are not in this PE's part.
+struct InPlace<'a> {
+    update: &'a Update<'a>,
+    indices: &'a [u64],
+    memories: &'a [Span<'a>],
+    own: u64,
+}
+
+impl Loop for InPlace<'_> {
+    type Output = Result<u64>;
+
+    #[inline(never)]
+    fn run(self, place: impl Fn(u64) -> (u64, u64)) -> Result<u64> {
+        let (InPlace { update, indices, memories, own }, mut foreign) = (self, 0);
+        kernel::apply(update, indices.len(), |entry| {
+            let (part, offset) = place(indices[entry]);
+            foreign += u64::from(part != own);
+            (memories[part as usize], offset)
         })?;
+        Ok(foreign)
     }
-    Ok(Some((op, table)))
 }

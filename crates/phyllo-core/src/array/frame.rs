@@ -97,7 +97,7 @@ pub fn carry_out(memory: Span<'_>, frame: &[u8]) -> Result<Vec<u8>> {
             }
             let update = update(&header, dtype, [Column::of(&code, 0), Column::of(data, width), Column::ZEROS]);
             for first in (0..count).step_by(BLOCK) {
-                kernel::apply(&update.skip(first), (first as u64..count as u64).map(|offset| (range, offset)))?;
+                kernel::apply(&update.skip(first), BLOCK.min(count - first), |entry| (range, (first + entry) as u64))?;
             }
             Ok(Vec::new())
         }
@@ -126,7 +126,7 @@ fn batch(memory: Span<'_>, header: &Header, dtype: DType, mut data: &[u8]) -> Re
     let mut wide = Vec::new();
     for (first, offsets) in (0..).step_by(BLOCK).zip(offsets.chunks(BLOCK * indices.dtype.width())) {
         indices.widen(offsets, first, &mut wide)?;
-        kernel::apply(&update.skip(first), wide.iter().map(|&offset| (memory, offset)))?;
+        kernel::apply(&update.skip(first), wide.len(), |entry| (memory, wide[entry]))?;
     }
     Ok(answer)
 }

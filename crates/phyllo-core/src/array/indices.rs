@@ -25,15 +25,16 @@ impl Indices {
         match self.dtype {
             DType::U32 | DType::I32 => {
                 let last = last.min(if self.dtype == DType::U32 { u32::MAX } else { i32::MAX as u32 }.into()) as u32;
-                values(bytes, u32::from_ne_bytes).fold(true, |valid, index| valid & (index <= last))
+                values(bytes, u32::from_ne_bytes).fold(0, |bad, index| bad | u32::from(index > last)) == 0
             }
             DType::U64 | DType::I64 => {
                 values(bytes, u64::from_ne_bytes).fold(0, |signs, index| signs | index | last.wrapping_sub(index)) >> 63
                     == 0
             }
-            DType::F64 => values(bytes, f64::from_ne_bytes).fold(true, |valid, index| {
-                valid & (index >= 0.0) & (index <= last as f64) & (index + ROUNDER - ROUNDER == index)
-            }),
+            DType::F64 => {
+                let valid = |index: f64| (index >= 0.0) & (index <= last as f64) & (index + ROUNDER - ROUNDER == index);
+                values(bytes, f64::from_ne_bytes).fold(0, |bad, index| bad | u64::from(!valid(index))) == 0
+            }
             _ => false,
         }
     }

@@ -8,12 +8,12 @@ use super::column::Column;
 use super::with_width;
 use crate::element::{Element, Op};
 use crate::span::Span;
-use crate::{DType, Result, bail, with_dtype};
+use crate::{DType, Error, Kind, Result, with_dtype};
 
 /// The most entries in one call of `apply`. What describes them stays in the first-level cache.
 pub const BLOCK: usize = 1024;
 /// How many entries early an element is prefetched.
-const AHEAD: usize = 32;
+pub const AHEAD: usize = 32;
 
 /// Access that never tears an element, and promises no more.
 pub trait Plain: Element {
@@ -75,23 +75,36 @@ impl Update<'_> {
     }
 }
 
-/// Applies an update, in order, to at most `BLOCK` elements, each given as memory and an offset in elements.
-#[inline]
-pub fn apply<'a>(update: &Update<'_>, places: impl Iterator<Item = (Span<'a>, u64)>) -> Result<()> {
+/// Applies an update, in order, to at most `BLOCK` elements. `place` gives each as memory and an offset in elements.
+#[inline(always)]
+pub fn apply<'a>(update: &Update<'_>, count: usize, mut place: impl FnMut(usize) -> (Span<'a>, u64)) -> Result<()> {
     let shift = update.dtype.width().trailing_zeros();
     let mut addresses = [MaybeUninit::<*mut u8>::uninit(); BLOCK];
-    let (mut count, mut inside, mut low_bits) = (0, true, 0);
-    for (address, (memory, offset)) in addresses.iter_mut().zip(places) {
-        inside &= (offset as usize) < memory.len() >> shift;
-        low_bits |= address.write(memory.start().as_ptr().wrapping_add((offset as usize) << shift)).addr();
-        count += 1;
+    // Misses overlap the work on addresses if they start here, but a line that others write must be asked for late.
+    let early = update.ops.stride == 0 && update.op(0) == Op::Load;
+    let mut all_bits = 0;
+    for (entry, address) in addresses[..count].iter_mut().enumerate() {
+        let (memory, offset) = place(entry);
+        if offset as usize >= memory.len() >> shift {
+            return Err(outside());
+        }
+        let address = *address.write(memory.start().as_ptr().wrapping_add((offset as usize) << shift));
+        all_bits |= address.addr();
+        if early {
+            prefetch::<false>(address);
+        }
     }
-    if !inside || low_bits.trailing_zeros() < shift {
-        bail!(Tensor, "an element lies outside its part of the array");
+    if all_bits.trailing_zeros() < shift {
+        return Err(outside());
     }
     // SAFETY: the first `count` addresses were just written, and each is that of an aligned element in a live span.
     unsafe { dispatch(update, std::slice::from_raw_parts(addresses.as_ptr().cast(), count)) };
     Ok(())
+}
+
+#[cold]
+fn outside() -> Error {
+    Error::new(Kind::Tensor, "an element lies outside its part of the array")
 }
 
 /// The commonest operations have a loop for each width. The rest share one for each type, where choosing
@@ -99,6 +112,7 @@ pub fn apply<'a>(update: &Update<'_>, places: impl Iterator<Item = (Span<'a>, u6
 ///
 /// # Safety
 /// Each address is that of a live, aligned element of the update's type.
+#[inline(never)]
 unsafe fn dispatch(update: &Update<'_>, addresses: &[*mut u8]) {
     if addresses.is_empty() {
         return;
@@ -108,7 +122,7 @@ unsafe fn dispatch(update: &Update<'_>, addresses: &[*mut u8]) {
     macro_rules! by_width {
         ($writes:literal, |$T:ident, $atom:ident, $entry:pat_param| $step:expr) => {
             // SAFETY: the caller vouches for the addresses, and the type has the elements' width.
-            with_width!(width, $T => unsafe { each::<$T, $writes>(update, addresses, |$atom, $entry| $step) })
+            with_width!(width, $T => unsafe { each::<$T, $writes>(update, addresses, move |$atom, $entry| $step) })
         };
     }
     match (update.ops.stride == 0).then(|| update.op(0)) {
@@ -184,7 +198,7 @@ fn is_near(update: &Update<'_>, a: u64, b: u64) -> bool {
 
 /// A line that is about to be written is fetched for ownership, which spares a second trip to its last writer.
 #[inline(always)]
-fn prefetch<const WRITES: bool>(address: *mut u8) {
+pub fn prefetch<const WRITES: bool>(address: *mut u8) {
     macro_rules! hint {
         ($write:literal, $read:literal) => {
             // SAFETY: a prefetch never faults, and changes nothing that a program can see.

@@ -50,6 +50,25 @@ pub struct Run {
     pub stride: u64,
 }
 
+/// A loop over indices, which is compiled once for each rule.
+pub trait Loop {
+    type Output;
+
+    /// `place` gives the part and the offset of an index that is in range.
+    fn run(self, place: impl Fn(u64) -> (u64, u64)) -> Self::Output;
+}
+
+impl Loop for (&mut [u64], &mut [u32]) {
+    type Output = ();
+
+    fn run(self, place: impl Fn(u64) -> (u64, u64)) {
+        for (index, part) in self.0.iter_mut().zip(self.1) {
+            let (owner, offset) = place(*index);
+            (*part, *index) = (owner as u32, offset);
+        }
+    }
+}
+
 impl Layout {
     /// Every index is exact as an f64, even with 2⁵² added.
     const MAX_LENGTH: u64 = 1 << 50;
@@ -84,31 +103,28 @@ impl Layout {
 
     /// Turns indices in range into offsets, and notes the part of each.
     pub fn locate(&self, indices: &mut [u64], parts: &mut [u32]) {
-        #[inline(always)]
-        fn each(indices: &mut [u64], parts: &mut [u32], place: impl Fn(u64) -> (u64, u64)) {
-            for (index, part) in indices.iter_mut().zip(parts) {
-                let (owner, offset) = place(*index);
-                (*part, *index) = (owner as u32, offset);
-            }
-        }
+        self.with_rule((indices, parts));
+    }
+
+    pub fn with_rule<L: Loop>(&self, each: L) -> L::Output {
         match self.rule {
-            Rule::Even { longer: 0, short, .. } => each(indices, parts, |index| short.divide(index)),
-            Rule::Even { longer, long, short } => each(indices, parts, |index| {
+            Rule::Even { longer: 0, short, .. } => each.run(move |index| short.divide(index)),
+            Rule::Even { longer, long, short } => each.run(move |index| {
                 // Past the longer parts, it is as if each of those had one element less.
                 let early = index < longer * long.value;
                 let (divisor, index) =
                     std::hint::select_unpredictable(early, (&long, index), (&short, index.wrapping_sub(longer)));
                 divisor.divide(index)
             }),
-            Rule::Uneven => each(indices, parts, |index| {
+            Rule::Uneven => each.run(move |index| {
                 let part = self.starts[1..].partition_point(|&end| end <= index);
                 (part as u64, index - self.starts[part])
             }),
-            Rule::Cyclic { block: Divisor { value: 1, .. }, parts: count } => each(indices, parts, |index| {
+            Rule::Cyclic { block: Divisor { value: 1, .. }, parts: count } => each.run(move |index| {
                 let (round, part) = count.divide(index);
                 (part, round)
             }),
-            Rule::Cyclic { block, parts: count } => each(indices, parts, |index| {
+            Rule::Cyclic { block, parts: count } => each.run(move |index| {
                 let (number, inner) = block.divide(index);
                 let (round, part) = count.divide(number);
                 (part, round * block.value + inner)

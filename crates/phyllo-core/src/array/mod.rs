@@ -14,6 +14,7 @@ mod scan;
 mod scratch;
 mod service;
 mod sort;
+mod table;
 mod transfer;
 
 use std::cell::{Cell, RefCell};
@@ -27,7 +28,7 @@ pub use self::reduce::reduce;
 pub use self::scan::{Scan, scan};
 use self::scratch::Scratch;
 pub use self::service::ArrayService;
-pub use self::sort::{sort_partition, sort_range, sort_spread};
+pub use self::sort::{sort_buckets, sort_partition, sort_spread};
 pub use self::transfer::transfer;
 use crate::runtime::Runtime;
 use crate::span::Span;

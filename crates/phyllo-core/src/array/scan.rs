@@ -29,13 +29,13 @@ pub async fn scan(slice: Slice, Scan { op, writes, mean_after }: Scan) -> Result
     for first in (0..slice.len).step_by(PIECE as usize) {
         let piece = slice.narrow(first, PIECE.min(slice.len - first))?;
         let memory = scratch.span().slice(0, piece.len as usize * width)?;
-        whole(&piece, Op::Load, Local::Own(memory)).await?;
+        whole(&piece, Op::Load, Local::Unraced(memory)).await?;
         carry = accumulate(dtype, op, memory, carry)?;
         if let Some(before) = mean_after {
             average(dtype, memory, before + first)?;
         }
         if writes {
-            whole(&piece, Op::Store, Local::Own(memory)).await?;
+            whole(&piece, Op::Store, Local::Unraced(memory)).await?;
         }
         slice.runtime.pause().await;
     }

@@ -18,6 +18,8 @@ pub enum Local<'a> {
     /// The task's first buffer.
     Lent,
     Own(Span<'a>),
+    /// As `Own`, in a collective that nothing races with.
+    Unraced(Span<'a>),
 }
 
 /// Visits a slice in pieces of at most `size` elements, each in one part. The parts take turns, which keeps
@@ -73,7 +75,7 @@ pub async fn transfer_with<'a>(slice: &'a Slice, access: &mut Access<'a>, op: Op
         access.spend(if copies { count * width / BYTES_A_UNIT } else { count / 2 }).await;
         let piece = Piece { slice, local, part, first, gets: op == Op::Load };
         if copies && let Some(memory) = access.in_place(part) {
-            let shared = slice.array.policy == Policy::Atomic;
+            let shared = slice.array.policy == Policy::Atomic && !matches!(local, Local::Unraced(_));
             piece.copy(memory.slice(first as usize * width, count * width)?, shared)?;
             access.count_in_place(part, count);
             continue;
@@ -107,7 +109,7 @@ impl Piece<'_> {
     fn copy(&self, packed: Span<'_>, whole_elements: bool) -> Result<()> {
         let (slice, width) = (self.slice, self.slice.dtype().width());
         slice.runtime.with_buffers(|[lent, ..]| {
-            let local = if let Local::Own(span) = self.local { span } else { lent };
+            let local = if let Local::Own(span) | Local::Unraced(span) = self.local { span } else { lent };
             if local.len() as u64 != slice.len * width as u64 {
                 bail!(Tensor, "a typed array was detached or resized while a transfer was using it");
             }
