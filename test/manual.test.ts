@@ -11,9 +11,11 @@ afterAll(() => rmSync(project, { recursive: true }));
 mkdirSync(join(project, "node_modules"));
 symlinkSync(ROOT, join(project, "node_modules/phyllo"));
 writeFileSync(join(project, "genome.fa"), `>small\n${"GATTACA".repeat(100)}\n`);
+writeFileSync(join(project, "edges.txt"), "1 2\n2 3\n3 1\n");
 
 /** For the examples that need input, or that would take long without arguments. */
 const ARGUMENTS = {
+  "graph.ts": ["edges.txt"],
   "kmer-count.ts": ["genome.fa", "-k", "4"],
   "train-digits.ts": ["--epochs", "1", "--samples", "200"],
 };
