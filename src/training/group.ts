@@ -84,10 +84,12 @@ export class Group {
       const absent = () => Promise.reject(this.#error(`the backend ${show(backend)} has no ${name}`));
       return [name, this.#whileOpen(call ? (...args: unknown[]) => call.apply(carrier, args) : absent)];
     });
-    const subteam = this.#whileOpen((ranks: readonly number[]) => this.#adopt(team.subteam(ranks), custom));
+    const subteam = this.#whileOpen((ranks: Parameters<Team["subteam"]>[0]) =>
+      this.#adopt(team.subteam(ranks), custom),
+    );
     const split = this.#whileOpen((color: number | null, key?: number) => this.#adopt(team.split(color, key), custom));
-    return {
-      ...Object.fromEntries(carried),
+    const group: ProcessGroup = {
+      ...(Object.fromEntries(carried) as Pick<ProcessGroup, (typeof OPERATIONS)[number]>),
       pe: team.pe,
       size: team.size,
       rank: team.pe,
@@ -98,16 +100,18 @@ export class Group {
       split,
       subteam,
       newGroup: subteam,
-      subgroups: async (size?: number) => split(this.#colorFor(size)),
+      subgroups: async (size) => (await split(this.#colorFor(size))) as ProcessGroup,
       flush: this.#whileOpen(() => team.flush()),
       translate: team.translate.bind(team),
       buffer: team.buffer.bind(team),
       destroy: () => this.#destroy(),
       free: () => this.#destroy(),
+    };
+    return Object.assign(group, {
       [CONTEXT]: contextOf(team),
       [PACK]: () => (team as unknown as { [PACK](): Parcel })[PACK](),
       [Bun.inspect.custom]: () => `ProcessGroup "${team.name}" (rank ${team.pe} of ${team.size}, on ${backend})`,
-    };
+    });
   }
 
   #colorFor(size: number | undefined): number {
@@ -128,7 +132,7 @@ export class Group {
     return subgroup.open();
   }
 
-  #whileOpen<A extends unknown[]>(call: (...args: A) => unknown): (...args: A) => unknown {
+  #whileOpen<A extends unknown[], R>(call: (...args: A) => R): (...args: A) => R | Promise<never> {
     const context = contextOf(this.#team);
     return (...args) => {
       if (!context.ended) return call(...args);

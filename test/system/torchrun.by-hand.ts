@@ -1,5 +1,6 @@
 // PyTorch's own torchrun, from conda-forge. Its agent listens on every address, so it runs on hosts of the test's own.
-// It installs over 1 GB, so no script runs it. As root: bun test --timeout 90000 ./test/system/torchrun.by-hand.ts
+// It installs over 1 GB, so no script runs it. As root:
+//   scripts/test --system ./test/system/torchrun.by-hand.ts
 import { expect, test } from "bun:test";
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";

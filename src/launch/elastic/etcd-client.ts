@@ -21,7 +21,7 @@ export const toBase64 = (text: string): string => Buffer.from(text).toString("ba
 export const fromBase64 = (text = ""): string => Buffer.from(text, "base64").toString();
 
 /** `servers` is a list such as "etcd1:2379,https://user:password@etcd2". */
-export function parseServers(servers: string): URL[] {
+function parseServers(servers: string): URL[] {
   return servers.split(",").map((entry, index) => {
     const text = entry.trim().replace(/^etcd:\/\//, "");
     const url = URL.parse(text.includes("://") ? text : `http://${text}`);

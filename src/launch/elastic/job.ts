@@ -4,7 +4,7 @@ import { formatPes } from "../../base/format.ts";
 import type { Limits, Outcome } from "./protocol.ts";
 
 /** A fault that comes back this often with no new commit is taken for a bug. */
-export const MAX_FRUITLESS_RESETS = 10;
+const MAX_FRUITLESS_RESETS = 10;
 
 /** What a host publishes of each of its workers. */
 export interface WorkerRecord {

@@ -66,7 +66,7 @@ pub enum Compressor {
 }
 
 impl Compressor {
-    /// The codes are those of `src/horovod/compressors.ts`.
+    /// The codes are those of `src/horovod/compression/compressors.ts`.
     pub fn from_code(code: u32, parameter: f64) -> Result<Compressor> {
         Ok(match code {
             0 => Compressor::Fp16,

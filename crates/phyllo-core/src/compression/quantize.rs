@@ -3,7 +3,7 @@
 use super::Float;
 use super::random::Random;
 
-/// Elements a bucket, as in `src/horovod/compressors.ts`.
+/// Elements a bucket, as in `src/horovod/compression/compressors.ts`.
 const BUCKET: usize = 512;
 
 pub fn payload_size<T>(length: usize, bits: u32) -> usize {
