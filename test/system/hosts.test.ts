@@ -3,7 +3,7 @@ import { expect, test } from "bun:test";
 import { writeFileSync } from "node:fs";
 import { Hosts } from "../support/hosts.ts";
 import { programPath, runJob } from "../support/jobs.ts";
-import { report, scratchFolder, BROAD } from "./support/common.ts";
+import { BROAD, report, scratchFolder } from "./support/common.ts";
 
 const hosts = await Hosts.create(3);
 const folder = scratchFolder();

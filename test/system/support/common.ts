@@ -10,7 +10,7 @@ export const CACHE = join(process.env.XDG_CACHE_HOME ?? join(homedir(), ".cache"
 /** Between them, these use regions, atomics, signals, messages, arrays, collectives and teams. */
 export const TOUR = ["fabric", "tour"];
 /** For where a job is quick enough. */
-export const BROAD = [...TOUR, "regions", "messages", "teams", "collectives"];
+export const BROAD = [...TOUR, "regions", "messages", "teams", "collectives", "array-operations"];
 
 /** Call it at the top of a test file; the folder goes when the file ends. */
 export function scratchFolder(): string {

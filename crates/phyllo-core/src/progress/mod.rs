@@ -4,6 +4,7 @@
 //! lease lapses, so that a PE needs only one core.
 
 mod ending;
+mod seat;
 mod watch;
 mod worker;
 

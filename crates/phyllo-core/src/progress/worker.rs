@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::seat::Seat;
 use super::{Shared, Sleep, ending};
 use crate::net::Net;
 use crate::transport::Rest;
@@ -16,6 +17,8 @@ use crate::{Error, Kind, Result};
 const LEASE: Duration = Duration::from_millis(1);
 /// Requests come in bursts, and waking again costs about this much.
 const LINGER: Duration = Duration::from_micros(50);
+/// While it lingers, it gives way and looks for lost neighbours only this often, as each costs a system call.
+const BURST: Duration = Duration::from_micros(10);
 const SHORTEST_POLL: Duration = Duration::from_micros(50);
 const LONGEST_POLL: Duration = Duration::from_millis(10);
 /// Writes by a network card, or through `local`, ring no doorbell.
@@ -25,8 +28,10 @@ pub struct Worker {
     shared: Arc<Shared>,
     doorbell: OwnedFd,
     wake: Box<dyn Fn() + Send>,
+    seat: Seat,
     activity: u64,
     last_work: Instant,
+    last_yield: Instant,
     next_tick: Option<Instant>,
 }
 
@@ -37,7 +42,16 @@ fn check(net: &Net) -> Result<()> {
 impl Worker {
     pub fn new(shared: Arc<Shared>, doorbell: OwnedFd, wake: Box<dyn Fn() + Send>) -> Worker {
         let now = Instant::now();
-        Worker { shared, doorbell, wake, activity: 0, last_work: now, next_tick: Some(now) }
+        Worker {
+            shared,
+            doorbell,
+            wake,
+            seat: Seat::default(),
+            activity: 0,
+            last_work: now,
+            last_yield: now,
+            next_tick: Some(now),
+        }
     }
 
     pub fn run(&mut self) {
@@ -88,12 +102,21 @@ impl Worker {
             return Ok(());
         }
 
+        self.seat.take_main_threads(host.uses_fabric && sleep == Sleep::UntilAnything as u8);
+        if rest == Rest::NotYet && !host.crowded && now - self.last_yield < BURST {
+            return Ok(());
+        }
         // Serving a peer's RMA leaves no trace, so the lingering ends with an eye on the queue's descriptor.
         let queue = if let Rest::Descriptor(descriptor) = rest { Some(descriptor) } else { None };
         if rest == Rest::NotYet || (queue.is_some() && idle < 2 * LINGER && !host.crowded) {
-            std::thread::yield_now();
-            while !self.wait(queue, Some(Duration::ZERO))? && queue.is_some() && now.elapsed() < LINGER {}
-            return Ok(());
+            loop {
+                std::thread::yield_now();
+                let signalled = self.wait(queue, Some(Duration::ZERO))?;
+                self.last_yield = Instant::now();
+                if signalled || queue.is_none() || self.last_yield - now >= LINGER {
+                    return Ok(());
+                }
+            }
         }
 
         // The longer nothing has happened, the less a late answer matters.

@@ -62,6 +62,9 @@ pub enum Rest {
     Doorbell,
 }
 
+/// Takes a frame's source, tag and body.
+pub type Deliver<'a> = &'a mut dyn FnMut(u32, Tag, &[u8]) -> Result<()>;
+
 /// Reliable frames, in order for each peer and lane. Bodies are lent aligned to 8 bytes.
 /// An error from any method is the end of the job.
 pub trait Transport: Send {
@@ -69,7 +72,7 @@ pub trait Transport: Send {
     fn try_send(&mut self, pe: u32, lane: Lane, tag: Tag, body: &[u8]) -> Result<bool>;
 
     /// Delivers frames of the native lane. True if anything happened that a task could be waiting for.
-    fn poll(&mut self, deliver: &mut dyn FnMut(u32, Tag, &[u8]) -> Result<()>) -> Result<bool>;
+    fn poll(&mut self, deliver: Deliver<'_>) -> Result<bool>;
 
     fn has_messages(&mut self) -> bool;
 

@@ -8,13 +8,11 @@ use super::Fabric;
 use super::memory::span_of;
 use super::queue::{Ticket, Work};
 use super::wire::{CONTROL, FAILURE, HEADER, Header, corrupt, decode_notice};
-use crate::transport::{Lane, Rest, Tag, Transport};
+use crate::transport::{Deliver, Lane, Rest, Tag, Transport};
 use crate::{Result, bail};
 
 const NATIVE: u8 = Lane::Native as u8;
 const MESSAGES: u8 = Lane::Messages as u8;
-
-type Deliver<'a> = &'a mut dyn FnMut(u32, Tag, &[u8]) -> Result<()>;
 
 impl Fabric {
     /// Sends a frame whatever the credit, with all the credit that is due to the peer.
