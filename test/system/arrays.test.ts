@@ -4,6 +4,7 @@ import { configs, runJob, runSuite } from "../support/jobs.ts";
 runSuite("array-huge", { pes: [2] });
 runSuite("array-model", { pes: [3], configs: ["fabric-shm"] });
 runSuite("array-locks", { pes: [1, 2, 8] });
+runSuite("array-algorithms", { pes: [1, 2, 5] });
 
 describe.each(configs())("on %s", (config) => {
   test.each([1, 2, 5])("the bale examples check their results on %d PEs", async (pes) => {

@@ -100,7 +100,7 @@ fn combine(update: Update<'_>, op: Op, indices: &[u64], memory: Span<'_>) -> Res
 
 fn look_up(update: Update<'_>, indices: &[u64], memory: Span<'_>) -> Result<()> {
     with_width!(update.dtype.width(), T => {
-        let results = update.results.slice(0, indices.len() * size_of::<T>())?.cells::<T>()?;
+        let results = &update.results.cells::<T>()?[..indices.len()];
         visit(memory.cells::<T>()?, indices, move |entry, cell| results[entry].set(cell.get()));
     });
     Ok(())

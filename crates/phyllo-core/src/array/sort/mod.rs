@@ -14,6 +14,7 @@ use super::scratch::Scratch;
 use super::transfer::{Local, transfer_with, whole};
 use super::{Slice, with_width};
 use crate::element::{Element, Op};
+use crate::runtime::Runtime;
 use crate::span::Span;
 use crate::{Result, bail};
 
@@ -69,6 +70,26 @@ impl Buckets {
         Buckets { digit, splitters, split }
     }
 
+    /// Deals elements, the first of which has `position`, and returns where each bucket ends.
+    async fn deal<T: Element>(
+        &self,
+        runtime: &Runtime,
+        [source, target]: [Span<'_>; 2],
+        position: u64,
+        key: impl Fn(T) -> T + Copy,
+    ) -> Result<Vec<usize>> {
+        let (Digit { shift, low, .. }, split, slots) = (self.digit, &self.split[..], self.slots());
+        let slot = move |index: usize, value: T| {
+            let key = key(value).to_word();
+            let digit = (key >> shift).wrapping_sub(low) as usize;
+            if split.get(digit) == Some(&false) { digit } else { self.slot(key, position + index as u64) }
+        };
+        let mut ends = vec![0; slots.len()];
+        radix::distribute(runtime, source.cells()?, target.cells()?, &mut ends, slots.iter().copied(), slot).await;
+        Ok(slots.iter().map(|&slot| ends[slot]).collect())
+    }
+
+    #[cold]
     #[inline(never)]
     fn slot(&self, key: u64, position: u64) -> usize {
         let digit = self.digit.of(key);
@@ -118,17 +139,14 @@ pub async fn sort_partition(slice: Slice, position: u64) -> Result<()> {
             _ => bail!(Tensor, "a sort needs more buckets than PEs"),
         }
     })?;
-    let (buckets, Digit { shift, low, .. }, split) = (&buckets, buckets.digit, &buckets.split[..]);
     let target = Scratch::beside(source.len(), runtime.host.neighbours().len())?;
-    let slots = buckets.slots();
-    let mut ends = vec![0; slots.len()];
-    with_width!(width, T => {
-        let slot = move |index: usize, value: T| {
-            let key = order.key(value).to_word();
-            let digit = (key >> shift).wrapping_sub(low) as usize;
-            if split.get(digit) == Some(&false) { digit } else { buckets.slot(key, position + index as u64) }
-        };
-        radix::distribute(runtime, source.cells()?, target.span().cells()?, &mut ends, slots.iter().copied(), slot).await;
+    let spans = [source, target.span()];
+    let ends = with_width!(width, T => {
+        if size_of::<T>() >= 4 && array.dtype.is_float() {
+            buckets.deal::<T>(runtime, spans, position, move |value| order.key(value)).await?
+        } else {
+            buckets.deal::<T>(runtime, spans, position, move |value| order.integer_key(value)).await?
+        }
     });
     array.partitioned.replace(Some(target));
     for (register, share) in runtime.registers().iter().zip([own, own + 1]) {
@@ -136,7 +154,7 @@ pub async fn sort_partition(slice: Slice, position: u64) -> Result<()> {
     }
     runtime.with_buffers(|[_, _, lengths, _]| {
         let mut start = 0;
-        for (length, end) in lengths.cells()?.iter().zip(slots.iter().map(|&slot| ends[slot])) {
+        for (length, end) in lengths.cells()?.iter().zip(ends) {
             length.set(end.saturating_sub(std::mem::replace(&mut start, end)) as f64);
         }
         Ok(())
@@ -171,13 +189,21 @@ pub async fn sort_buckets(slice: Slice) -> Result<()> {
     let (ranges, mut unpaused) = (ranges(&slice)?, 0);
     let longest = ranges.iter().map(|range| range.len as usize * width).max().unwrap_or(0);
     let scratch = Scratch::beside(2 * longest, runtime.host.neighbours().len())?;
+    let (own, memory) = slice.array.own_part(runtime)?;
     for range in &ranges {
-        let bytes = range.len as usize * width;
-        let halves = [scratch.span().slice(0, bytes)?, scratch.span().slice(bytes, bytes)?];
-        whole(range, Op::Load, Local::Unraced(halves[0])).await?;
+        let (bytes, offsets) = (range.len as usize * width, range.within(own));
+        let mut halves = [scratch.span().slice(0, bytes)?, scratch.span().slice(bytes, bytes)?];
+        let in_place = offsets.end - offsets.start == range.len;
+        if in_place {
+            halves[0] = memory.slice(offsets.start as usize * width, bytes)?;
+        } else {
+            whole(range, Op::Load, Local::Unraced(halves[0])).await?;
+        }
         let sorted =
             with_width!(width, T => radix::sort::<T>(runtime, order, [halves[0].cells()?, halves[1].cells()?]).await);
-        whole(range, Op::Store, Local::Unraced(halves[sorted])).await?;
+        if !in_place || sorted == 1 {
+            whole(range, Op::Store, Local::Unraced(halves[sorted])).await?;
+        }
         unpaused += range.len as usize;
         if unpaused >= BUDGET / 2 {
             unpaused = 0;

@@ -41,6 +41,12 @@ impl Order {
         T::from_word((bits ^ self.sign ^ (top::<T>(bits) & self.magnitude)).wrapping_sub(self.nans))
     }
 
+    /// As `key`, in one step, if the elements are integers.
+    #[inline(always)]
+    pub fn integer_key<T: Element>(self, value: T) -> T {
+        T::from_word(value.to_word() ^ self.sign)
+    }
+
     #[inline(always)]
     pub fn value<T: Element>(self, key: T) -> T {
         let bits = key.to_word().wrapping_add(self.nans) ^ self.sign;

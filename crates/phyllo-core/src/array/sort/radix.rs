@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::order::Order;
 use crate::array::access::BUDGET;
-use crate::element::Element;
+use crate::element::{Element, Op};
 use crate::runtime::Runtime;
 
 /// The counters of a digit stay in the first-level cache.
@@ -17,14 +17,14 @@ pub async fn sort<T: Element>(runtime: &Runtime, order: Order, cells: [&[Cell<T>
         visit(runtime, cells[0], move |_, cell| cell.set(order.key(cell.get()))).await;
     }
     // Only the bits in which the keys differ need sorting.
-    let (first, mut differing) = (cells[0].first().map_or(0, |cell| cell.get().to_word()), 0);
+    let (first, mut differing) = (cells[0].first().map_or(T::zeroed(), Cell::get), T::zeroed());
     for (number, piece) in cells[0].chunks(8 * PIECE).enumerate() {
         if number > 0 {
             runtime.pause().await;
         }
-        differing = piece.iter().fold(differing, |bits, cell| bits | (cell.get().to_word() ^ first));
+        differing = piece.iter().fold(differing, |bits, cell| bits.combine(Op::Or, cell.get().combine(Op::Xor, first)));
     }
-    let (low, high) = (differing.trailing_zeros(), u64::BITS - differing.leading_zeros());
+    let (low, high) = (differing.to_word().trailing_zeros(), u64::BITS - differing.to_word().leading_zeros());
     let bits = high.saturating_sub(low);
     let passes = bits.div_ceil(cells[0].len().max(1).ilog2().clamp(4, MOST_DIGIT_BITS));
     let digit_bits = bits.div_ceil(passes.max(1));
@@ -72,9 +72,12 @@ async fn visit<T>(runtime: &Runtime, cells: &[Cell<T>], mut visitor: impl FnMut(
     // Apart from the future, so that the visitor's state can live in registers.
     #[inline(never)]
     fn piece<T, V: FnMut(usize, &Cell<T>)>(cells: &[Cell<T>], first: usize, mut visitor: V) -> V {
-        for (index, cell) in cells.iter().enumerate() {
-            visitor(first + index, cell);
+        // The visitors are so short that the loop's own steps would be a third of the work.
+        let (groups, rest) = cells.as_chunks::<4>();
+        for (number, group) in groups.iter().enumerate() {
+            group.iter().enumerate().for_each(|(index, cell)| visitor(first + 4 * number + index, cell));
         }
+        (first + 4 * groups.len()..).zip(rest).for_each(|(index, cell)| visitor(index, cell));
         visitor
     }
     for (first, cells) in (0..).step_by(PIECE).zip(cells.chunks(PIECE)) {
