@@ -3,6 +3,8 @@
 import { gunzipSync } from "node:zlib";
 
 const MOST_BYTES = 2 ** 30;
+/** A spreadsheet's errors, such as #N/A and #DIV/0!, are bad cells and not comments. */
+const COMMENT = /^[\s"]*%.*|"?#(?!N\/A|(DIV\/0|VALUE|REF|NUM|NULL)!|NAME\?).*/;
 const ENDS = [/^(source|src|from)/i, /^(target|dst|dest|to)/i];
 
 export interface EdgeList {
@@ -59,7 +61,7 @@ export async function readEdgeList(path: string): Promise<EdgeList> {
   // A Matrix Market file gives its size on a line that looks like an edge.
   let sizeLines = Number(/^%%MatrixMarket/i.test(text));
   for (const [index, line] of text.split(/\r*\n|\r/).entries()) {
-    const fields = split(line.replace(/^[\s"]*%.*|"?#.*/, ""));
+    const fields = split(line.replace(COMMENT, ""));
     if (fields.length === 0 || sizeLines-- > 0) continue;
     const problem = (what: string) => new Error(`line ${index + 1}, ${JSON.stringify(line.slice(0, 60))}, ${what}`);
     if (!first && !fields.some((field) => /^[-+]?\d[\d.,e+]*$/i.test(field))) {

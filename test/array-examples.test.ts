@@ -38,6 +38,7 @@ describe("an edge list", () => {
     ["a,b\nNaN,2\n2,3\n", /line 2.* in column 1/],
     [",2\n2,3\n", /line 1.* in column 1/],
     ["1.23457E+11 2\n", /line 1.* in column 1/],
+    ["1,2\n#DIV/0!,3\n", /line 2.* in column 1/],
     ["1 -2\n", /line 1.* in column 2/],
     ["1 x\n2 3\n", /line 1.* in column 2/],
     ["ann bob\nbob eve\n", /no line has an edge/],
