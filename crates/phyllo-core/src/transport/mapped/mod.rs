@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
 use self::ring::{Reader, Writer};
-use super::{Lane, MAX_BODY, Rest, Tag, Transport};
+use super::{Deliver, Lane, MAX_BODY, Rest, Tag, Transport};
 use crate::Result;
 use crate::host::{CONTROL_BYTES, Host, MAX_NEIGHBOURS, Neighbour};
 use crate::span::Span;
@@ -84,7 +84,7 @@ impl Transport for Mapped {
     }
 
     #[inline]
-    fn poll(&mut self, deliver: &mut dyn FnMut(u32, Tag, &[u8]) -> Result<()>) -> Result<bool> {
+    fn poll(&mut self, deliver: Deliver<'_>) -> Result<bool> {
         self.meet_new_senders();
         let mut any = false;
         for from in &mut self.incoming {
