@@ -314,7 +314,8 @@ export interface ReadableArray<D extends DType> extends AsyncIterable<Value<D>>,
 type Op = "add" | "sub" | "mul" | "div" | "rem" | "min" | "max" | Bitwise;
 type Float<D extends DType> = D extends "f32" | "f64" ? number : never;
 /** One value for all the indices, or one for each. */
-type Operands<D extends DType, O = "add"> = [Operand<D, O>] extends [never] ? never : Input<D> | AnyElements<D> | readonly Input<D>[];
+type Column<D extends DType> = Input<D> | AnyElements<D> | readonly Input<D>[];
+type Operands<D extends DType, O = "add"> = O extends Bitwise ? D extends "f32" | "f64" ? never : Column<D> : Column<D>;
 /** `apply*` is batched by the runtime, and done by the next flush or barrier. The fetches give the previous values. */
 type ElementOps<D extends DType> = { [O in Op as `apply${Capitalize<O>}`]: (index: number, value: Operand<D, O>) => void; } & { [O in Op as `fetch${Capitalize<O>}`]: (index: number, value: Operand<D, O>) => Promise<Value<D>>; } & { [O in Op as `batch${Capitalize<O>}`]: (indices: Indices, values: Operands<D, O>) => Promise<void>; } & { [O in Op as `batchFetch${Capitalize<O>}`]: (indices: Indices, values: Operands<D, O>, target?: AnyElements<D>) => Promise<Elements<D>>; };
 /** What every kind but `ReadOnlyArray` can do. A batch with a bad index or operand changes nothing. */
