@@ -163,7 +163,7 @@ export class Pump {
   #sleep(): void {
     const runtime = this.#runtime;
     const watching = runtime.tasks.active > 0 || runtime.watchers.size > 0;
-    if (watching) native.watch();
+    native.unwatch();
     if (watching && this.#pass(false)) this.#kicked = true;
     if (runtime.ended) return;
     if (this.#kicked || !runtime.watchers.watchMemory() || !native.sleep(watching)) this.#schedule();

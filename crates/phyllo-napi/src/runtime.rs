@@ -73,16 +73,16 @@ pub fn take_output() -> Result<Uint8Array> {
     with_runtime(|runtime| Ok(runtime.take_output().into()))
 }
 
-/// Asks writers to this PE's memory to wake it.
+/// Forgets the watched elements.
 #[napi]
-pub fn watch() -> Result<()> {
+pub fn unwatch() -> Result<()> {
     with_runtime(|runtime| {
-        runtime.watch();
+        runtime.unwatch();
         Ok(())
     })
 }
 
-/// After `watch`: also wakes it when `element` differs from `seen`.
+/// Before `sleep`: also wakes JavaScript when `element` differs from `seen`.
 #[napi(ts_args_type = "element: ArrayBufferView, seen: ArrayBufferView")]
 pub fn watch_element(element: Elements, seen: Elements) -> Result<()> {
     with_runtime(|runtime| runtime.watch_element(element.span(), seen.bytes()))

@@ -62,9 +62,9 @@ impl History {
         self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
     }
 
-    /// A line with the progress and whether JavaScript sleeps, then a line for each collective.
-    fn report(&self, asleep: bool) -> String {
-        let mut text = format!("{} {}", self.progress.load(Relaxed), u8::from(asleep));
+    /// A line with the progress and whether JavaScript waits, then a line for each collective.
+    fn report(&self, waiting: bool) -> String {
+        let mut text = format!("{} {}", self.progress.load(Relaxed), u8::from(waiting));
         for (entry, (labelled, label)) in self.recent.iter().zip(self.labels.lock().iter()) {
             let [sequence, first, second] = entry.each_ref().map(|word| word.load(Relaxed));
             let Signature { code, root, length } = bytemuck::cast([first, second]);
@@ -102,7 +102,7 @@ impl Service for HistoryService {
         let channel = u64::from_le_bytes(channel);
         if tag.step == INQUIRE {
             let history = self.histories.0.lock().get(&channel).cloned().unwrap_or_default();
-            replies.answer(source, tag, history.report(self.host.own().is_watching()).into_bytes());
+            replies.answer(source, tag, history.report(!self.host.own().is_computing()).into_bytes());
             return Ok(());
         }
         let (&count, body) = body.split_first_chunk().ok_or_else(|| corrupt(source))?;

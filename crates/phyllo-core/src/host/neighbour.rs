@@ -15,6 +15,7 @@ pub const CONTROL_BYTES: usize = 64 << 10;
 const ARMED: usize = 0;
 /// JavaScript tests this one itself, after its own writes to mapped memory.
 pub const WATCHING: usize = 128;
+const COMPUTING: usize = 8192;
 const LEFT: usize = 256;
 const CONTACT_COUNT: usize = 260;
 const CONTACTS: usize = 264;
@@ -71,6 +72,19 @@ impl Neighbour {
 
     pub fn is_watching(&self) -> bool {
         self.word(WATCHING).load(SeqCst) != 0
+    }
+
+    pub fn unwatch(&self) {
+        self.word(WATCHING).store(0, Relaxed);
+    }
+
+    /// For stall reports: whether its JavaScript neither polls nor sleeps.
+    pub fn set_computing(&self, computing: bool) {
+        self.word(COMPUTING).store(computing.into(), Relaxed);
+    }
+
+    pub fn is_computing(&self) -> bool {
+        self.word(COMPUTING).load(Relaxed) != 0
     }
 
     /// Call after writing to memory that this PE may be waiting on.

@@ -21,6 +21,8 @@ const LINGER: Duration = Duration::from_micros(50);
 const BURST: Duration = Duration::from_micros(10);
 const SHORTEST_POLL: Duration = Duration::from_micros(50);
 const LONGEST_POLL: Duration = Duration::from_millis(10);
+/// Each nudge costs its writer a system call, so one who writes other elements is asked at most this often.
+const WATCH_AGAIN: Duration = Duration::from_micros(200);
 /// Writes by a network card, or through `local`, ring no doorbell.
 const LONGEST_WATCH: Duration = Duration::from_millis(40);
 
@@ -32,6 +34,7 @@ pub struct Worker {
     activity: u64,
     last_work: Instant,
     last_yield: Instant,
+    last_watch: Instant,
     next_tick: Option<Instant>,
 }
 
@@ -50,6 +53,7 @@ impl Worker {
             activity: 0,
             last_work: now,
             last_yield: now,
+            last_watch: now,
             next_tick: Some(now),
         }
     }
@@ -72,10 +76,12 @@ impl Worker {
         }
         if shared.lease.swap(false, SeqCst) {
             host.own().disarm();
+            host.own().set_computing(false);
             self.wait(None, Some(LEASE))?;
             return shared.net.try_lock().map_or(Ok(()), |net| check(&net));
         }
 
+        host.own().set_computing(shared.sleep.load(SeqCst) == Sleep::Awake as u8);
         let mut net = shared.net.lock();
         let worked = net.progress();
         check(&net)?;
@@ -89,9 +95,12 @@ impl Worker {
         let (mut news, mut watches_memory) = (sleep != Sleep::Awake as u8 && net.has_messages(), false);
         if sleep == Sleep::UntilAnything as u8 {
             let watch = shared.watch.lock();
-            news |=
-                net.events != watch.events || !host.own().is_watching() || watch.has_changed(host.own().heap.span());
             watches_memory = watch.has_elements();
+            if watches_memory && !host.own().is_watching() && now - self.last_watch >= WATCH_AGAIN {
+                self.last_watch = now;
+                host.own().watch();
+            }
+            news |= net.events != watch.events || watch.has_changed(host.own().heap.span());
         }
         let polling = rest == Rest::Poll || net.needs_polling();
         drop(net);
@@ -124,6 +133,7 @@ impl Worker {
         let timeouts = [
             polling.then(|| interval.min(LONGEST_POLL)),
             watches_memory.then(|| if host.uses_fabric { interval.min(LONGEST_WATCH) } else { LONGEST_WATCH }),
+            (watches_memory && !host.own().is_watching()).then_some(WATCH_AGAIN),
             self.next_tick.map(|tick| tick.saturating_duration_since(now)),
         ];
         shared.parked.store(true, SeqCst);

@@ -93,10 +93,10 @@ impl Runtime {
         }
     }
 
-    /// Asks neighbours who write to this PE's memory to wake it, and forgets the watched elements.
-    pub fn watch(&self) {
+    /// Forgets the watched elements.
+    pub fn unwatch(&self) {
         self.shared.watch.lock().clear();
-        self.host.own().watch();
+        self.host.own().unwatch();
     }
 
     /// Has the next sleep end once an element of the heap differs from `seen`.
@@ -105,10 +105,10 @@ impl Runtime {
     }
 
     /// Leaves progress to its thread. False if something has happened since the last poll.
-    /// With `watching`, JavaScript has called `watch` and then looked once more.
+    /// With `watching`, JavaScript has stepped its tasks since its last poll.
     pub fn sleep(&self, watching: bool) -> bool {
         let net = self.net();
-        let quiet = !watching || (net.events == self.seen_events.get() && self.host.own().is_watching());
+        let quiet = !watching || net.events == self.seen_events.get();
         if quiet {
             self.shared.watch.lock().events = net.events;
             self.shared.mark_asleep(if watching { Sleep::UntilAnything } else { Sleep::UntilMessage });

@@ -10,8 +10,8 @@ use crate::registry::next_id;
 use crate::transport::{Lane, Tag};
 
 impl Runtime {
-    /// Waits until `ready` returns a value. It may test the command queues, the fabric's completions, or
-    /// shared memory whose writer calls `Neighbour::nudge`.
+    /// Waits until `ready` returns a value. It may test only what `Net::events` counts: the command
+    /// queues and the fabric's completions.
     #[inline]
     pub async fn until<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let value = poll_fn(|_| ready().transpose().map_or(Poll::Pending, Poll::Ready)).await;
