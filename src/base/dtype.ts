@@ -107,7 +107,7 @@ export function checkCount(value: unknown, what: string): number {
 const SMALL_BIGINTS = Array.from({ length: 256 }, (_, value) => BigInt(value));
 
 /** Making a bigint costs half of what the atomic does, and most operands are small. */
-function toBigInt(value: number): bigint {
+export function toBigInt(value: number): bigint {
   return value >= 0 && value < SMALL_BIGINTS.length ? SMALL_BIGINTS[value] : BigInt(value);
 }
 

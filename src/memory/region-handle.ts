@@ -19,6 +19,7 @@ import type { RegionMemory } from "./region-memory.ts";
 import { atomic, PLANS, type Plan, put } from "./region-tasks.ts";
 import type { Comparison, Signal } from "./region-types.ts";
 import { waitUntil } from "./wait-until.ts";
+import { loadSmall, storeSmall } from "./wide.ts";
 
 type Memory = RegionMemory<DType>;
 type Scalar = Value<DType>;
@@ -86,7 +87,8 @@ export class RegionHandle {
   loadSync(pe: number, offset: number): Scalar {
     const view = this.#viewWith(pe, offset, 1);
     if (view === undefined) return this.#block(PLANS.load, pe, offset) as Scalar;
-    const value = view[offset];
+    const bits = this.#memory.bits[pe];
+    const value = (bits && loadSmall(bits, offset)) ?? view[offset];
     fence();
     return value;
   }
@@ -94,7 +96,8 @@ export class RegionHandle {
   storeSync(pe: number, offset: number, value: unknown): void {
     const view = this.#viewWith(pe, offset, 1);
     if (view === undefined) return void this.#block(PLANS.store, pe, offset, value);
-    view[offset] = checkOperand(this.#type, value);
+    const bits = this.#memory.bits[pe];
+    if (!(bits && storeSmall(bits, offset, value))) view[offset] = checkOperand(this.#type, value);
     fence();
     this.#wrote(pe);
   }

@@ -37,6 +37,8 @@ const flagsOf = new WeakMap<Runtime, Int32Array[]>();
 export class RegionMemory<D extends DType = DType> implements Resource {
   /** By part, once used, where JavaScript may work on it directly: while no pair uses libfabric and nothing is traced. */
   readonly views: (Elements<D> | undefined)[];
+  /** By part, beside `views`, for the 64-bit integers alone: the same bytes as f64s. */
+  readonly bits: (Float64Array | undefined)[];
   /** By part, beside `views`: set while its PE sleeps in `waitUntil`. */
   readonly watchFlags: Int32Array[];
   #local: Elements<D> | undefined;
@@ -50,6 +52,7 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     readonly owners: readonly number[],
   ) {
     this.views = new Array(owners.length).fill(undefined);
+    this.bits = new Array(owners.length).fill(undefined);
     this.watchFlags = new Array(owners.length).fill(undefined);
   }
 
@@ -132,7 +135,9 @@ export class RegionMemory<D extends DType = DType> implements Resource {
       flagsOf.set(runtime, flags);
       flags[owner] ??= new Int32Array(native.watchingFlag(owner));
       this.watchFlags[part] = flags[owner];
-      this.views[part] = this.window.mappedView(this.type, part, this.length);
+      const view = this.window.mappedView(this.type, part, this.length);
+      this.views[part] = view;
+      if (this.type.big) this.bits[part] = new Float64Array(view.buffer);
     }
     return runtime.isMapped(owner);
   }

@@ -61,6 +61,15 @@ await suite({
     }
   },
 
+  async "64-bit integers keep their values on either side of 2³²"(world) {
+    using region = await Region.create(world, "i64", 1);
+    for (const value of [0, 255, 256, 2 ** 32 - 1, 2 ** 32, -1, -(2n ** 63n), 0x7ff8n << 48n, 7, -0]) {
+      region.storeSync(next(world), 0, value);
+      assert.equal(region.loadSync(next(world), 0), BigInt(value));
+      assert.deepEqual(region.getSync(next(world), 0, 1), BigInt64Array.of(BigInt(value)));
+    }
+  },
+
   async "floats compare by their bits"(world) {
     using region = await Region.create(world, "f64", 1);
     assert.equal(region.compareExchangeSync(next(world), 0, -0, 5), 0);
