@@ -62,10 +62,14 @@ export function activeMessage<A extends unknown[], R>(
 export function activeMessage(team: TeamLike, name: string, handler: Handler, ..._: unknown[]): object {
   const context = contextOf(team);
   const route = Mail.of(context.runtime).forTeam(context).define(name, handler);
+  const sendAny = (pe: number, ...args: unknown[]) => route.send(pe, args);
   const message: ActiveMessage<unknown[], unknown> = {
     call: (pe, ...args) => route.call(pe, args),
     callAll: (...args) => route.callAll(args),
-    send: (pe, ...args) => route.send(pe, args),
+    // Only indexed and spread, `args` need not be allocated on the way of a few numbers.
+    send: (pe, ...args) =>
+      route.sendFew(pe, args.length, args[0], args.length > 1 ? args[1] : 0, args.length > 2 ? args[2] : 0) ??
+      sendAny(pe, ...args),
     sendAll: (...args) => route.sendAll(args),
   };
   routes.set(message, route);

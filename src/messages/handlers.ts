@@ -58,7 +58,8 @@ export class Handlers {
       const args = Array.isArray(payload) ? payload : decode(payload, start, end, { source: from.source, borrowed });
       if (!Array.isArray(args)) throw corrupt(from.source, "a message's arguments are not a list");
       runtime.handler = from.channel.name;
-      const result = (from.channel.handler as Handler)(...args);
+      const handler = from.channel.handler as Handler;
+      const result = args.length === 1 ? handler(args[0]) : handler(...args);
       runtime.handler = undefined;
       if (isThenable(result)) {
         if (borrowed.length > 0) this.#borrowed = [];

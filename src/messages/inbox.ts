@@ -63,7 +63,7 @@ export class Inbox {
       const head = u32[2 * at];
       const length = u32[2 * at + 1];
       const start = at + (head & wire.NUMBERED ? 2 : 1);
-      const next = head & wire.DETACHED ? start : start + Math.ceil(length / 8);
+      const next = head & wire.DETACHED ? start : start + (length >>> 3) + (length & 7 ? 1 : 0);
       if (next > this.#frameEnd) throw corrupt(this.#source, "a record is cut short");
       this.#at = next;
       const call = head & wire.NUMBERED ? this.#f64[at + 1] : wire.NO_CALL;

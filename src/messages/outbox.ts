@@ -92,6 +92,17 @@ export class Outbox {
     return true;
   }
 
+  /** The first `count` of three numbers, with no call. */
+  putFew(head: number, count: number, a: number, b: number, c: number): void {
+    if (this.#used + 4 > this.#room) this.#makeRoom(4);
+    const f64 = this.#f64;
+    const at = this.#used;
+    f64[at + 1] = a;
+    f64[at + 2] = b;
+    f64[at + 3] = c;
+    this.#commit(head, NO_CALL, 8 * count);
+  }
+
   /** `isArguments` says that `value` is a rest parameter's array. Throws, with nothing written, if it cannot travel. */
   putValue(head: number, call: number, value: unknown, isArguments: boolean): void {
     if (this.#used + VALUE_ROOM_WORDS > this.#room) this.#makeRoom(VALUE_ROOM_WORDS);

@@ -43,10 +43,16 @@ export class Route implements Caller {
     this.#stamps = new Float64Array(team.size);
   }
 
+  /** `send` for one to three numbers, padded with zeros. Undefined, with nothing sent, for any other arguments. */
+  sendFew(pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean | undefined {
+    if (count > 3 || typeof a !== "number" || typeof b !== "number" || typeof c !== "number") return undefined;
+    this.#boxForSend(pe).putFew(this.#head | SEND_NUMBERS, count, a, b, c);
+    this.team.sent++;
+    return this.#outboxes.accepting;
+  }
+
   send(pe: number, args: unknown[]): boolean {
-    if (typeof pe !== "number" || this.#stamps[pe] !== this.#mail.stamp) this.#noteSend(pe);
-    if (!this.#outboxes.accepting) this.#checkBacklog();
-    const box = this.#boxes[pe];
+    const box = this.#boxForSend(pe);
     if (!box.putNumbers(this.#head | SEND_NUMBERS, NO_CALL, args)) {
       box.putValue(this.#head | SEND_VALUE, NO_CALL, args, true);
     }
@@ -116,6 +122,12 @@ export class Route implements Caller {
     this.#reach(pe);
     this.#stamps[pe] = this.#mail.stamp;
     this.teamMail.noteSend(this.team.worldPes[pe]);
+  }
+
+  #boxForSend(pe: number): Outbox {
+    if (typeof pe !== "number" || this.#stamps[pe] !== this.#mail.stamp) this.#noteSend(pe);
+    if (!this.#outboxes.accepting) this.#checkBacklog();
+    return this.#boxes[pe];
   }
 
   #reach(pe: number): Outbox {
