@@ -31,7 +31,8 @@ export interface Result {
   error?: string;
 }
 
-const FULL = { rounds: 5, sampleSeconds: 0.015, warmSeconds: 0.15 };
+// With a PE spinning on every core, the JIT's threads take about half a second to finish.
+const FULL = { rounds: 5, sampleSeconds: 0.015, warmSeconds: 0.6 };
 const QUICK = { rounds: 3, sampleSeconds: 0.004, warmSeconds: 0.05 };
 /** Keeps a 32-bit counter from wrapping. */
 const MAX_COUNT = 2 ** 24;
