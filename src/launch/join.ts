@@ -95,7 +95,7 @@ export function detectLauncher(): Launcher | undefined {
 }
 
 /** This process's own command line, which `process.argv` gives only in part. */
-export function thisProgram(): Program {
+function thisProgram(): Program {
   if (Bun.main.endsWith("/[stdin]")) {
     throw new DistributedError("configuration", "a program read from standard input cannot restart as several PEs");
   }

@@ -10,7 +10,7 @@ export function formatMessage(fields: Record<string, string | number>): string {
 }
 
 /** Returns a function that takes a socket's chunks and calls `receive` with each whole message. */
-export function messageReader(receive: (message: PmiMessage) => void): (chunk: Buffer) => void {
+function messageReader(receive: (message: PmiMessage) => void): (chunk: Buffer) => void {
   let partial = "";
   return (chunk) => {
     const lines = (partial + chunk.toString("latin1")).split("\n");

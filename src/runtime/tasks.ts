@@ -18,7 +18,7 @@ export interface Started<T> {
   readonly name: string;
   /** Up to four typed arrays, lent to native code for each step. */
   readonly buffers?: readonly (ArrayBufferView | undefined)[];
-  /** Runs straight after the last step, while the registers and the output hold the result. */
+  /** Runs straight after the last step, while the registers hold the result. */
   finish(): T;
   describe(): Stall | Promise<Stall>;
 }

@@ -67,12 +67,6 @@ pub fn cancel(task: i64) -> Result<()> {
     })
 }
 
-/// The bytes that the task which has just finished left.
-#[napi]
-pub fn take_output() -> Result<Uint8Array> {
-    with_runtime(|runtime| Ok(runtime.take_output().into()))
-}
-
 /// Forgets the watched elements.
 #[napi]
 pub fn unwatch() -> Result<()> {

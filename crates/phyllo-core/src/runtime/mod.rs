@@ -40,7 +40,6 @@ pub struct Runtime {
     shared: Arc<Shared>,
     progress: RefCell<Option<Progress>>,
     tasks: Tasks,
-    output: RefCell<Vec<u8>>,
     /// The count of events at JavaScript's last poll.
     seen_events: Cell<u64>,
 }
@@ -57,7 +56,6 @@ impl Runtime {
             shared,
             progress: RefCell::new(Some(progress)),
             tasks: Tasks::default(),
-            output: RefCell::default(),
             seen_events: Cell::new(0),
         })
     }
@@ -72,15 +70,6 @@ impl Runtime {
     #[inline]
     pub fn registers(&self) -> &[Cell<u64>] {
         &self.exchange.span().cells().expect("a block is aligned")[..REGISTERS]
-    }
-
-    /// For a result of any length, set as the task's last act.
-    pub fn set_output(&self, bytes: Vec<u8>) {
-        self.output.replace(bytes);
-    }
-
-    pub fn take_output(&self) -> Vec<u8> {
-        self.output.take()
     }
 
     /// From here on a peer that goes is no failure.

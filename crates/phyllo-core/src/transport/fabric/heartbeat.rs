@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::{Error, Kind, Result};
 
 /// Ticks in the time-out. Silence is counted in them, so time for which this PE was itself stopped does not count.
-pub const TICKS: u32 = 10;
+const TICKS: u32 = 10;
 
 #[derive(Default)]
 pub struct Pulse {
