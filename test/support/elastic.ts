@@ -27,7 +27,9 @@ export class ElasticJob {
   start(flags: string[], { config = {}, options = undefined, prefix = [] } = {}) {
     const argument = JSON.stringify({ stop: join(this.folder, "stop"), config, options });
     const command = [...prefix, process.execPath, CLI, "run", ...flags, programPath("elastic-worker"), argument];
-    const child = Bun.spawn(command, { stdio: ["ignore", "pipe", "pipe"] });
+    // With glibc's moving threshold, libfabric's tables are resident in one generation and not in the next.
+    const env = { ...process.env, MALLOC_MMAP_THRESHOLD_: "131072" };
+    const child = Bun.spawn(command, { env, stdio: ["ignore", "pipe", "pipe"] });
     const reading = [
       eachLine(child.stdout, (line) => this.#take({ ...JSON.parse(line), supervisor: child.pid })),
       eachLine(child.stderr, (line) => (this.stderr += `${line}\n`)),

@@ -16,10 +16,8 @@ function expectFlatResources(job, pid) {
   const growth = (key) => least(starts.slice(-third), key) - least(starts.slice(third, 2 * third), key);
   expect(growth("descriptors")).toBeLessThanOrEqual(0);
   expect(growth("mappings")).toBeLessThan(third);
-  // With libfabric the resident size jumps between two levels. A median ignores those steps, and still shows a slope.
-  const LAG = 4;
-  const rises = starts.slice(LAG).map(({ resident }, i) => (resident - starts[i].resident) / LAG);
-  expect(rises.sort((a, b) => a - b)[rises.length >> 1]).toBeLessThan(2 ** 19);
+  // Half a MiB a generation, after the first third, in which the JIT and the heap still grow.
+  expect(growth("resident") / third).toBeLessThan(2 ** 19);
 }
 
 const descriptorsOf = (pid) => mustRun(["ls", `/proc/${pid}/fd`]).split("\n").length;
