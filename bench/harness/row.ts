@@ -57,6 +57,8 @@ export interface Side {
   label: string;
   /** Set on a side that the worker runs. */
   kernel?: Kernel;
+  /** How the worker joins its job, if not by Phyllo's own `init`. */
+  init?(): Promise<World>;
   /** Why it cannot run with these options, if so. */
   obstacle?(options: Options): string | undefined;
   /** `id` tells the worker which side this is. */

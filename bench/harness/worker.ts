@@ -5,11 +5,12 @@ import { rows } from "../rows/index.ts";
 import { lineReader } from "./job.ts";
 import type { Trial } from "./row.ts";
 
-const [name, side] = process.argv.slice(2);
-const kernel = rows.find((row) => row.name === name)?.[side as "ours" | "peer"]?.kernel;
+const [name, which] = process.argv.slice(2);
+const side = rows.find((row) => row.name === name)?.[which as "ours" | "peer"];
+const kernel = side?.kernel;
 assert(kernel, `there is no kernel for ${name}`);
 
-const world = await init();
+const world = await (side.init ?? init)();
 assert(world.size > 1, "the benchmarks need at least 2 PEs");
 const nextLine = world.pe === 0 ? lineReader(process.stdin) : undefined;
 let current: { size: number; trial: Trial } | undefined;

@@ -1,44 +1,47 @@
-import { resolveHorovodSettings } from "../../src/horovod/config/settings.ts";
-import { horovodOf, Trainer } from "../../src/horovod/trainer.ts";
-import { onBothTransports, phyllo } from "../harness/ours.ts";
-import type { Kernel } from "../harness/row.ts";
+import type { Horovod } from "phyllo/horovod";
+import { onBothTransports, type Placement, phyllo } from "../harness/ours.ts";
+import type { Side, Trial } from "../harness/row.ts";
 import { checkEach } from "../harness/tools.ts";
 
 const TENSORS = 1000;
 const ELEMENTS = 16;
 
-const smallTensors =
-  (fused: boolean): Kernel =>
-  async (world) => {
-    const config = fused ? {} : { optimizer_fusion: { enabled: false } };
-    // The worker has opened the world already, so this does the rest of Horovod's `init`.
-    const trainer = new Trainer(resolveHorovodSettings(config, {}));
-    await trainer.attach(world);
-    const hvd = horovodOf(trainer);
-    const tensors = Array.from({ length: TENSORS }, () => new Float32Array(ELEMENTS));
-    const names = tensors.map((_, index) => `tensor ${index}`);
-    return {
-      prepare() {
-        for (const [index, tensor] of tensors.entries()) tensor.fill(index + 2 * world.pe);
-      },
-      async run(count) {
-        for (let step = 0; step < count; step++) {
-          await Promise.all(tensors.map((tensor, index) => hvd.allreduce(names[index], tensor)));
-        }
-      },
-      check() {
-        for (const [index, tensor] of tensors.entries()) checkEach(tensor, () => index + world.size - 1);
-      },
-      free: () => trainer.session.close(),
-    };
+function smallTensors(hvd: Horovod): Trial {
+  const tensors = Array.from({ length: TENSORS }, () => new Float32Array(ELEMENTS));
+  const names = tensors.map((_, index) => `tensor ${index}`);
+  return {
+    prepare() {
+      for (const [index, tensor] of tensors.entries()) tensor.fill(index + 2 * hvd.rank());
+    },
+    async run(count) {
+      for (let step = 0; step < count; step++) {
+        await Promise.all(tensors.map((tensor, index) => hvd.allreduce(names[index], tensor)));
+      }
+    },
+    check() {
+      for (const [index, tensor] of tensors.entries()) checkEach(tensor, () => index + hvd.size() - 1);
+    },
   };
+}
+
+function horovod(config: object, placement: Placement): Side {
+  let hvd: Horovod;
+  return {
+    ...phyllo(async () => smallTensors(hvd), placement),
+    async init() {
+      // Loaded only here, so that the other rows' workers are spared it.
+      hvd = await (await import("phyllo/horovod")).init(config);
+      return hvd.team;
+    },
+  };
+}
 
 export const fusionRows = onBothTransports((transport) => [
   {
     name: "fusion",
     title: "Horovod allreduce of 1,000 tensors of 64 B",
-    ours: phyllo(smallTensors(true), { transport }),
-    peer: phyllo(smallTensors(false), { transport, label: "without fusion" }),
+    ours: horovod({}, { transport }),
+    peer: horovod({ optimizer_fusion: { enabled: false } }, { transport, label: "without fusion" }),
     target: transport === "fabric" ? { ratio: 0.1 } : undefined,
   },
 ]);

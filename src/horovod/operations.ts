@@ -1,10 +1,10 @@
 // Checks the arguments of each operation and hands it to an engine.
-import { checkCount, elementType } from "../base/dtype.ts";
+import { type AnyElements, checkCount } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { checkOptions } from "../base/options.ts";
-import type { Engine } from "./engine/engine.ts";
-import { ANY_LENGTH, sortedEntries, type Task } from "./engine/task.ts";
+import type { Engine, Operation } from "./engine/engine.ts";
+import { ANY_LENGTH, type Kind, sortedEntries, type Task } from "./engine/task.ts";
 import { createOptimizer } from "./optimizer.ts";
 import { BUILT_IN_OPS } from "./reductions.ts";
 import type { AllreduceOptions, HorovodOperations } from "./types.ts";
@@ -20,8 +20,8 @@ function setOp(task: Task, options: AllreduceOptions | undefined, { settings }: 
     const known = [...BUILT_IN_OPS.keys(), ...settings.shared.customOps.keys()].join(", ");
     throw new DistributedError("tensor", `the op must be one of ${known}, but is ${show(op)}`);
   }
-  for (const { dtype } of task.parts) {
-    if (op !== "average" || elementType(dtype).float) continue;
+  for (const { dtype, type } of task.parts) {
+    if (op !== "average" || type.float) continue;
     throw new DistributedError("tensor", `${dtype} elements have no average. Pass { op: "sum" }, or use floats.`);
   }
   task.op = op;
@@ -47,52 +47,69 @@ function checkedCounts(counts: readonly number[] | undefined, length: number, si
   );
 }
 
+function operation<A, B = undefined>(kind: Kind, prepare: Operation<A, B>["prepare"], urgent = false): Operation<A, B> {
+  return { kind, urgent, prepare };
+}
+
+const ALLREDUCE = operation("allreduce", (task, tensor, options: AllreduceOptions | undefined, engine) => {
+  task.add(task.name, tensor);
+  setOp(task, options, engine);
+  return tensor;
+});
+
+const GROUPED_ALLREDUCE = operation("allreduce", (task, tensors, options: AllreduceOptions | undefined, engine) => {
+  addAll(task, tensors);
+  setOp(task, options, engine);
+  return tensors;
+});
+
+const ALLGATHER = operation("allgather", (task, tensor) => {
+  task.add(task.name, tensor).length = ANY_LENGTH;
+});
+
+const BROADCAST = operation("broadcast", (task, tensor, root: number, engine) => {
+  task.add(task.name, tensor);
+  setRoot(task, root, engine);
+  return tensor;
+});
+
+const ALLTOALL = operation("alltoall", (task, tensor: AnyElements, counts: readonly number[] | undefined, { team }) => {
+  task.add(task.name, tensor).length = ANY_LENGTH;
+  task.argument = checkedCounts(counts, tensor.length, team.size);
+});
+
+const BROADCAST_OBJECT = operation("broadcastObject", (task, value, root: number, engine) => {
+  setRoot(task, root, engine);
+  if (root === engine.team.pe) task.argument = value;
+});
+
+const ALLGATHER_OBJECT = operation("allgatherObject", (task, value) => {
+  task.argument = value;
+});
+
+const BROADCAST_PARAMETERS = operation(
+  "broadcast",
+  (task, parameters, root: number, engine) => {
+    addAll(task, parameters);
+    setRoot(task, root, engine);
+  },
+  true,
+);
+
 /** `engine` is asked at each call, as it is replaced when the workers change. `made` numbers unnamed optimizers. */
 export function operationsOn(engine: () => Engine, made: { optimizers: number }): HorovodOperations {
   return {
     rank: () => engine().team.pe,
     size: () => engine().team.size,
-    allreduce: (name, tensor, options) =>
-      engine().submit("allreduce", name, false, (task) => {
-        task.add(name, tensor);
-        setOp(task, options, engine());
-        return tensor;
-      }),
-    groupedAllreduce: (name, tensors, options) =>
-      engine().submit("allreduce", name, false, (task) => {
-        addAll(task, tensors);
-        setOp(task, options, engine());
-        return tensors;
-      }),
-    allgather: (name, tensor) =>
-      engine().submit("allgather", name, false, (task) => {
-        task.add(name, tensor).length = ANY_LENGTH;
-      }),
-    broadcast: (name, tensor, root) =>
-      engine().submit("broadcast", name, false, (task) => {
-        task.add(name, tensor);
-        setRoot(task, root, engine());
-        return tensor;
-      }),
-    alltoall: (name, tensor, counts) =>
-      engine().submit("alltoall", name, false, (task) => {
-        task.add(name, tensor).length = ANY_LENGTH;
-        task.argument = checkedCounts(counts, tensor.length, engine().team.size);
-      }),
-    broadcastObject: (name, value, root) =>
-      engine().submit("broadcastObject", name, false, (task) => {
-        setRoot(task, root, engine());
-        if (root === engine().team.pe) task.argument = value;
-      }),
-    allgatherObject: (name, value) =>
-      engine().submit("allgatherObject", name, false, (task) => {
-        task.argument = value;
-      }),
+    allreduce: (name, tensor, options) => engine().submit(ALLREDUCE, name, tensor, options),
+    groupedAllreduce: (name, tensors, options) => engine().submit(GROUPED_ALLREDUCE, name, tensors, options),
+    allgather: (name, tensor) => engine().submit(ALLGATHER, name, tensor, undefined),
+    broadcast: (name, tensor, root) => engine().submit(BROADCAST, name, tensor, root),
+    alltoall: (name, tensor, counts) => engine().submit(ALLTOALL, name, tensor, counts),
+    broadcastObject: (name, value, root) => engine().submit(BROADCAST_OBJECT, name, value, root),
+    allgatherObject: (name, value) => engine().submit(ALLGATHER_OBJECT, name, value, undefined),
     broadcastParameters: (parameters, root) =>
-      engine().submit("broadcast", engine().nextName("parameters"), true, (task) => {
-        addAll(task, parameters);
-        setRoot(task, root, engine());
-      }),
+      engine().submit(BROADCAST_PARAMETERS, engine().nextName("parameters"), parameters, root),
     distributedOptimizer: (apply, options = {}) => {
       const { name } = checkOptions("distributedOptimizer", options, ["name"]);
       return createOptimizer(engine, name ?? `optimizer ${made.optimizers++}`, apply);

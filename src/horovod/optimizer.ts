@@ -3,7 +3,7 @@ import { type AnyElements, elementType, elementTypeOf } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { native } from "../native/index.ts";
-import type { Engine } from "./engine/engine.ts";
+import type { Engine, Operation } from "./engine/engine.ts";
 import { sortedEntries, type Task } from "./engine/task.ts";
 import type { DistributedOptimizer, Gradients } from "./types.ts";
 
@@ -65,6 +65,12 @@ class Window {
   }
 }
 
+const CLOSE: Operation<Window, unknown> = {
+  kind: "gradients",
+  urgent: true,
+  prepare: (task, window, gradients) => window.close(gradients, task),
+};
+
 export function createOptimizer<G extends Gradients>(
   currentEngine: () => Engine,
   name: string,
@@ -88,8 +94,7 @@ export function createOptimizer<G extends Gradients>(
         window.add(gradients);
         return false;
       }
-      const close = (task: Task) => window.close(gradients, task);
-      const { sums, residuals } = await engine.submit<ReturnType<typeof close>>("gradients", name, true, close);
+      const { sums, residuals }: ReturnType<Window["close"]> = await engine.submit(CLOSE, name, window, gradients);
       // Only now, so that a shape which the ranks refused is not remembered.
       for (const [key, residual] of residuals) window.residuals.set(key, residual);
       await apply(sums as G);

@@ -3,7 +3,7 @@ import type { AnyElements, DType } from "../../base/dtype.ts";
 import type { Team } from "../../collectives/team.ts";
 import { native } from "../../native/index.ts";
 import type { CompressionSettings, HorovodSettings } from "../config/settings.ts";
-import { pack, Scratch, unpack } from "../engine/fusion.ts";
+import { Scratch } from "../engine/scratch.ts";
 import type { Part, Task } from "../engine/task.ts";
 import type { CycleRecord } from "../timeline.ts";
 import { BUCKET, compressorFor, type PackedCompressor, type SampledCompressor } from "./compressors.ts";
@@ -34,6 +34,22 @@ function cut(parts: Part[], count: number): Piece[][] {
     }
   }
   return runs;
+}
+
+function pack(pieces: Piece[], buffer: AnyElements): void {
+  let offset = 0;
+  for (const { data } of pieces) {
+    buffer.set(data as never, offset);
+    offset += data.length;
+  }
+}
+
+function unpack(buffer: AnyElements, parts: Part[]): void {
+  let offset = 0;
+  for (const { data } of parts) {
+    data.set(buffer.subarray(offset, offset + data.length) as never);
+    offset += data.length;
+  }
 }
 
 /** A rank that has joined keeps no residual. */

@@ -10,6 +10,7 @@ import type { Counters } from "../stats.ts";
 import type { Timeline } from "../timeline.ts";
 import { Exchange } from "./exchange.ts";
 import { failureOn, isMismatch, shareFailure } from "./failure.ts";
+import { type Name, Names } from "./names.ts";
 import { Negotiation, type Round, type Standing } from "./negotiation.ts";
 import { StallCheck } from "./stall.ts";
 import { SteadySteps } from "./steady.ts";
@@ -25,6 +26,14 @@ export interface EngineContext {
   readonly timeline: Timeline;
 }
 
+export interface Operation<A, B> {
+  readonly kind: Kind;
+  /** Whether it ends the cycle as soon as the caller awaits, as the last of a steady step does. */
+  readonly urgent: boolean;
+  /** Fills in the task, and returns the result of an operation in place. What it throws, all ranks reject with. */
+  prepare(task: Task, first: A, second: B, engine: Engine): unknown;
+}
+
 /**
  * A rank enters a round only while it waits for something. Nothing can be ready without it, so the others lose nothing
  * by waiting for it there, and an idle engine has no timer and no collective outstanding.
@@ -35,11 +44,12 @@ export class Engine {
   readonly settings: HorovodSettings;
   readonly #timeline: Timeline;
   readonly #label: string;
-  readonly #standing: Standing = { tasks: new Map(), joined: undefined, stopping: false };
+  readonly #names = new Names();
+  readonly #standing: Standing = { names: this.#names, joined: undefined, stopping: false };
   readonly #negotiation: Negotiation;
   readonly #exchange: Exchange;
   readonly #stalls: StallCheck;
-  readonly #steady: SteadySteps;
+  readonly #steady = new SteadySteps();
   readonly #giveUp: ActiveMessage<[ErrorKind, string, readonly number[]], void>;
   readonly #ended = Promise.withResolvers<void>();
   #join: PromiseWithResolvers<number> | undefined;
@@ -58,7 +68,7 @@ export class Engine {
     this.settings = settings;
     this.#timeline = timeline;
     this.#label = label;
-    this.#negotiation = new Negotiation(team, settings.shared.cacheCapacity, counters);
+    this.#negotiation = new Negotiation(team, this.#standing, settings.shared.cacheCapacity, counters);
     this.#exchange = new Exchange(team, settings, counters);
     this.#giveUp = activeMessage(team, "horovod.giveUp", (kind: ErrorKind, message: string, pes: readonly number[]) =>
       this.#windDown(new DistributedError(kind, message, { pes })),
@@ -67,39 +77,41 @@ export class Engine {
       if (!contextOf(team).ended) this.#giveUp.sendAll(error.kind, error.message, error.pes);
       this.#windDown(error);
     });
-    this.#steady = new SteadySteps(settings.shared.cacheCapacity);
     departures.listeners.add(this.#releaseOthers);
   }
 
-  /**
-   * `prepare` fills in the task and returns the result of an operation in place. What it throws, all ranks reject with.
-   * An `urgent` task, like the last of a steady step, ends the cycle as soon as the caller awaits.
-   */
-  submit<R>(kind: Kind, name: string, urgent: boolean, prepare: (task: Task) => unknown): Promise<R> {
-    return new Promise<R>((resolve, reject) => {
-      if (typeof name !== "string" || name === "") {
-        throw new DistributedError("tensor", `${kind} takes a name to match it by, not ${show(name)}`);
+  /** `first` and `second` go to the operation's `prepare`. */
+  submit<R, A, B>({ kind, urgent, prepare }: Operation<A, B>, name: string, first: A, second: B): Promise<R> {
+    let task: Task;
+    try {
+      task = new Task(kind, this.#freeName(kind, name));
+    } catch (error) {
+      return Promise.reject(error);
+    }
+    try {
+      task.result = prepare(task, first, second, this);
+    } catch (error) {
+      if (!(error instanceof DistributedError)) {
+        this.#names.forgetIfUnused(task.entry);
+        return Promise.reject(error);
       }
-      this.checkOpen(name);
-      if (this.#standing.tasks.has(name)) {
-        throw new DistributedError(
-          "tensor",
-          `${show(name)} is still pending on this rank. Await it before reusing its name.`,
-        );
-      }
-      const task = new Task(kind, name);
-      task.resolve = resolve;
-      task.reject = reject;
-      try {
-        task.result = prepare(task);
-      } catch (error) {
-        if (!(error instanceof DistributedError)) throw error;
-        task.problem = { kind: error.kind, message: error.message };
-      }
-      this.#standing.tasks.set(name, task);
-      this.#stalls.watch();
-      this.#endCycleBy(this.#steady.completes(name) || urgent ? 0 : task.submittedAt + this.settings.cycleTimeMs);
-    });
+      task.problem = { kind: error.kind, message: error.message };
+    }
+    this.#names.add(task);
+    this.#stalls.watch();
+    this.#endCycleBy(this.#steady.completes(task.entry) || urgent ? 0 : task.submittedAt + this.settings.cycleTimeMs);
+    return task.promise();
+  }
+
+  #freeName(kind: Kind, name: string): Name {
+    if (typeof name !== "string" || name === "") {
+      throw new DistributedError("tensor", `${kind} takes a name to match it by, not ${show(name)}`);
+    }
+    this.checkOpen(name);
+    const entry = this.#names.entry(name);
+    if (!entry.task) return entry;
+    const advice = "Await it before reusing its name.";
+    throw new DistributedError("tensor", `${show(name)} is still pending on this rank. ${advice}`);
   }
 
   /** A name for an operation that matches by the order of calls. */
@@ -125,7 +137,7 @@ export class Engine {
   /** Ends at once, waiting for no rank. All pending and later calls reject with `error`. */
   abandon(error: unknown): void {
     this.#rejectAll(error);
-    this.#standing.tasks.clear();
+    this.#names.remove(this.#names.pending);
     this.#end();
   }
 
@@ -164,7 +176,7 @@ export class Engine {
     this.#steady.endCycle();
     try {
       const start = performance.now();
-      const round = await this.#negotiation.round(this.#standing);
+      const round = await this.#negotiation.round();
       this.#operations += round.ready.length;
       await this.#exchange.run(round.ready, this.#timeline.cycle(this.#label, start, round.ready));
       this.#settle(round);
@@ -192,16 +204,13 @@ export class Engine {
   };
 
   #settle({ ready, refused, join }: Round): void {
-    const { tasks } = this.#standing;
-    for (const task of ready) {
-      tasks.delete(task.name);
-      if (task.failure) task.reject(task.failure.error);
-      else task.resolve(task.result as never);
-    }
-    for (const [name, error] of refused) {
-      tasks.get(name)?.reject(error);
-      tasks.delete(name);
-    }
+    for (const task of ready) task.settle();
+    const rejected = refused.flatMap(([name, error]) => {
+      const task = this.#names.taskOf(name);
+      task?.reject(error);
+      return task ?? [];
+    });
+    this.#names.remove(ready.concat(rejected));
     if (join !== undefined) {
       if (typeof join === "number") this.#join?.resolve(join);
       else this.#join?.reject(join);
@@ -213,10 +222,10 @@ export class Engine {
   }
 
   #planNextCycle(): void {
-    const { tasks, joined, stopping } = this.#standing;
+    const { joined, stopping } = this.#standing;
     this.#state = "idle";
     if (this.#cycleEnd !== Infinity) this.#startCycleIn(this.#cycleEnd - performance.now());
-    else if (tasks.size > 0 || joined || stopping) {
+    else if (this.#names.pending.length > 0 || joined || stopping) {
       // When all ranks wait for different things, rounds would otherwise follow each other at full speed.
       this.#startCycleIn(Math.min(2 ** Math.max(this.#fruitlessRounds - 1, 0) - 1, LONGEST_RETRY_MS));
     }
@@ -226,7 +235,7 @@ export class Engine {
   #windDown(error: DistributedError): void {
     if (this.#failure) return;
     this.#rejectAll(error);
-    for (const task of this.#standing.tasks.values()) {
+    for (const task of this.#names.pending) {
       // This rank's vote for it may be out already, but the tensors are the program's again.
       if (!task.agreed) for (const part of task.parts) part.data = part.data.slice();
     }
@@ -237,7 +246,7 @@ export class Engine {
   #rejectAll(error: unknown): void {
     this.#failure ??= { error };
     this.#stalls.stop();
-    for (const task of this.#standing.tasks.values()) task.reject(error);
+    for (const task of this.#names.pending) task.reject(error);
     this.#join?.reject(error);
   }
 

@@ -7,21 +7,21 @@ import type { HorovodSettings } from "../config/settings.ts";
 import { BUILT_IN_OPS, registeredReductions, type TensorReduction } from "../reductions.ts";
 import type { Counters } from "../stats.ts";
 import type { CycleRecord } from "../timeline.ts";
-import { type Batch, fuse, pack, Scratch, unpack } from "./fusion.ts";
+import { type Batch, FusionBuffer, fuse } from "./fusion.ts";
 import type { Part, Task } from "./task.ts";
 
 export class Exchange {
   readonly #team: Team;
   readonly #settings: HorovodSettings["shared"];
   readonly #counters: Counters;
-  readonly #fusionBuffer: Scratch;
+  readonly #fusionBuffer: FusionBuffer;
   readonly #compressed: CompressedExchange;
 
   constructor(team: Team, settings: HorovodSettings, counters: Counters) {
     this.#team = team;
     this.#settings = settings.shared;
     this.#counters = counters;
-    this.#fusionBuffer = new Scratch(team, settings.fusionBufferBytes);
+    this.#fusionBuffer = new FusionBuffer(team, settings.fusionBufferBytes);
     this.#compressed = new CompressedExchange(team, settings);
   }
 
@@ -43,18 +43,16 @@ export class Exchange {
     record?.memory({ fusion_buffer: this.#fusionBuffer.bytes, compression_scratch: this.#compressed.scratchBytes });
   }
 
-  async #runWhole({ parts, first, bytes }: Batch, record: CycleRecord | undefined): Promise<void> {
+  async #runWhole(batch: Batch, record: CycleRecord | undefined): Promise<void> {
+    const { parts, first, bytes } = batch;
     const fused = parts.length > 1;
-    const data = fused ? this.#fusionBuffer.view(first.dtype, bytes / first.data.BYTES_PER_ELEMENT) : first.data;
-    if (fused) {
-      pack(parts, data);
-      record?.mark(parts, "MEMCPY_IN_FUSION_BUFFER");
-    }
+    const data = fused ? this.#fusionBuffer.pack(batch) : first.data;
+    if (fused) record?.mark(parts, "MEMCPY_IN_FUSION_BUFFER");
     const op = BUILT_IN_OPS.get(first.task.op);
     await (op ? this.#team.allreduce(data, op) : this.#team.broadcastInto(data, first.task.root));
     record?.mark(parts, op ? "ALLREDUCE" : "BROADCAST", { tensors: parts.length, bytes });
     if (fused) {
-      unpack(data, parts);
+      this.#fusionBuffer.unpack(batch);
       record?.mark(parts, "MEMCPY_OUT_FUSION_BUFFER");
     }
     for (const part of parts) part.residual?.fill(0 as never);
@@ -106,11 +104,11 @@ export class Exchange {
     counters.allreduceExchanges++;
     counters.allreduceTimeSec += (performance.now() - start) / 1000;
     for (let index = 0; index < parts.length; index++) {
-      const { task, data } = parts[index];
+      const { task, length, type } = parts[index];
       if (task.standIn) continue;
       counters.allreduceOps++;
-      counters.uncompressedBytes += data.byteLength;
-      counters.compressedBytes += compressedSizes?.[index] ?? data.byteLength;
+      counters.uncompressedBytes += length * type.width;
+      counters.compressedBytes += compressedSizes?.[index] ?? length * type.width;
     }
   }
 }

@@ -1,6 +1,7 @@
 // Which tensors travel together, and the memory in which they do.
-import { type AnyElements, type DType, elementType } from "../../base/dtype.ts";
+import type { AnyElements, DType } from "../../base/dtype.ts";
 import type { Team } from "../../collectives/team.ts";
+import { Scratch } from "./scratch.ts";
 import type { Part, Task } from "./task.ts";
 
 export interface Batch {
@@ -13,7 +14,7 @@ export interface Batch {
 function travelTogether(first: Part, second: Part): boolean {
   const [a, b] = [first.task, second.task];
   // A broadcast has no op, so the op tells broadcasts from reductions.
-  return first.dtype === second.dtype && a.op === b.op && a.root === b.root && !a.compressedStep === !b.compressedStep;
+  return first.type === second.type && a.op === b.op && a.root === b.root && !a.compressedStep === !b.compressedStep;
 }
 
 /** Batches of at most `limit` bytes, but for a tensor that is larger by itself. */
@@ -22,7 +23,7 @@ export function fuse(tasks: Task[], limit: number): Batch[] {
   const open: Batch[] = [];
   for (const task of tasks) {
     for (const part of task.parts) {
-      const bytes = part.length * part.data.BYTES_PER_ELEMENT;
+      const bytes = part.length * part.type.width;
       let place = 0;
       while (place < open.length && !travelTogether(open[place].first, part)) place++;
       if (place < open.length && open[place].bytes + bytes <= limit) {
@@ -38,44 +39,42 @@ export function fuse(tasks: Task[], limit: number): Batch[] {
   return batches;
 }
 
-export function pack(tensors: readonly { data: AnyElements }[], buffer: AnyElements): void {
-  let offset = 0;
-  for (const { data } of tensors) {
-    buffer.set(data as never, offset);
-    offset += data.length;
-  }
-}
-
-export function unpack(buffer: AnyElements, tensors: readonly { data: AnyElements }[]): void {
-  let offset = 0;
-  for (const { data } of tensors) {
-    data.set(buffer.subarray(offset, offset + data.length) as never);
-    offset += data.length;
-  }
-}
-
-/** Memory that collectives use without a copy. It doubles as needed up to `limit`, and past that only to fit. */
-export class Scratch {
-  readonly #team: Team;
-  readonly #limit: number;
-  #memory: Float64Array = new Float64Array(0);
+export class FusionBuffer {
+  readonly #scratch: Scratch;
+  /**
+   * By element type, a view for each tensor of the last batch. Making one costs more than copying a small tensor, and
+   * the next step's batch is most often laid out alike.
+   */
+  readonly #views = new Map<DType, AnyElements[]>();
 
   constructor(team: Team, limit: number) {
-    this.#team = team;
-    this.#limit = limit;
+    this.#scratch = new Scratch(team, limit);
   }
 
   get bytes(): number {
-    return this.#memory.byteLength;
+    return this.#scratch.bytes;
   }
 
-  /** What an earlier view held is lost. */
-  view<D extends DType>(dtype: D, length: number): AnyElements<D> {
-    const type = elementType(dtype);
-    if (length * type.width > this.bytes) {
-      const bytes = Math.max(length * type.width, Math.min(2 * this.bytes, this.#limit));
-      this.#memory = this.#team.buffer("f64", Math.ceil(bytes / 8));
+  /** Copies the batch in, and returns it as one array. */
+  pack({ parts, first, bytes }: Batch): AnyElements {
+    if (bytes > this.bytes) this.#views.clear();
+    const whole = this.#scratch.view(first.dtype, bytes / first.type.width);
+    const views = this.#views.get(first.dtype) ?? [];
+    this.#views.set(first.dtype, views);
+    for (let index = 0, offset = 0; index < parts.length; offset += parts[index++].length) {
+      const { data, length } = parts[index];
+      if (index === views.length || views[index].length !== length) {
+        views.length = index;
+        views.push(whole.subarray(offset, offset + length));
+      }
+      views[index].set(data as never);
     }
-    return new type.Array(this.#memory.buffer, this.#memory.byteOffset, length);
+    return whole;
+  }
+
+  /** Copies out the batch that was last packed. */
+  unpack({ parts, first }: Batch): void {
+    const views = this.#views.get(first.dtype) as AnyElements[];
+    for (let index = 0; index < parts.length; index++) parts[index].data.set(views[index] as never);
   }
 }

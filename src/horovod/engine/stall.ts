@@ -33,7 +33,7 @@ export class StallCheck {
     this.#limits = { ...limits };
     this.#giveUp = giveUp;
     this.#ask = activeMessage(team, "horovod.stall", (names: string[]) => ({
-      has: names.map((name) => standing.tasks.has(name)),
+      has: names.map((name) => standing.names.taskOf(name) !== undefined),
       joined: standing.joined !== undefined,
       waits: this.#waiting().length > 0,
     }));
@@ -65,7 +65,7 @@ export class StallCheck {
 
   /** Names and since when, oldest first. */
   #waiting(): [string, number][] {
-    const tasks = [...this.#standing.tasks.values()].filter((task) => !task.agreed);
+    const tasks = this.#standing.names.pending.filter((task) => !task.agreed);
     return tasks.map((task) => [task.name, task.submittedAt]);
   }
 
@@ -106,7 +106,7 @@ export class StallCheck {
     return names.flatMap((name, index) => {
       const lacking = worldPes.filter((_, rank) => answers[rank]?.has[index] === false && !answers[rank].joined);
       const pes = [...lacking, ...silent];
-      if (pes.length === 0 || this.#standing.tasks.get(name)?.agreed !== false) return [];
+      if (pes.length === 0 || this.#standing.names.taskOf(name)?.agreed !== false) return [];
       const note = silent.length > 0 ? ` (no answer from ${formatPes(silent, "rank")})` : "";
       const line = `${JSON.stringify(name)} is missing from ${formatPes(pes, "rank")}${note}`;
       return [{ line, pes, reporter: answers.findIndex((answer) => answer?.has[index]) }];

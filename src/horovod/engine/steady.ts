@@ -1,31 +1,25 @@
 // Recognises a step that the program repeats, so that its cycle need not be sat out.
+import type { Name } from "./names.ts";
 
 /** After this many shortened cycles, one runs its full time again, in case the step has grown. */
 const SHORTENED_IN_A_ROW = 31;
 
 /** Names that were submitted in one cycle. */
-interface Step {
+export interface Step {
   readonly size: number;
   /** How many more cycles it may shorten. It has none until two cycles have held exactly these names. */
   credit: number;
 }
 
 export class SteadySteps {
-  readonly #capacity: number;
-  readonly #steps = new Map<string, Step>();
-  #names: string[] = [];
+  #names: Name[] = [];
   /** The step to which all of this cycle's names belong, if there is one. */
   #step: Step | undefined;
 
-  /** It remembers up to `capacity` names. */
-  constructor(capacity: number) {
-    this.#capacity = capacity;
-  }
-
   /** Notes a submission, and says whether it completes a steady step. */
-  completes(name: string): boolean {
-    const step = this.#steps.get(name);
-    this.#step = this.#names.length === 0 || step === this.#step ? step : undefined;
+  completes(name: Name): boolean {
+    if (this.#names.length === 0) this.#step = name.step;
+    else if (name.step !== this.#step) this.#step = undefined;
     return this.#names.push(name) === this.#step?.size && this.#step.credit > 0;
   }
 
@@ -34,10 +28,9 @@ export class SteadySteps {
     this.#names = [];
     this.#step = undefined;
     if (names.length === step?.size) step.credit = step.credit > 0 ? step.credit - 1 : SHORTENED_IN_A_ROW;
-    else if (names.length <= this.#capacity) {
-      if (this.#steps.size + names.length > this.#capacity) this.#steps.clear();
+    else {
       const seen = { size: names.length, credit: 0 };
-      for (const name of names) this.#steps.set(name, seen);
+      for (const name of names) name.step = seen;
     }
   }
 }

@@ -1,7 +1,8 @@
 // A named operation: the request that ranks compare, and the task that holds one rank's data for it.
-import { type AnyElements, type DType, elementType, elementTypeOf } from "../../base/dtype.ts";
+import { type AnyElements, type DType, type ElementType, elementType, elementTypeOf } from "../../base/dtype.ts";
 import { DistributedError, type ErrorKind } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
+import type { Name } from "./names.ts";
 
 export type Kind =
   "allreduce" | "gradients" | "broadcast" | "allgather" | "alltoall" | "broadcastObject" | "allgatherObject";
@@ -28,6 +29,7 @@ export interface Request {
 }
 
 export interface Part extends Shape {
+  readonly type: ElementType;
   data: AnyElements;
   /** Of a gradient under compression: what earlier exchanges did not send. `data` already includes it. */
   residual: AnyElements | undefined;
@@ -36,10 +38,13 @@ export interface Part extends Shape {
 
 function ignore(): void {}
 
+const NO_PARTS: Part[] = [];
+
 export class Task implements Request {
+  readonly name: string;
   op = "";
   root = 0;
-  parts: Part[] = [];
+  parts = NO_PARTS;
   problem: Request["problem"];
   nonFinite = false;
   /** An object to send, or alltoall's counts. */
@@ -58,15 +63,32 @@ export class Task implements Request {
 
   constructor(
     readonly kind: Kind,
-    readonly name: string,
-  ) {}
+    readonly entry: Name,
+  ) {
+    this.name = entry.text;
+  }
+
+  promise<R>(): Promise<R> {
+    return new Promise((resolve, reject) => {
+      this.resolve = resolve;
+      this.reject = reject;
+    });
+  }
+
+  settle(): void {
+    if (this.failure) this.reject(this.failure.error);
+    else this.resolve(this.result as never);
+  }
 
   add(name: string, data: unknown): Part {
     const type = elementTypeOf(data);
     if (!type) throw new DistributedError("tensor", `${show(name)} must be a typed array, but is ${show(data)}`);
     const elements = data as AnyElements;
-    const part = { name, dtype: type.name, length: elements.length, data: elements, residual: undefined, task: this };
-    this.parts.push(part);
+    const { length } = elements;
+    const part = { name, dtype: type.name, length, type, data: elements, residual: undefined, task: this };
+    // Most tasks have one part, and a literal is much quicker than a first push.
+    if (this.parts === NO_PARTS) this.parts = [part];
+    else this.parts.push(part);
     return part;
   }
 }
@@ -111,8 +133,8 @@ export function describeBeside(request: Request, other: Request): string {
 }
 
 /** The zeros with which a rank that has joined takes part in the others' request. */
-export function standInFor(request: Request): Task {
-  const task = new Task(request.kind, request.name);
+export function standInFor(entry: Name, request: Request): Task {
+  const task = new Task(request.kind, entry);
   task.op = request.op;
   task.root = request.root;
   task.standIn = true;
