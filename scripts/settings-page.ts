@@ -1,15 +1,16 @@
 // Writes docs/settings.md from the table of settings.
 import { SETTING_ENTRIES, variableOf } from "../src/base/settings-table.ts";
-import { defaultOf } from "../src/cli/flags.ts";
+import { defaultOf, usageOf } from "../src/cli/flags.ts";
 
 export const SETTINGS_PAGE = `${import.meta.dir}/../docs/settings.md`;
 
 const code = (text: string | false | undefined): string => (text ? `\`${text.replaceAll("|", "\\|")}\`` : "");
 
 const rows = SETTING_ENTRIES.map(([name, setting]) => {
-  const { flag, short, type, only, help } = setting;
-  const usage = `${short ? `-${short}, ` : ""}--${flag} ${type.placeholder ?? ""}`.trim();
-  const cells = [only !== "variable" && usage, variableOf(setting), !only && name, defaultOf(setting)].map(code);
+  const { only, help } = setting;
+  const cells = [only !== "variable" && usageOf(setting), variableOf(setting), !only && name, defaultOf(setting)].map(
+    code,
+  );
   return `| ${cells.join(" | ")} | ${help} |`;
 });
 

@@ -25,6 +25,12 @@ test.each([
   [["run", "-n", HELLO], 2, "-n must be a whole number"],
   [["run", "--heap-size=lots", HELLO], 2, "--heap-size must be a size"],
   [["run", "-n", "2", "missing.ts"], 127, "there is no file missing.ts"],
+  [["run", "-x", HELLO], 2, "there is no flag -x."],
+  [["run", "--no-trace", HELLO], 2, "there is no flag --no-trace."],
+  [["run", "--stats=maybe", HELLO], 2, "--stats must be true or false"],
+  [["run", "-np=1025", HELLO], 2, "-np must be a whole number from 1 to 1024"],
+  [["run", "--", "-n"], 127, "there is no file -n"],
+  [["bench", "--quack"], 2, "Did you mean --quick?"],
   [["doctor", "now"], 2, "takes only flags"],
 ])("phyllo %j ends with status %d", async (args, exitCode, message) => {
   expect(await phyllo(args)).toEqual({ exitCode, stdout: "", stderr: expect.stringContaining(message) });
@@ -62,7 +68,7 @@ describe("doctor", () => {
 
   test("gives a fix for each problem", async () => {
     const env = { SLURM_PROCID: "0", SLURM_STEP_NUM_TASKS: "2" };
-    expect(await doctor(["-n", "4096", "--transport", "fabric", "--provider", "pigeon"], env)).toMatchObject({
+    expect(await doctor(["-n", "1024", "--transport", "fabric", "--provider", "pigeon"], env)).toMatchObject({
       healthy: false,
       cores: { status: "warning" },
       launcher: { status: "problem", fix: "Use `srun --mpi=pmi2`." },

@@ -130,8 +130,8 @@ describe("output", () => {
     expect([...stdout]).toEqual(Array.from({ length: 256 }, (_, i) => 255 - i));
   });
 
-  const flood = (rest) =>
-    Bun.$`bash -o pipefail -c ${`"$@" ${rest}`} - ${process.execPath} ${CLI} run -n 2 ${programPath("launch-output")} flood`
+  const flood = (rest, flags = []) =>
+    Bun.$`bash -o pipefail -c ${`"$@" ${rest}`} - ${process.execPath} ${CLI} run -n 2 ${flags} ${programPath("launch-output")} flood`
       .nothrow()
       .quiet();
 
@@ -140,8 +140,8 @@ describe("output", () => {
     expect([exitCode, stderr.toString()]).toEqual([141, ""]);
   });
 
-  test("a full disk ends the job with the reason", async () => {
-    const { exitCode, stderr } = await flood("> /dev/full");
+  test.each([[[]], [["--min-np=1"]]])("a full disk ends the job with the reason, given %j", async (flags) => {
+    const { exitCode, stderr } = await flood("> /dev/full", flags);
     expect([exitCode, stderr.toString()]).toEqual([1, expect.stringMatching(/could not write.*ENOSPC/)]);
   });
 });

@@ -39,13 +39,13 @@ test.each([
 });
 
 test.each([
-  [{ pes: 0 }, {}, "init's option pes must be a whole number from 1 to 4096, but is 0"],
+  [{ pes: 0 }, {}, "init's option pes must be a whole number from 1 to 1024, but is 0"],
   [{ pes: 2.5 }, { PHYLLO_PES: "2" }, "but is 2.5"],
   [{ timeoutMs: Number.NaN }, {}, "timeoutMs must be a time above 0"],
   [{ heapsize: 1 }, {}, "init has no option 'heapsize'. Did you mean heapSize?"],
   [{ timeout: 1 }, {}, "Did you mean timeoutMs?"],
   [{ colour: 1 }, {}, "It takes pes, transport"],
-  [4, {}, "init takes an object such as { pes: 4 }, not 4"],
+  [4, {}, "the options of init must be an object with pes, "],
   [{}, { PHYLLO_HEAP_SIZE: "4 gallons" }, "PHYLLO_HEAP_SIZE must be a size"],
   [{}, { PHYLLO_HEAP_SIZE: "-1" }, "PHYLLO_HEAP_SIZE must be a size"],
   [{}, { PHYLLO_TRANSPORT: "tcp" }, "must be one of auto, shm, fabric, but is 'tcp'"],

@@ -80,9 +80,9 @@ export interface InitOptions {
   heapSize?: number | string;
   /** Whether the heap grows on demand or is fixed at `heapSize`. */
   heapMode?: "dynamic" | "static";
-  /** A collective that waits longer prints a warning that names the missing PEs. */
+  /** A collective, call or other wait that lasts longer prints a warning that names the missing PEs. */
   stallWarningMs?: number;
-  /** A collective that waits longer fails and names the missing PEs. */
+  /** A collective, call or other wait that lasts longer fails and names the missing PEs. */
   timeoutMs?: number;
   /** A host that is silent for longer counts as lost. */
   heartbeatTimeoutMs?: number;
@@ -959,5 +959,5 @@ export interface SuiteOptions {
  * It prints TAP. The first failure ends the job with status 1, since the other PEs may be waiting for the one that
  * failed. Collective.
  */
-export declare function suite(cases: Cases, { init: options, timeoutMs }?: SuiteOptions): Promise<void>;
+export declare function suite(cases: Cases, options?: SuiteOptions): Promise<void>;
 export { init$1 };

@@ -16,9 +16,9 @@ export interface InitOptions {
   heapSize?: number | string;
   /** Whether the heap grows on demand or is fixed at `heapSize`. */
   heapMode?: "dynamic" | "static";
-  /** A collective that waits longer prints a warning that names the missing PEs. */
+  /** A collective, call or other wait that lasts longer prints a warning that names the missing PEs. */
   stallWarningMs?: number;
-  /** A collective that waits longer fails and names the missing PEs. */
+  /** A collective, call or other wait that lasts longer fails and names the missing PEs. */
   timeoutMs?: number;
   /** A host that is silent for longer counts as lost. */
   heartbeatTimeoutMs?: number;
@@ -72,7 +72,7 @@ export interface Setting<T = unknown> {
 
 /** The parser, `--help` and docs/settings.md all come from this. */
 export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } = {
-  pes: { type: count(1, 4096), default: 1, flag: "pes", short: "n", help: "How many PEs to start on this host" },
+  pes: { type: count(1, 1024), default: 1, flag: "pes", short: "n", help: "How many PEs to start on this host" },
   transport: {
     type: choice("auto", "shm", "fabric"),
     default: "auto",
@@ -103,13 +103,13 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
     type: duration,
     default: 60_000,
     flag: "stall-warning",
-    help: "Warn when a collective has waited this long, and name the missing PEs",
+    help: "Warn when a collective, call or other wait has lasted this long, and name the missing PEs",
   },
   timeoutMs: {
     type: duration,
     default: Infinity,
     flag: "timeout",
-    help: "Fail a collective that has waited this long, and name the missing PEs",
+    help: "Fail a collective, call or other wait that has lasted this long, and name the missing PEs",
   },
   heartbeatTimeoutMs: {
     type: duration,

@@ -1,14 +1,15 @@
 import { DistributedError } from "./errors.ts";
 import { show } from "./format.ts";
+import { checkOptions } from "./options.ts";
 import { type InitOptions, SETTING_ENTRIES, type Setting, type Settings, variableOf } from "./settings-table.ts";
-import { closest, didYouMean } from "./suggest.ts";
+import { closest } from "./suggest.ts";
 
 export type { InitOptions, Settings };
 
 export type Environment = Record<string, string | undefined>;
 
 const VARIABLES = SETTING_ENTRIES.map(([, setting]) => variableOf(setting));
-const OPTIONS: string[] = SETTING_ENTRIES.filter(([, setting]) => !setting.only).map(([name]) => name);
+const OPTIONS = SETTING_ENTRIES.filter(([, setting]) => !setting.only).map(([name]) => name as keyof InitOptions);
 
 /** `source` is what the user wrote to give the value: the flag, the variable or the option. */
 export function parseSetting<T>(setting: Setting<T>, given: unknown, source: string): T {
@@ -24,15 +25,10 @@ export function unknownVariables(env: Environment = process.env): string[] {
 }
 
 /** A variable far from every setting may be someone else's (Kubernetes names some after a service), so it passes. */
-function checkNames(options: object, env: Environment): void {
+function checkVariables(env: Environment): void {
   for (const name of unknownVariables(env)) {
     const meant = closest(name, VARIABLES);
     if (meant) throw new DistributedError("configuration", `${name} is not a setting. Did you mean ${meant}?`);
-  }
-  for (const name of Object.keys(options)) {
-    if (OPTIONS.includes(name)) continue;
-    const hint = didYouMean(name, OPTIONS) || ` It takes ${OPTIONS.join(", ")}.`;
-    throw new DistributedError("configuration", `init has no option ${show(name)}.${hint}`);
   }
 }
 
@@ -41,10 +37,8 @@ function checkNames(options: object, env: Environment): void {
  * override both. An empty variable counts as unset.
  */
 export function resolveSettings(options: InitOptions = {}, env: Environment = process.env): Settings {
-  if (typeof options !== "object" || options === null || Array.isArray(options)) {
-    throw new DistributedError("configuration", `init takes an object such as { pes: 4 }, not ${show(options)}`);
-  }
-  checkNames(options, env);
+  checkOptions("init", options, OPTIONS);
+  checkVariables(env);
   const entries = SETTING_ENTRIES.map(([name, setting]) => {
     const option = (options as Record<string, unknown>)[name];
     const chosen = option === undefined ? setting.default : parseSetting(setting, option, `init's option ${name}`);

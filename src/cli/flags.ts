@@ -1,4 +1,3 @@
-import { parseArgs } from "node:util";
 import { DistributedError } from "../base/errors.ts";
 import { type Environment, parseSetting } from "../base/settings.ts";
 import { SETTING_ENTRIES, type Setting, variableOf } from "../base/settings-table.ts";
@@ -22,34 +21,40 @@ export interface CommandLine {
   readonly rest: string[];
 }
 
-export function parseFlags(args: readonly string[], flags: readonly Flag[]): CommandLine {
-  const options = Object.fromEntries(
-    flags.map(({ flag, short, type }) => [
-      flag,
-      { type: type.placeholder ? ("string" as const) : ("boolean" as const), ...(short && { short }) },
-    ]),
-  );
+/** A flag as it was typed, and the value that was joined to it, as in `--trace=FILE` or `-n4`. */
+function split(word: string): [typed: string, value?: string] {
+  const equals = word.indexOf("=");
+  if (equals > 0) return [word.slice(0, equals), word.slice(equals + 1)];
+  return word[1] !== "-" && word[2] >= "0" && word[2] <= "9" ? [word.slice(0, 2), word.slice(2)] : [word];
+}
+
+function spellings({ flag, short }: Flag): string[] {
   // mpirun's spellings of -n.
-  const words = args.map((word) => (/^--?np$/.test(word) ? "-n" : word));
+  return [`--${flag}`, ...(short ? [`-${short}`] : []), ...(short === "n" ? ["-np", "--np"] : [])];
+}
+
+/** Not by `parseArgs`, as loading node:util would add a tenth to the time in which a job starts. */
+export function parseFlags(args: readonly string[], flags: readonly Flag[]): CommandLine {
   const values: CommandLine["values"] = {};
-  for (const token of parseArgs({ args: words, options, strict: false, tokens: true }).tokens) {
-    if (token.kind === "positional") return { help: false, values, rest: args.slice(token.index) };
-    if (token.kind !== "option") continue;
-    if (token.name === "help" || token.name === "h") return { help: true, values, rest: [] };
-    const typed = args[token.index].split("=")[0];
-    const negated = flags.find((known) => !known.type.placeholder && `no-${known.flag}` === token.name);
-    const flag = negated ?? flags.find((known) => known.flag === token.name);
+  const rest = [...args];
+  while (rest[0]?.startsWith("-") && rest[0] !== "-") {
+    const [typed, joined] = split(rest.shift() as string);
+    if (typed === "--") break;
+    if (typed === "--help" || typed === "-h") return { help: true, values, rest: [] };
+    const negated =
+      joined === undefined && flags.find(({ type, flag }) => !type.placeholder && typed === `--no-${flag}`);
+    const flag = negated || flags.find((known) => spellings(known).includes(typed));
     if (!flag) {
       const names = [...flags.map((known) => `--${known.flag}`), "--help"];
       throw usageError(`there is no flag ${typed}.${didYouMean(typed, names) || " --help lists them."}`);
     }
-    if (flag.type.placeholder && (token.value === undefined || token.value.startsWith("--"))) {
+    if (flag.type.placeholder && joined === undefined && (rest.length === 0 || rest[0].startsWith("--"))) {
       throw usageError(`${typed} needs a value: ${flag.type.expected}`);
     }
-    values[flag.flag] = negated ? "false" : (token.value ?? "true");
-    parseSetting({ default: undefined, ...flag }, values[flag.flag], typed.startsWith("--") ? typed : token.rawName);
+    values[flag.flag] = joined ?? (flag.type.placeholder ? rest.shift() : String(!negated));
+    parseSetting({ default: undefined, ...flag }, values[flag.flag], typed);
   }
-  return { help: false, values, rest: [] };
+  return { help: false, values, rest };
 }
 
 /** This process's environment, with the settings among `values` in their variables. */
@@ -65,11 +70,14 @@ export function defaultOf({ type, default: value }: Flag): string | undefined {
   return value === Infinity ? "never" : `${(value as number) / 1000}s`;
 }
 
+/** As in "-n, --pes N". */
+export const usageOf = ({ short, flag, type }: Flag): string =>
+  `${short ? `-${short}, ` : ""}--${flag} ${type.placeholder ?? ""}`.trim();
+
 export function describeFlags(flags: readonly Flag[]): string {
   const lines = flags.map((flag) => {
-    const usage = `${flag.short ? `-${flag.short}, ` : ""}--${flag.flag} ${flag.type.placeholder ?? ""}`.trim();
     const fallback = defaultOf(flag);
-    return `  ${usage}\n      ${flag.help}${fallback ? ` (default: ${fallback})` : ""}`;
+    return `  ${usageOf(flag)}\n      ${flag.help}${fallback ? ` (default: ${fallback})` : ""}`;
   });
   return lines.join("\n");
 }

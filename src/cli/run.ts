@@ -1,6 +1,6 @@
-import { resolve } from "node:path";
 import { resolveSettings } from "../base/settings.ts";
 import { complain } from "../launch/bootstrap.ts";
+import { detectLauncher } from "../launch/detect.ts";
 import { launch } from "../launch/job.ts";
 import { describeFlags, environmentWith, parseFlags, SETTING_FLAGS, usageError } from "./flags.ts";
 
@@ -18,7 +18,7 @@ A SIZE is written as 4GiB, and a TIME as 500ms, 30s or never.`;
 /** Bun would take any other word for a script of package.json or a command, which would not join the job. */
 function findProgram(name: string): string | undefined {
   try {
-    return Bun.resolveSync(resolve(name), process.cwd());
+    return Bun.resolveSync(name.startsWith("/") ? name : `./${name}`, process.cwd());
   } catch {
     return undefined;
   }
@@ -34,7 +34,7 @@ export async function main(args: string[]): Promise<number> {
   if (name === undefined) throw usageError("run needs a program, as in `phyllo run -n 4 app.ts`");
   const env = environmentWith(line.values);
   const settings = resolveSettings({}, env);
-  const outer = env.PHYLLO_PES ? undefined : (await import("../launch/join.ts")).detectLauncher();
+  const outer = env.PHYLLO_PES ? undefined : detectLauncher();
   if (outer) {
     const advice = `Have it start \`bun ${name}\` itself, or pass -n to run a separate job in each of its tasks.`;
     throw usageError(`this process is a task of another launcher (${outer.name}). ${advice}`);

@@ -1,4 +1,5 @@
 import { connect, type Socket } from "node:net";
+import { LineSplitter } from "./lines.ts";
 
 /** Takes over a socket that this process has inherited or made for a child. */
 export const socketOf = (fd: number): Socket => connect({ fd } as never);
@@ -13,7 +14,7 @@ export class Channel<In extends object, Out extends object> {
   readonly closed: Promise<void>;
   readonly #inbox: In[] = [];
   readonly #readers: ((message: In | undefined) => void)[] = [];
-  #partial = "";
+  readonly #lines = new LineSplitter();
   #open = true;
 
   constructor(socket: Socket, limit = 2 ** 28) {
@@ -48,10 +49,7 @@ export class Channel<In extends object, Out extends object> {
   }
 
   #parse(text: string): void {
-    const lines = text.split("\n");
-    lines[0] = this.#partial + lines[0];
-    this.#partial = lines.pop() as string;
-    for (const line of lines) {
+    for (const line of this.#lines.take(text)) {
       const message = line.length <= this.limit ? parseObject<In>(line) : undefined;
       if (!message) return void this.socket.destroy();
       if (this.intercept(message)) continue;
@@ -59,7 +57,7 @@ export class Channel<In extends object, Out extends object> {
       if (reader) reader(message);
       else this.#inbox.push(message);
     }
-    if (this.#partial.length > this.limit) this.socket.destroy();
+    if (this.#lines.partial.length > this.limit) this.socket.destroy();
   }
 }
 

@@ -1,9 +1,10 @@
 import type { Settings } from "../base/settings.ts";
 import { ELASTIC_SETTINGS, RESTART_AS_ELASTIC } from "./elastic/protocol.ts";
 import { Output } from "./output.ts";
-import { forwardSignals, PeProcess, type Program, signalStatus } from "./pe-process.ts";
+import { PeProcess, type Program } from "./pe-process.ts";
 import { peTitle } from "./place.ts";
 import { PmiServer } from "./pmi-server.ts";
+import { forwardSignals } from "./signals.ts";
 
 /** After a failure, PEs that are about to print the same error or a usage line get this long to do so. */
 const GRACE_MS = 200;
@@ -15,7 +16,7 @@ class Job {
   /** A PE has found that the program's configuration asks for elastic training. */
   wantsElastic = false;
   readonly #pes: PeProcess[] = [];
-  readonly #output = new Output((error) => this.#outputBroke(error));
+  readonly #output = new Output((status, message) => this.#end(status, message, 0));
   readonly #server: PmiServer;
   /** A PE that exited with status 0, which is a failure only if another waits for it. */
   #gone: number | undefined;
@@ -29,17 +30,17 @@ class Job {
   }
 
   async run(program: Program): Promise<number> {
-    forwardSignals(
-      () => this.#pes,
-      (signal) => this.#interrupted(signal),
-    );
-    const watches: Promise<void>[] = [];
     try {
-      for (let pe = 0; pe < this.settings.pes; pe++) watches.push(this.#watch(pe, this.#start(program, pe)));
+      for (let pe = 0; pe < this.settings.pes; pe++) this.#pes.push(this.#start(program, pe));
     } catch (error) {
       this.#end(1, `could not start PE ${this.#pes.length}: ${(error as Error).message}`, 0);
     }
-    await Promise.all(watches);
+    // All else waits until every PE is on its way.
+    forwardSignals(
+      () => this.#pes,
+      (status) => this.#interrupted(status),
+    );
+    await Promise.all(this.#pes.map((started, pe) => this.#watch(pe, started)));
     // Last, so that it is not lost among the PEs' own output.
     if (this.#outcome?.message) await this.#output.say(this.#outcome.message);
     return this.#outcome?.status ?? 0;
@@ -48,13 +49,11 @@ class Job {
   #start(program: Program, pe: number): PeProcess {
     const { pes, tagOutput } = this.settings;
     const tag = tagOutput ? `[${pe}] ` : "";
-    const started = new PeProcess(program, this.#output, { title: peTitle(pe, pes), tag, stdin: pe === 0 });
-    this.#pes.push(started);
-    this.#server.attach(pe, started.socket);
-    return started;
+    return new PeProcess(program, this.#output, { title: peTitle(pe, pes), tag, stdin: pe === 0 });
   }
 
   async #watch(pe: number, started: PeProcess): Promise<void> {
+    this.#server.attach(pe, started.socket);
     await started.exited;
     // A turn later, so that its last words on the socket come first.
     await new Promise(setImmediate);
@@ -82,16 +81,9 @@ class Job {
     if (!echo) this.#end(status, `PE ${pe} ${cause}`, GRACE_MS);
   }
 
-  #interrupted(signal: NodeJS.Signals): void {
-    this.#outcome ??= { status: signalStatus(signal) };
-    const { status } = this.#outcome;
-    // Output that nobody reads must not keep the launcher alive.
-    Promise.all(this.#pes.map((pe) => pe.stop(signal))).then(() => setTimeout(() => process.exit(status), 500));
-  }
-
-  #outputBroke(error: ErrnoException): void {
-    if (error.code === "EPIPE") this.#end(signalStatus("SIGPIPE"), undefined, 0);
-    else this.#end(1, `could not write the job's output: ${error.message}`, 0);
+  #interrupted(status: number): number {
+    this.#outcome ??= { status };
+    return this.#outcome.status;
   }
 
   #end(status: number, message: string | undefined, graceMs: number): void {

@@ -1,4 +1,5 @@
 import { fs } from "../base/builtins.ts";
+import { signalStatus } from "./signals.ts";
 
 const NEWLINE = 10;
 /** A longer line is passed on in pieces, so that the launcher's memory stays bounded. */
@@ -28,8 +29,8 @@ export class Output {
   /** For each descriptor, the source whose line is unfinished. */
   readonly #midLine: Partial<Record<Descriptor, object>> = {};
 
-  /** `broken` runs when a write fails, as it does once `head` has had enough. */
-  constructor(private readonly broken: (error: ErrnoException) => void) {}
+  /** `broken` runs when a write fails. There is no message if the reader has left, as `head` does. */
+  constructor(private readonly broken: (status: number, message?: string) => void) {}
 
   /** One line of the launcher's own, on standard error. Resolves when all before it is written too. */
   say(message: string): Promise<void> {
@@ -89,7 +90,12 @@ export class Output {
     // Latin-1 maps bytes to characters and back unchanged.
     const body = tag ? Buffer.from(bytes.toString("latin1").replace(/\n(?!$)/g, `\n${tag}`), "latin1") : bytes;
     const all = start ? Buffer.concat([Buffer.from(start), body]) : body;
-    this.#queue = this.#queue.then(() => writeAll(fd, all)).catch(this.broken);
+    this.#queue = this.#queue.then(() => writeAll(fd, all)).catch((error) => this.#failed(error));
     return this.#queue;
+  }
+
+  #failed(error: ErrnoException): void {
+    if (error.code === "EPIPE") this.broken(signalStatus("SIGPIPE"));
+    else this.broken(1, `could not write the job's output: ${error.message}`);
   }
 }

@@ -1,6 +1,8 @@
 import { fs } from "../base/builtins.ts";
 import type { Environment } from "../base/settings.ts";
 import type { Output } from "./output.ts";
+import { LAUNCHER_FD } from "./place.ts";
+import { signalStatus } from "./signals.ts";
 
 /** What each PE runs. */
 export interface Program {
@@ -10,7 +12,7 @@ export interface Program {
   readonly cwd?: string;
 }
 
-export interface PeOptions {
+interface PeOptions {
   /** The process's name in `ps`, and its `process.argv0`. */
   readonly title: string;
   /** Goes before each line of its output. */
@@ -19,8 +21,6 @@ export interface PeOptions {
   readonly stdin: boolean;
 }
 
-/** The descriptor on which a PE finds its launcher. */
-export const LAUNCHER_FD = 3;
 /** How long a PE has to act on a signal before it is killed. */
 const KILL_AFTER_MS = 500;
 
@@ -61,11 +61,14 @@ export class PeProcess {
       this.#alive = false;
       if (this.status !== 0) removeFabricFiles(this.#child.pid);
     });
-    this.drained = Promise.all([
-      this.exited,
-      output.relay(this.#child.stdout, 1, tag, this.exited),
-      output.relay(this.#child.stderr, 2, tag, this.exited),
-    ]);
+    // Later, so that the caller may first start the other PEs.
+    this.drained = Promise.resolve().then(() =>
+      Promise.all([
+        this.exited,
+        output.relay(this.#child.stdout, 1, tag, this.exited),
+        output.relay(this.#child.stderr, 2, tag, this.exited),
+      ]),
+    );
   }
 
   /** Once it has exited: its status as a shell would give it. */
@@ -96,28 +99,4 @@ export class PeProcess {
     setTimeout(() => this.signal("SIGKILL"), KILL_AFTER_MS).unref();
     return this.exited;
   }
-}
-
-export function signalStatus(name: NodeJS.Signals | number): number {
-  return 128 + (require("node:os").constants.signals[name] ?? name);
-}
-
-/**
- * Treats `pes()` as part of this process: Ctrl-Z suspends them and `fg` resumes them, and `end` gets each signal
- * that asks the job to end.
- */
-export function forwardSignals(pes: () => Iterable<PeProcess>, end: (signal: NodeJS.Signals) => void): void {
-  const signalAll = (name: NodeJS.Signals): void => {
-    for (const pe of pes()) pe.signal(name);
-  };
-  const on = (name: NodeJS.Signals, handler: () => void): void => {
-    // A program that became the launcher inside `init` has left handlers that are meant for its PEs.
-    process.removeAllListeners(name).on(name, handler);
-  };
-  for (const name of ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"] as const) on(name, () => end(name));
-  for (const name of ["SIGUSR2", "SIGCONT"] as const) on(name, () => signalAll(name));
-  on("SIGTSTP", () => {
-    signalAll("SIGSTOP");
-    process.kill(process.pid, "SIGSTOP");
-  });
 }

@@ -1,5 +1,14 @@
 import { fs } from "../base/builtins.ts";
 
+/** A PE's place in its job. */
+export interface Place {
+  readonly pe: number;
+  readonly size: number;
+}
+
+/** The descriptor on which a PE finds Phyllo's launcher. */
+export const LAUNCHER_FD = 3;
+
 /**
  * Phyllo's launcher gives a PE its place in the process's name. Unlike a variable, no child of the PE inherits that,
  * so none takes itself for a member of the job.
@@ -7,7 +16,7 @@ import { fs } from "../base/builtins.ts";
 export const peTitle = (pe: number, size: number): string => `phyllo-pe-${pe}-of-${size}`;
 
 /** This process's place, if Phyllo's launcher started it. */
-export function ownPlace(): { pe: number; size: number } | undefined {
+export function ownPlace(): Place | undefined {
   const match = /^phyllo-pe-(\d+)-of-(\d+)$/.exec(process.argv0);
   return match ? { pe: Number(match[1]), size: Number(match[2]) } : undefined;
 }

@@ -1,5 +1,6 @@
 import { complain } from "./bootstrap.ts";
 import { LaunchedBootstrap } from "./launched-bootstrap.ts";
+import type { Place } from "./place.ts";
 import { PmiClient } from "./pmi-client.ts";
 import { decodeValue, encodeValue } from "./pmi-wire.ts";
 
@@ -8,10 +9,8 @@ const GROUP = 16;
 /** The bytes of a cause that fit in a line once encoded. */
 const CAUSE_MAX = 700;
 
-export interface PmiPlace {
+interface PmiPlace extends Place {
   readonly fd: number;
-  readonly pe: number;
-  readonly size: number;
   /** Phyllo's own launcher prints the first cause and drops its echoes. Under the others, each PE prints its own. */
   readonly ownLauncher: boolean;
 }
@@ -35,7 +34,7 @@ export class PmiBootstrap extends LaunchedBootstrap {
   }
 
   static async connect(place: PmiPlace): Promise<PmiBootstrap> {
-    const client = await PmiClient.connect(place.fd, () => {
+    const client = await PmiClient.connect(place.fd, place.ownLauncher, () => {
       complain(`PE ${place.pe} lost its launcher`);
       process.exit(1);
     });
@@ -44,8 +43,7 @@ export class PmiBootstrap extends LaunchedBootstrap {
 
   protected async exchange(card: Uint8Array): Promise<Uint8Array[]> {
     const key = `phyllo-${this.#rounds++}`;
-    await this.client.put(`${key}-pe${this.pe}`, encodeValue(card));
-    await this.meet();
+    await Promise.all([this.client.put(`${key}-pe${this.pe}`, encodeValue(card)), this.meet()]);
     const cards = await (this.size > GROUP ? this.#fetchByGroups(key) : this.#fetch(key, 0));
     return cards.map((value) => new Uint8Array(decodeValue(value)));
   }

@@ -1,7 +1,7 @@
-import { decodeValue, formatMessage, LINE_MAX, openSocket, type PmiMessage } from "./pmi-wire.ts";
+import { decodeValue, formatMessage, LINE_MAX, openSocket, type PmiFields, type PmiMessage } from "./pmi-wire.ts";
 
 /** What the server knows of one PE. */
-export interface PmiPeer {
+interface PmiPeer {
   /** It has called `init`. */
   joined: boolean;
   /** It has finished cleanly. */
@@ -10,7 +10,7 @@ export interface PmiPeer {
   closed: boolean;
 }
 
-export interface PmiEvents {
+interface PmiEvents {
   /** `cause` completes "PE 3 ...". */
   abort(pe: number, cause: string, exitCode: number): void;
   /** A PE has begun to wait for all the others. */
@@ -42,7 +42,7 @@ export class PmiServer {
     this.#sockets[pe] = openSocket(fd, (message) => this.#serve(pe, message), close);
   }
 
-  async #reply(pe: number, cmd: string, fields: Record<string, string | number> = {}): Promise<void> {
+  async #reply(pe: number, cmd: string, fields: PmiFields = {}): Promise<void> {
     (await this.#sockets[pe]).write(formatMessage({ cmd, rc: 0, ...fields }));
   }
 

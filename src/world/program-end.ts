@@ -5,13 +5,18 @@ import type { Runtime } from "../runtime/runtime.ts";
 let mainModule: "unknown" | "running" | "finished" = "unknown";
 let heldOpen: Runtime | undefined;
 
+/** Does not kick the pump, which would spin for nothing. */
+function hold(runtime: Runtime, change: 1 | -1): void {
+  runtime.holds += change;
+  runtime.stalls.keepAlive(runtime.waiting || runtime.holds > 0);
+}
+
 function holdWhileMainRuns(runtime: Runtime): void {
   if (mainModule === "finished") return;
   if (mainModule === "unknown") import(Bun.main).then(mainFinished, mainFinished);
   mainModule = "running";
   heldOpen = runtime;
-  runtime.holds++;
-  runtime.pump.kick();
+  hold(runtime, 1);
   runtime.onEnd(() => {
     heldOpen = undefined;
   });
@@ -19,9 +24,7 @@ function holdWhileMainRuns(runtime: Runtime): void {
 
 function mainFinished(): void {
   mainModule = "finished";
-  if (!heldOpen) return;
-  heldOpen.holds--;
-  heldOpen.pump.kick();
+  if (heldOpen) hold(heldOpen, -1);
 }
 
 const UNASKED =

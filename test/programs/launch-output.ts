@@ -1,7 +1,7 @@
 // Writes in the ways that could tear a line. It needs no world.
 import { ownPlace } from "../../src/launch/place.ts";
 
-const { pe } = ownPlace();
+const pe = ownPlace()?.pe;
 const write = (stream, data) => new Promise((resolve) => stream.write(data, resolve));
 
 const modes = {

@@ -11,7 +11,7 @@ const MAX_PAUSE_MS = 2000;
 /** How long a dead worker's last messages may take to be read. */
 const LAST_WORDS_MS = 200;
 
-export interface CrewEvents {
+interface CrewEvents {
   heard(worker: WorkerProcess, message: ToSupervisor): void;
   exited(worker: WorkerProcess): void;
   unstartable(error: Error): void;

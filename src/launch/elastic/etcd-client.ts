@@ -1,6 +1,7 @@
 // etcd's v3 API, through the JSON gateway that every server has on its client port.
 
 import { DistributedError } from "../../base/errors.ts";
+import { LineSplitter } from "../lines.ts";
 
 const DEFAULT_PORT = 2379;
 /** gRPC's codes for what no retry will mend: an invalid argument (a wrong password, too) and a denied permission. */
@@ -74,11 +75,9 @@ export class EtcdClient {
   async *watch(range: object, revision: bigint, signal: AbortSignal): AsyncGenerator<WatchEvent> {
     const request = { create_request: { ...range, start_revision: `${revision}` } };
     const { body } = await this.#post("watch", request, signal);
-    let partial = "";
+    const lines = new LineSplitter();
     for await (const text of body?.pipeThrough(new TextDecoderStream()) ?? []) {
-      const lines = (partial + text).split("\n");
-      partial = lines.pop() as string;
-      for (const line of lines.filter(Boolean)) {
+      for (const line of lines.take(text).filter(Boolean)) {
         const { events = [], canceled } = unwrap<{ events?: WatchEvent[]; canceled?: boolean }>(JSON.parse(line));
         if (canceled) return;
         yield* events;

@@ -3,7 +3,7 @@
 import { DistributedError } from "../../base/errors.ts";
 import { type Bootstrap, complain, exitOnUncaughtError, failureStatus } from "../bootstrap.ts";
 import { Channel, socketOf } from "../channel.ts";
-import { LAUNCHER_FD } from "../pe-process.ts";
+import { LAUNCHER_FD } from "../place.ts";
 import type { Assignment, Outcome, SupervisionOptions, ToSupervisor, ToWorker } from "./protocol.ts";
 
 /** One generation as a member sees it, and the bootstrap of its world. */

@@ -1,7 +1,8 @@
 // One host's part of an elastic job: it keeps the workers running, and passes between them and the registry.
 
 import { Output } from "../output.ts";
-import { forwardSignals, type Program, signalStatus } from "../pe-process.ts";
+import type { Program } from "../pe-process.ts";
+import { forwardSignals, signalStatus } from "../signals.ts";
 import { Crew } from "./crew.ts";
 import { EtcdRegistry } from "./etcd-registry.ts";
 import { breach, decide, newJob, shortage, stragglers, type View } from "./job.ts";
@@ -21,7 +22,7 @@ const GRACE_MS = 500;
 
 export class Supervisor implements RegistryListener {
   readonly #flags: SupervisionOptions;
-  readonly #output = new Output(() => this.#conclude({ exitCode: signalStatus("SIGPIPE") }));
+  readonly #output = new Output((exitCode, failure) => this.#conclude({ exitCode, failure }));
   readonly #crew: Crew;
   readonly #done = Promise.withResolvers<void>();
   /** Known once the first worker has brought the program's configuration. */
@@ -52,9 +53,9 @@ export class Supervisor implements RegistryListener {
   /** Resolves to the job's exit status. */
   async run(): Promise<number> {
     const processes = () => [...this.#crew.workers].map((worker) => worker.process);
-    forwardSignals(processes, (signal) => {
-      for (const worker of processes()) worker.stop(signal);
-      this.#conclude({ exitCode: signalStatus(signal) });
+    forwardSignals(processes, (exitCode) => {
+      this.#conclude({ exitCode });
+      return this.#outcome?.exitCode ?? exitCode;
     });
     process.on("SIGTTIN", () => this.#resize(1)).on("SIGTTOU", () => this.#resize(-1));
     this.#crew.fill(this.#wanted);

@@ -1,0 +1,67 @@
+// Which launcher started this process, by what it has left in the process's name and variables.
+import { isWorker } from "./elastic/protocol.ts";
+import { meantForAncestor, ownPlace } from "./place.ts";
+
+/** How the PEs of a launcher's job find each other. By "rendezvous", they meet at MASTER_ADDR with no help. */
+export type Protocol = "own" | "pmi" | "pmix" | "rendezvous";
+
+/** Something that starts the processes of a job. One that Phyllo cannot speak to has advice in place of a protocol. */
+export type Launcher = { readonly name: string } & (
+  | { readonly protocol: Protocol; readonly advice?: undefined }
+  | { readonly protocol?: undefined; readonly advice: string }
+);
+
+type ForeignLauncher = Launcher & {
+  /** It sets all of these, the first to a value that tells its processes apart. */
+  readonly variables: readonly string[];
+  /** Whether this process is one of its tasks, where the variables alone do not say. */
+  readonly applies?: () => boolean;
+};
+
+/** The name of what sets RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. */
+export const TORCHRUN = "torchrun";
+
+/** The first that matches is used, so those that Phyllo speaks to come first. */
+const FOREIGN: readonly ForeignLauncher[] = [
+  // torchrun is often a task of another launcher, whose variables its workers inherit.
+  { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"], protocol: "rendezvous" },
+  { name: "PMI-1", variables: ["PMI_FD"], protocol: "pmi" },
+  { name: "PMIx", variables: ["PMIX_RANK", "PMIX_NAMESPACE"], protocol: "pmix" },
+  { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE"], protocol: "rendezvous" },
+  { name: "mpiexec", variables: ["PMI_PORT"], advice: "Leave out its -pmi-port flag." },
+  {
+    name: "Slurm's srun",
+    variables: ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
+    advice: "Use `srun --mpi=pmi2`.",
+    applies: () => process.env.SLURM_STEP_NUM_TASKS !== "1",
+  },
+  { name: "PALS", variables: ["PALS_RANKID"], advice: "Use `mpiexec --pmi=pmix`." },
+  ...["PMI_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "ALPS_APP_PE", "JSM_NAMESPACE_RANK"].map((name) => ({
+    name: `A launcher that sets ${name}`,
+    variables: [name],
+    advice: "Start the job with `srun --mpi=pmi2`, MPICH's mpiexec or Open MPI's mpirun.",
+  })),
+];
+
+/** Kept, since joining a job hides its launcher's variables. */
+let foreign: Launcher | undefined;
+
+/** What started this process as one of a job's PEs, if anything did. */
+export function detectLauncher(): Launcher | undefined {
+  if (isWorker()) {
+    return { name: "An elastic `phyllo run`", advice: 'Use `init` from "phyllo/horovod" in an elastic job.' };
+  }
+  if (ownPlace()) return { name: "phyllo run", protocol: "own" };
+  foreign ??= FOREIGN.find(
+    ({ variables, applies }) =>
+      variables.every((name) => process.env[name]) && applies?.() !== false && !meantForAncestor(variables[0]),
+  );
+  return foreign;
+}
+
+/** An MPI program that a PE starts must not take the PE's place. */
+export function hideLauncherVariables(): void {
+  for (const name of ["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_PORT", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"]) {
+    delete process.env[name];
+  }
+}
