@@ -1,12 +1,13 @@
 // Reduces the declarations of all the source to those that the package's entry points reach.
+import { join } from "node:path";
 import { build } from "rolldown";
 import { dts } from "rolldown-plugin-dts";
 import { exports } from "../package.json";
 
 const [from, to] = process.argv.slice(2);
-const entries = Object.values(exports).map((entry) => [
-  entry.types.replace(/^\.\/types\/|\.ts$/g, ""),
-  entry.default.replace("./src", from).replace(/\.ts$/, ".d.ts"),
+const entries = Object.entries(exports).map(([path, { types }]) => [
+  types.replace(/^\.\/types\/|\.ts$/g, ""),
+  join(from, path, "index.d.ts"),
 ]);
 
 await build({

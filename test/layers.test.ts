@@ -47,6 +47,17 @@ test("a folder imports only from those before it", () => {
   expect(edges.filter(([from, to]) => ORDER.indexOf(layerOf(to)) > ORDER.indexOf(layerOf(from)))).toEqual([]);
 });
 
+test("only one file asks where it lies, as a bundle moves them all", () => {
+  const askers = sources.filter(({ text }) => /import\.meta|__dirname|__filename/.test(text));
+  expect(askers.map(({ path }) => path)).toEqual(["base/package.ts"]);
+});
+
+test("the benchmarks take from src/ nothing that would load a second runtime beside the bundled one", async () => {
+  const files = [...new Bun.Glob("bench/**/*.ts").scanSync({ cwd: ROOT, absolute: true })];
+  const texts = await Promise.all(files.map((file) => Bun.file(file).text()));
+  expect(texts.flatMap((text) => text.match(/\/src\/(?!base\/|cli\/flags)[\w/-]+\.ts"/g) ?? [])).toEqual([]);
+});
+
 test("only src/native loads native code", () => {
   const loaders = sources.filter(({ text }) => /\.node["`]|bun:ffi|dlopen\(/.test(text));
   expect(loaders.map(({ path }) => path)).toEqual(["native/index.ts"]);

@@ -1,15 +1,12 @@
 // Runs every example, and every complete program of the manual: a ```ts block that begins with `import`.
-import { afterAll, describe, expect, test } from "bun:test";
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { describe, expect, test } from "bun:test";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
+import { installedProject } from "./support/installed.ts";
 import { ROOT, runJob } from "./support/jobs.ts";
 import { runBun } from "./support/processes.ts";
 
-const project = mkdtempSync(join(tmpdir(), "phyllo-manual-"));
-afterAll(() => rmSync(project, { recursive: true }));
-mkdirSync(join(project, "node_modules"));
-symlinkSync(ROOT, join(project, "node_modules/phyllo"));
+const project = installedProject();
 writeFileSync(join(project, "genome.fa"), `>small\n${"GATTACA".repeat(100)}\n`);
 writeFileSync(join(project, "edges.txt"), "1 2\n2 3\n3 1\n");
 

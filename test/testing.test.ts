@@ -33,3 +33,14 @@ test("runJob kills a job that runs out of time", async () => {
   const job = runJob("launch-failure", { args: ["stall before init"], timeoutMs: 100 });
   await expect(job).rejects.toThrow("ran out of time");
 });
+
+test.each([
+  [{ np: 3 }, "runJob has no option 'np'"],
+  [{ timeout: 5 }, "Did you mean timeoutMs?"],
+  [{ timeoutMs: -1 }, "timeoutMs must be a time above 0"],
+  [{ settings: { pes: 3 } }, "pes goes beside settings"],
+])("runJob refuses %j", (options, message) => expect(runJob("launch-hello", options)).rejects.toThrow(message));
+
+test("a time limit may be Infinity", async () => {
+  expect(await runJob("launch-hello", { timeoutMs: Infinity })).toMatchObject({ exitCode: 0 });
+});

@@ -4,7 +4,7 @@ import { Bench } from "tinybench";
 import { Job, lineReader } from "./job.ts";
 import type { Kernel, Options, Row, Side } from "./row.ts";
 
-const CLI = join(import.meta.dir, "../../src/cli/main.ts");
+const CLI = join(import.meta.dir, "../../entry/phyllo.js");
 const WORKER = join(import.meta.dir, "worker.ts");
 const DEFAULT_PROVIDER = "tcp;ofi_rxm";
 

@@ -1,9 +1,10 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { availableParallelism, cpus, release, totalmem } from "node:os";
 import { engines, version } from "../../package.json";
 import { formatBytes } from "../base/format.ts";
+import { PACKAGE_ROOT } from "../base/package.ts";
 import { type Environment, resolveSettings, type Settings, unknownVariables } from "../base/settings.ts";
-import { detectLauncher } from "../launch/join.ts";
+import { detectLauncher } from "../launch/detect.ts";
 import { runJob } from "../testing/job.ts";
 
 /** One line of the report. A problem stops jobs here; a warning stops only some. */
@@ -30,6 +31,16 @@ function versions(): Check {
   const check = ok("versions", `Phyllo ${version}, Bun ${data.bun}, Linux ${data.linux} on ${data.arch}`, data);
   if (Bun.semver.satisfies(Bun.version, engines.bun)) return check;
   return fault(check, "problem", `Phyllo needs Bun ${engines.bun}. Run \`bun upgrade\`.`);
+}
+
+/** Bun parses a bundle whose bytecode is another version's, which is slower and no less right. */
+function bundle(): Check[] {
+  if (!PACKAGE_ROOT.includes("/node_modules/")) return [];
+  const stamp = `${PACKAGE_ROOT}/dist/bun-version`;
+  const madeBy = existsSync(stamp) ? readFileSync(stamp, "utf8") : null;
+  const check = ok("bytecode", madeBy ? `made by Bun ${madeBy}` : "none", { madeBy });
+  const fix = `Jobs will start sooner after: bun ${Bun.$.escape(`${PACKAGE_ROOT}/scripts/bundle.ts`)}`;
+  return [madeBy === Bun.version ? check : fault(check, "warning", fix)];
 }
 
 function cores({ pes }: Settings): Check {
@@ -103,7 +114,7 @@ async function selfTest(transport: "shm" | "fabric", env: Environment): Promise<
   const name = `self-test (${transport})`;
   const unwanted = { PHYLLO_TRACE: undefined, PHYLLO_STATS: undefined, PHYLLO_TAG_OUTPUT: undefined };
   const unused = { PHYLLO_PROVIDER: undefined, PHYLLO_DOMAIN: undefined, PHYLLO_INTERFACE: undefined };
-  const { exitCode, stdout, stderr } = await runJob(`${import.meta.dir}/self-test.ts`, {
+  const { exitCode, stdout, stderr } = await runJob(`${PACKAGE_ROOT}/src/cli/self-test.ts`, {
     env: { ...env, ...unwanted, ...(transport === "shm" && unused), PHYLLO_TRANSPORT: transport },
     timeoutMs: SELF_TEST_MS,
   }).catch((error) => ({ exitCode: 1, stdout: "", stderr: messageOf(error) }));
@@ -117,7 +128,7 @@ async function selfTest(transport: "shm" | "fabric", env: Environment): Promise<
 
 /** Yields each check as it is made. One that the later ones depend on ends the run if it fails. */
 export async function* examine(env: Environment): AsyncGenerator<Check> {
-  yield versions();
+  yield* [versions(), ...bundle()];
   let settings: Settings;
   let native: Native;
   let step = { name: "settings", fix: "Correct or unset that variable. `phyllo run --help` lists the settings." };

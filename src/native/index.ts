@@ -1,12 +1,13 @@
 import { DistributedError, type ErrorKind } from "../base/errors.ts";
+import { PACKAGE_ROOT } from "../base/package.ts";
 
 function load(): typeof import("./binding.d.ts") {
-  const file = `${import.meta.dir}/phyllo.linux-${process.arch}-gnu.node`;
+  const file = `${PACKAGE_ROOT}/src/native/phyllo.linux-${process.arch}-gnu.node`;
   try {
     return require(file);
   } catch (cause) {
     const problem = Bun.file(file).size > 0 ? `does not load (${(cause as Error).message})` : "has not been built";
-    const script = import.meta.dir.replace(/src\/native$/, "scripts/install");
+    const script = `${PACKAGE_ROOT}/scripts/install`;
     const fix = `Build it, with Rust installed: bash ${Bun.$.escape(script)}`;
     throw new DistributedError("configuration", `Phyllo's addon for Linux on ${process.arch} ${problem}. ${fix}`);
   }

@@ -1,6 +1,8 @@
 import { basename } from "node:path";
 import { DistributedError } from "../base/errors.ts";
-import { type JobOptions, pathOf, runToEnd } from "./job.ts";
+import { checkOptions } from "../base/options.ts";
+import { JOB_OPTIONS, type JobOptions, pathOf, runToEnd } from "./job.ts";
+import { timeLimit } from "./time-limit.ts";
 
 /** How `describeSuite` runs a suite. */
 export interface DescribeOptions extends Omit<JobOptions, "pes"> {
@@ -56,17 +58,19 @@ async function runFrom(program: string, options: JobOptions, first: number, coun
 export function describeSuite(program: string | URL, options: DescribeOptions = {}): void {
   const { describe, test } = require("bun:test") as typeof import("bun:test");
   const path = pathOf(program);
-  const { name = basename(path), timeoutMs = 300_000 } = options;
+  const { name = basename(path) } = checkOptions("describeSuite", options, [...JOB_OPTIONS, "name"]);
+  const timeoutMs = timeLimit(options.timeoutMs ?? 300_000);
   const names = listCases(path, options);
   for (const pes of [options.pes ?? 2].flat()) {
     const results: (string | null)[] = [];
     const check = async (index: number): Promise<void> => {
-      if (results[index] === undefined)
+      if (results[index] === undefined) {
         await runFrom(path, { ...options, pes, timeoutMs }, index, names.length, results);
+      }
       if (results[index] !== null) throw new Error(results[index]);
     };
     describe(options.launcher ? name : `${name}, ${pes} PE${pes === 1 ? "" : "s"}`, () => {
-      for (const [index, title] of names.entries()) test(title, () => check(index), timeoutMs + 10_000);
+      for (const [index, title] of names.entries()) test(title, () => check(index), timeLimit(timeoutMs + 10_000));
     });
   }
 }

@@ -1,7 +1,10 @@
 import { resolve } from "node:path";
 import { DistributedError } from "../base/errors.ts";
+import { checkOptions } from "../base/options.ts";
+import { PACKAGE_ROOT } from "../base/package.ts";
 import { type InitOptions, resolveSettings } from "../base/settings.ts";
 import { SETTING_ENTRIES, variableOf } from "../base/settings-table.ts";
+import { timeLimit } from "./time-limit.ts";
 
 /** How to run a job in a test. */
 export interface JobOptions {
@@ -31,12 +34,15 @@ export interface JobResult {
   readonly stderr: string;
 }
 
-const CLI = resolve(import.meta.dir, "../cli/main.ts");
+const CLI = `${PACKAGE_ROOT}/entry/phyllo.js`;
 /** A launcher that has been asked to stop gets this long to stop its PEs. */
 const KILL_AFTER_MS = 3000;
 
+export const JOB_OPTIONS = ["pes", "args", "settings", "env", "stdin", "cwd", "timeoutMs", "launcher"] as const;
+
 function variablesFor(settings: InitOptions): Record<string, string> {
   const checked = resolveSettings(settings, {});
+  if (settings.pes !== undefined) throw new DistributedError("configuration", "pes goes beside settings, not in them");
   const given = SETTING_ENTRIES.filter(([name]) => settings[name as keyof InitOptions] !== undefined);
   return Object.fromEntries(given.map(([name, setting]) => [variableOf(setting), String(checked[name])]));
 }
@@ -46,7 +52,8 @@ export const pathOf = (program: string | URL): string =>
 
 /** As `runJob`, but a job that ran out of time resolves too. */
 export async function runToEnd(program: string | URL, options: JobOptions): Promise<JobResult & { late: boolean }> {
-  const { pes = 2, args = [], settings = {}, stdin, timeoutMs = 60_000, launcher } = options;
+  const { pes = 2, args = [], settings = {}, stdin, launcher } = options;
+  const timeoutMs = timeLimit(options.timeoutMs ?? 60_000);
   const start = launcher ? [...launcher, process.execPath] : [process.execPath, CLI, "run", "-n", String(pes)];
   const child = Bun.spawn([...start, pathOf(program), ...args], {
     cwd: options.cwd,
@@ -66,7 +73,7 @@ export async function runToEnd(program: string | URL, options: JobOptions): Prom
 
 /** Runs a program as a job, and resolves when the job has ended, well or not. Not collective: call it from a test. */
 export async function runJob(program: string | URL, options: JobOptions = {}): Promise<JobResult> {
-  const { late, ...result } = await runToEnd(program, options);
+  const { late, ...result } = await runToEnd(program, checkOptions("runJob", options, JOB_OPTIONS));
   if (!late) return result;
   const output = `${result.stdout}${result.stderr}`;
   throw new DistributedError("communication", `${pathOf(program)} ran out of time and was killed.\n${output}`);

@@ -1,6 +1,8 @@
 import { DistributedError } from "../base/errors.ts";
+import { checkOptions } from "../base/options.ts";
 import type { InitOptions } from "../base/settings.ts";
 import type { World } from "../index.ts";
+import { timeLimit } from "./time-limit.ts";
 
 /** Named pieces of SPMD code. Every PE runs each, and a case fails if it throws on any. */
 export type Cases = Record<string, (world: World) => unknown>;
@@ -46,7 +48,8 @@ async function runCase(world: World, label: string, body: Cases[string], timeout
  * It prints TAP. The first failure ends the job with status 1, since the other PEs may be waiting for the one that
  * failed. Collective.
  */
-export async function suite(cases: Cases, { init: options, timeoutMs = 30_000 }: SuiteOptions = {}): Promise<void> {
+export async function suite(cases: Cases, options: SuiteOptions = {}): Promise<void> {
+  const timeoutMs = timeLimit(checkOptions("suite", options, ["init", "timeoutMs"]).timeoutMs ?? 30_000);
   const names = pick(cases);
   if (process.env.PHYLLO_TEST_LIST) {
     report(JSON.stringify(names));
@@ -55,7 +58,7 @@ export async function suite(cases: Cases, { init: options, timeoutMs = 30_000 }:
   if (names.length === 0) throw new DistributedError("configuration", "the suite has no case to run");
   const first = Number(process.env.PHYLLO_TEST_FIRST ?? 0);
   const { init } = await import("../index.ts");
-  const world = await init(options);
+  const world = await init(options.init);
   if (world.pe === 0) console.log(`1..${names.length}`);
   await world.barrier();
   for (const [index, name] of names.entries()) {

@@ -40,9 +40,12 @@ export function runJob(name: string, { config, ...options }: testing.JobOptions 
 }
 
 /** Registers the cases of a suite of test/spmd, for each configuration and number of PEs. */
-export function runSuite(name: string, options: testing.DescribeOptions & { configs?: readonly Config[] } = {}) {
+export function runSuite(
+  name: string,
+  { configs: wanted, ...options }: testing.DescribeOptions & { configs?: readonly Config[] } = {},
+) {
   const pes = process.env.PHYLLO_TEST_PES?.split(",").map(Number) ?? options.pes;
-  for (const config of configs(options.configs)) {
+  for (const config of configs(wanted)) {
     testing.describeSuite(suitePath(name), {
       ...options,
       name: `${options.name ?? name} on ${config}`,

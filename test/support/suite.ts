@@ -1,1 +1,1 @@
-export { suite } from "../../src/testing/suite.ts";
+export { suite } from "../../src/testing/index.ts";

@@ -72,6 +72,10 @@ async function newProject(name, addArguments, env = USER) {
 
 const RUN_APP = ["bun", "run", "phyllo", "run", "-n", "3", "app.ts"];
 
+async function checkBytecode(project) {
+  expect(await run(["bun", "run", "phyllo", "doctor", "--transport", "shm"], project)).toMatch(/^ok +bytecode/m);
+}
+
 async function checkTypes(project) {
   const strict = ["--strict", "--noUncheckedIndexedAccess", "--exactOptionalPropertyTypes", "--skipLibCheck", "false"];
   for (const module of ["preserve", "nodenext"]) {
@@ -90,9 +94,11 @@ afterAll(() => rmSync(scratch, { recursive: true }));
 describe("the packed tarball", () => {
   let project = "";
   beforeAll(async () => {
-    // scripts/setup has built the addon, which is all that packing would add.
+    // The steps of `npm pack`, but for building the addon, which scripts/setup has done.
     const tarball = join(scratch, "phyllo.tgz");
+    await run(["bun", "scripts/bundle.ts"], ROOT);
     await run(["bun", "pm", "pack", "--ignore-scripts", "--filename", tarball], ROOT);
+    await run(["bun", "run", "postpack"], ROOT);
     project = await newProject("from-tarball", [tarball]);
   }, BUILD_MS);
 
@@ -102,10 +108,13 @@ describe("the packed tarball", () => {
     expect(await run(["bun", "run", "app.ts"], project, { ...USER, PHYLLO_PES: "3" })).toBe(PRINTED);
   });
 
+  test("has bytecode", () => checkBytecode(project));
+
   test("has types that pass strict tsc", () => checkTypes(project));
 
   test("has every command", async () => {
     expect(await run(["bun", "run", "phyllo", "bench", "--help"], project)).toContain("Usage");
+    await run(["bun", "run", "phyllo", "bench", "barrier", "fusion", "--quick"], project);
   });
 
   test("needs neither root nor libfabric on one host", async () => {
@@ -143,6 +152,7 @@ describe("a git URL", () => {
       expect((await attempt(["bash", "-c", command], project)).stderr).toContain("Install Rust");
       await run(["bash", "-c", command], project, RUST_USER);
       expect(await run(RUN_APP, project)).toBe(PRINTED);
+      await checkBytecode(project);
     },
     BUILD_MS,
   );
@@ -152,6 +162,7 @@ describe("a git URL", () => {
     async () => {
       const project = await newProject("trusted", ["--trust", url], RUST_USER);
       expect(await run(RUN_APP, project)).toBe(PRINTED);
+      await checkBytecode(project);
       await checkTypes(project);
     },
     BUILD_MS,
