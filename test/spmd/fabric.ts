@@ -131,6 +131,22 @@ await suite(
       await region.free();
     },
 
+    "a PE that loops on calls that finish at once still serves its peers": async (world) => {
+      const region = await Region.create(world, "u32", 1);
+      if (world.pe === 0) {
+        // By then the loop is under way.
+        await Bun.sleep(20);
+        for (const count of range(200)) await region.put(next(world), 0, Uint32Array.of(count + 1));
+      }
+      const seen = new Uint32Array(1);
+      if (previous(world) === 0) {
+        const deadline = performance.now() + 30_000;
+        while (region.getSync(world.pe, 0, seen)[0] < 200)
+          assert.ok(performance.now() < deadline, "puts are not served");
+      }
+      await region.free();
+    },
+
     "every PE calls every other": async (world) => {
       const echo = activeMessage(world, "echo", (from) => 1000 * from + world.pe);
       assert.deepEqual(

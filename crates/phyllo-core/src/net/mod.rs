@@ -47,6 +47,8 @@ pub struct Net {
     pub traffic: Traffic,
     /// Counts what a task could be waiting for, so that JavaScript never sleeps through any of it.
     pub events: u64,
+    /// Counts the calls of `progress`.
+    pub polls: u64,
     backlogs: [Backlog; 2],
     /// By source. Tasks mostly take frames in the order of arrival, so a search ends at once.
     mailbox: Vec<VecDeque<(Tag, Vec<u8>)>>,
@@ -63,6 +65,7 @@ impl Net {
             transports: Transports { mapped: Mapped::new(host.clone()), fabric, host },
             traffic: Traffic::default(),
             events: 0,
+            polls: 0,
             backlogs: Default::default(),
             services: Default::default(),
             replies: Replies::default(),
@@ -129,6 +132,7 @@ impl Net {
         if self.failure.is_some() {
             return false;
         }
+        self.polls += 1;
         let worked = self.try_progress();
         let worked = self.or_fail(worked).unwrap_or(true);
         self.events += u64::from(worked);

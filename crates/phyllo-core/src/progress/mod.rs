@@ -3,8 +3,10 @@
 //! Whenever the JavaScript thread polls it renews a lease, and this thread stands down until the
 //! lease lapses, so that a PE needs only one core.
 
+mod activity;
 mod ending;
 mod seat;
+mod wait;
 mod watch;
 mod worker;
 
@@ -85,8 +87,8 @@ pub struct Progress {
 impl Progress {
     /// `doorbell` is the reading end. `wake` schedules a turn of the JavaScript thread.
     pub fn start(shared: Arc<Shared>, doorbell: OwnedFd, wake: Box<dyn Fn() + Send>) -> Result<Progress> {
-        let mut worker = Worker::new(shared.clone(), doorbell, wake);
-        let thread = std::thread::Builder::new().name("phyllo-progress".into()).spawn(move || worker.run());
+        let (mut worker, its_own) = (Worker::new(doorbell, wake), shared.clone());
+        let thread = std::thread::Builder::new().name("phyllo-progress".into()).spawn(move || worker.run(&its_own));
         Ok(Progress { shared, thread: Some(thread.map_err(|cause| Error::system("start a thread", cause))?) })
     }
 }

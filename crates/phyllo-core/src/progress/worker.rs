@@ -1,14 +1,13 @@
-//! The progress thread's loop.
+//! The progress thread's loop: it stands down, or polls, or sleeps.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
+use super::activity::Activity;
 use super::seat::Seat;
+use super::wait::wait;
 use super::{Shared, Sleep, ending};
 use crate::net::Net;
 use crate::transport::Rest;
@@ -17,8 +16,12 @@ use crate::{Error, Kind, Result};
 const LEASE: Duration = Duration::from_millis(1);
 /// Requests come in bursts, and waking again costs about this much.
 const LINGER: Duration = Duration::from_micros(50);
-/// While it lingers, it gives way and looks for lost neighbours only this often, as each costs a system call.
-const BURST: Duration = Duration::from_micros(10);
+/// Over a network, the next request of a burst is a round trip away.
+const FABRIC_LINGER: Duration = Duration::from_micros(200);
+/// After this long without work, whoever would send some may need our core.
+const YIELD_AFTER: Duration = Duration::from_micros(15);
+/// While it does not sleep, it looks for lost neighbours this often.
+const LOOK_AFTER: Duration = Duration::from_millis(1);
 const SHORTEST_POLL: Duration = Duration::from_micros(50);
 const LONGEST_POLL: Duration = Duration::from_millis(10);
 /// Each nudge costs its writer a system call, so one who writes other elements is asked at most this often.
@@ -27,15 +30,29 @@ const WATCH_AGAIN: Duration = Duration::from_micros(200);
 const LONGEST_WATCH: Duration = Duration::from_millis(40);
 
 pub struct Worker {
-    shared: Arc<Shared>,
     doorbell: OwnedFd,
     wake: Box<dyn Fn() + Send>,
     seat: Seat,
-    activity: u64,
-    last_work: Instant,
+    activity: Activity,
+    /// `Net::polls` as this thread last left it. Any more are JavaScript's.
+    polls: u64,
+    /// Whether JavaScript renews its lease without polling, as a loop of calls that finish at once does.
+    covering: bool,
     last_yield: Instant,
+    last_look: Instant,
     last_watch: Instant,
     next_tick: Option<Instant>,
+}
+
+/// What one poll found.
+#[derive(Clone, Copy)]
+struct Findings {
+    rest: Rest,
+    /// Whether JavaScript sleeps and has something to do.
+    news: bool,
+    /// Whether something waits that no signal will announce.
+    needs_polling: bool,
+    watches_memory: bool,
 }
 
 fn check(net: &Net) -> Result<()> {
@@ -43,54 +60,82 @@ fn check(net: &Net) -> Result<()> {
 }
 
 impl Worker {
-    pub fn new(shared: Arc<Shared>, doorbell: OwnedFd, wake: Box<dyn Fn() + Send>) -> Worker {
+    pub fn new(doorbell: OwnedFd, wake: Box<dyn Fn() + Send>) -> Worker {
         let now = Instant::now();
         Worker {
-            shared,
             doorbell,
             wake,
             seat: Seat::default(),
-            activity: 0,
-            last_work: now,
+            activity: Activity::new(now),
+            polls: 0,
+            covering: false,
             last_yield: now,
+            last_look: now,
             last_watch: now,
             next_tick: Some(now),
         }
     }
 
-    pub fn run(&mut self) {
-        let shared = self.shared.clone();
+    pub fn run(&mut self, shared: &Shared) {
         while !shared.stop.load(SeqCst) {
             let panicked = |_| Err(Error::new(Kind::Runtime, "internal error in Phyllo's progress thread"));
-            if let Err(failure) = catch_unwind(AssertUnwindSafe(|| self.step(&shared))).unwrap_or_else(panicked) {
-                return ending::fail(&shared, &failure, &self.wake);
+            if let Err(failure) = catch_unwind(AssertUnwindSafe(|| self.step(shared))).unwrap_or_else(panicked) {
+                return ending::fail(shared, &failure, &self.wake);
             }
         }
-        ending::leave(&shared);
+        ending::leave(shared);
     }
 
     fn step(&mut self, shared: &Shared) -> Result<()> {
-        let (now, host) = (Instant::now(), &*shared.host);
+        let now = Instant::now();
         if self.next_tick.is_some_and(|tick| tick <= now) {
             self.next_tick = shared.net.lock().tick(now);
         }
-        if shared.lease.swap(false, SeqCst) {
-            host.own().disarm();
-            host.own().set_computing(false);
-            self.wait(None, Some(LEASE))?;
-            return shared.net.try_lock().map_or(Ok(()), |net| check(&net));
+        if !self.covering && shared.lease.load(SeqCst) {
+            return self.stand_down(shared, now);
         }
+        let findings = self.poll(shared, now)?;
+        if findings.news {
+            shared.mark_awake();
+            shared.lease.store(true, SeqCst);
+            self.covering = false;
+            (self.wake)();
+            return Ok(());
+        }
+        let awaits = shared.sleep.load(SeqCst) == Sleep::UntilAnything as u8;
+        self.seat.take_main_threads(shared.host.uses_fabric && awaits);
+        if findings.rest == Rest::NotYet { self.linger(shared, now) } else { self.sleep(shared, findings, now) }
+    }
 
+    fn stand_down(&mut self, shared: &Shared, now: Instant) -> Result<()> {
+        shared.lease.store(false, SeqCst);
+        shared.host.own().disarm();
+        shared.host.own().set_computing(false);
+        wait(shared, &self.doorbell, None, Some(LEASE))?;
+        let Some(net) = shared.net.try_lock() else { return Ok(()) };
+        self.covering = std::mem::replace(&mut self.polls, net.polls) == net.polls && now.elapsed() >= LEASE;
+        check(&net)
+    }
+
+    fn poll(&mut self, shared: &Shared, now: Instant) -> Result<Findings> {
+        let host = &*shared.host;
         host.own().set_computing(shared.sleep.load(SeqCst) == Sleep::Awake as u8);
         let mut net = shared.net.lock();
+        self.covering &= net.polls == self.polls;
         let worked = net.progress();
+        self.polls = net.polls;
         check(&net)?;
-        let activity = net.events + net.traffic.frames;
-        if std::mem::replace(&mut self.activity, activity) != activity {
-            self.last_work = now;
+        let after = Instant::now();
+        if worked {
+            self.activity.note_work(after);
+        } else if host.uses_fabric {
+            self.activity.note_poll(now, after);
         }
-        let idle = now.saturating_duration_since(self.last_work);
-        let rest = if worked || (idle < LINGER && !host.crowded) { Rest::NotYet } else { net.rest() };
+        let linger = if host.uses_fabric { FABRIC_LINGER } else { LINGER };
+        let rest =
+            if worked || (self.activity.idle(after) < linger && !host.crowded) { Rest::NotYet } else { net.rest() };
+
+        // This comes after `rest`, which may itself serve a write.
         let sleep = shared.sleep.load(SeqCst);
         let (mut news, mut watches_memory) = (sleep != Sleep::Awake as u8 && net.has_messages(), false);
         if sleep == Sleep::UntilAnything as u8 {
@@ -102,75 +147,46 @@ impl Worker {
             }
             news |= net.events != watch.events || watch.has_changed(host.own().heap.span());
         }
-        let polling = rest == Rest::Poll || net.needs_polling();
-        drop(net);
-        if news {
-            shared.mark_awake();
-            shared.lease.store(true, SeqCst);
-            (self.wake)();
-            return Ok(());
-        }
+        Ok(Findings { rest, news, needs_polling: rest == Rest::Poll || net.needs_polling(), watches_memory })
+    }
 
-        self.seat.take_main_threads(host.uses_fabric && sleep == Sleep::UntilAnything as u8);
-        if rest == Rest::NotYet && !host.crowded && now - self.last_yield < BURST {
-            return Ok(());
+    /// Between two polls. It makes few system calls, as a request that comes during one has to wait.
+    fn linger(&mut self, shared: &Shared, now: Instant) -> Result<()> {
+        if shared.host.crowded || self.activity.idle(now).min(now - self.last_yield) >= YIELD_AFTER {
+            std::thread::yield_now();
+            self.activity.note_pause();
+            self.last_yield = Instant::now();
         }
-        // Serving a peer's RMA leaves no trace, so the lingering ends with an eye on the queue's descriptor.
-        let queue = if let Rest::Descriptor(descriptor) = rest { Some(descriptor) } else { None };
-        if rest == Rest::NotYet || (queue.is_some() && idle < 2 * LINGER && !host.crowded) {
-            loop {
-                std::thread::yield_now();
-                let signalled = self.wait(queue, Some(Duration::ZERO))?;
-                self.last_yield = Instant::now();
-                if signalled || queue.is_none() || self.last_yield - now >= LINGER {
-                    return Ok(());
-                }
-            }
-        }
-
-        // The longer nothing has happened, the less a late answer matters.
-        let interval = (idle / 8).max(SHORTEST_POLL);
-        let timeouts = [
-            polling.then(|| interval.min(LONGEST_POLL)),
-            watches_memory.then(|| if host.uses_fabric { interval.min(LONGEST_WATCH) } else { LONGEST_WATCH }),
-            (watches_memory && !host.own().is_watching()).then_some(WATCH_AGAIN),
-            self.next_tick.map(|tick| tick.saturating_duration_since(now)),
-        ];
-        shared.parked.store(true, SeqCst);
-        if !shared.lease.load(SeqCst) {
-            self.wait(queue, timeouts.into_iter().flatten().min())?;
-        }
-        shared.parked.store(false, SeqCst);
-        if host.uses_fabric && !host.own().is_armed() {
-            // Where the provider has no descriptor, a neighbour's ring is the only sign of its RMA.
-            self.last_work = Instant::now();
+        if now - self.last_look >= LOOK_AFTER {
+            self.last_look = now;
+            wait(shared, &self.doorbell, None, Some(Duration::ZERO))?;
         }
         Ok(())
     }
 
-    /// Sleeps on the doorbell, the fabric's queue and the neighbours. True if one of the first two ended it.
-    fn wait(&mut self, queue: Option<RawFd>, timeout: Option<Duration>) -> Result<bool> {
-        let shared = &*self.shared;
-        let finishing = || shared.finishing.load(SeqCst);
-        let neighbours = if finishing() { &[] } else { shared.host.neighbours() };
-        let mut set: Vec<_> = neighbours.iter().map(|peer| PollFd::new(&peer.doorbell, PollFlags::empty())).collect();
-        set.push(PollFd::new(&self.doorbell, PollFlags::IN));
-        // SAFETY: the fabric that owns the descriptor is closed only after this thread has ended.
-        let queue = queue.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
-        set.extend(queue.map(|queue| PollFd::from_borrowed_fd(queue, PollFlags::IN)));
-        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        // An interrupted wait is only a short one.
-        let _ = poll(&mut set, timeout.as_ref());
-
-        let shows = |place: usize, flag| set.get(place).is_some_and(|entry| entry.revents().contains(flag));
-        let gone: Vec<_> = neighbours.iter().filter(|peer| shows(peer.rank, PollFlags::ERR)).collect();
-        if !gone.is_empty() && !finishing() {
-            return Err(ending::loss(shared, gone));
+    fn sleep(&mut self, shared: &Shared, findings: Findings, now: Instant) -> Result<()> {
+        let (host, Findings { needs_polling, watches_memory, .. }) = (&*shared.host, findings);
+        self.covering = self.covering && shared.lease.swap(false, SeqCst);
+        // The longer nothing has happened, the less a late answer matters.
+        let interval = (self.activity.idle(now) / 8).max(SHORTEST_POLL);
+        let timeouts = [
+            self.covering.then_some(LEASE),
+            needs_polling.then(|| interval.min(LONGEST_POLL)),
+            watches_memory.then(|| if host.uses_fabric { interval.min(LONGEST_WATCH) } else { LONGEST_WATCH }),
+            (watches_memory && !host.own().is_watching()).then_some(WATCH_AGAIN),
+            self.next_tick.map(|tick| tick - now),
+        ];
+        let queue = if let Rest::Descriptor(queue) = findings.rest { Some(queue) } else { None };
+        shared.parked.store(!self.covering, SeqCst);
+        let queued = (self.covering || !shared.lease.load(SeqCst))
+            && wait(shared, &self.doorbell, queue, timeouts.into_iter().flatten().min())?;
+        shared.parked.store(false, SeqCst);
+        self.last_look = Instant::now();
+        self.activity.note_pause();
+        // Where the provider has no descriptor, a neighbour's ring is the only sign of its RMA.
+        if queued || (host.uses_fabric && !host.own().is_armed()) {
+            self.activity.note_work(self.last_look);
         }
-        let (rang, queued) = (shows(neighbours.len(), PollFlags::IN), shows(neighbours.len() + 1, PollFlags::IN));
-        if queued {
-            self.last_work = Instant::now();
-        }
-        Ok((rang && rustix::io::read(self.doorbell.as_fd(), &mut [0; 256]).is_ok()) || queued)
+        Ok(())
     }
 }
