@@ -51,8 +51,15 @@ export class RegionHandle {
   static {
     const methods = RegionHandle.prototype as unknown as Record<string, (...args: never[]) => unknown>;
     for (const [name, plan] of Object.entries(PLANS)) {
-      methods[`${name}Sync`] ??= function (this: RegionHandle, pe: number, offset: number, ...rest: never[]) {
-        return this.#block(plan, pe, offset, ...rest);
+      methods[`${name}Sync`] ??= function (
+        this: RegionHandle,
+        pe: number,
+        offset: number,
+        a: never,
+        b: never,
+        c: never,
+      ) {
+        return this.#block(plan, pe, offset, a, b, c);
       };
       const sync = methods[`${name}Sync`] as (pe: number, offset: number, ...rest: never[]) => unknown;
       methods[name] = function (this: RegionHandle, pe: number, offset: number, a: never, b: never, c: never) {
@@ -214,10 +221,9 @@ export class RegionHandle {
     if (this.#watchFlags[pe][0] !== 0) native.nudge(this.#memory.owners[pe]);
   }
 
-  #block(plan: Plan, pe: number, offset: number, ...rest: unknown[]): unknown {
-    return this.#memory.team.runtime.tasks.runSync(
-      plan(this.#handle.object.resource, pe, offset, ...(rest as never[])),
-    );
+  #block(plan: Plan, pe: number, offset: number, a?: unknown, b?: unknown, c?: unknown): unknown {
+    const access = plan(this.#handle.object.resource, pe, offset, a as never, b as never, c as never);
+    return this.#memory.team.runtime.tasks.runSync(access);
   }
 
   /** Checks both halves before either starts. */

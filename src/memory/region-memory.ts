@@ -1,35 +1,11 @@
-import {
-  type AnyElements,
-  checkCount,
-  type DType,
-  type Elements,
-  type ElementType,
-  type Value,
-} from "../base/dtype.ts";
+import { checkCount, type DType, type Elements, type ElementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
-import { OPERATIONS } from "../base/operations.ts";
 import type { Resource } from "../messages/shared-object.ts";
 import { native } from "../native/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import type { Stall } from "../runtime/stalls.ts";
-import type { Task } from "../runtime/tasks.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import type { Access } from "./region-access.ts";
 import type { Window } from "./window.ts";
-
-/** In elements, in the order of the registers that carry it. */
-export type Shape = readonly [
-  block: number,
-  count: number,
-  localOffset: number,
-  localStride: number,
-  offset: number,
-  stride: number,
-];
-
-/** A task that mapped memory finishes at once. */
-export interface Access<T> extends Task<T> {
-  readonly immediate: boolean;
-}
 
 const flagsOf = new WeakMap<Runtime, Int32Array[]>();
 
@@ -76,31 +52,6 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     throw new DistributedError("tensor", `${range} outside a region of ${this.length} elements`);
   }
 
-  transfer<T>(part: number, put: boolean, local: AnyElements<D>, shape: Shape, result: T): Access<T> {
-    const { runtime } = this.team;
-    const name = put ? "put" : "get";
-    const immediate = this.#prepare(part, shape[0] * shape[1]);
-    const start = () => {
-      const { f64 } = runtime.registers;
-      for (let index = 0; index < shape.length; index++) f64[index] = shape[index];
-      return native.regionTransfer(this.window.id, part, put, local);
-    };
-    return { name, immediate, buffers: [local], start, finish: () => result, describe: () => this.#stall(name, part) };
-  }
-
-  atomic(part: number, offset: number, op: number, operand?: Value<D>, expected?: Value<D>): Access<Value<D>> {
-    const { type } = this;
-    const { registers, usesFabric } = this.team.runtime;
-    const name = OPERATIONS[op];
-    const immediate = this.#prepare(part, 1) && !usesFabric;
-    const start = () => {
-      if (operand !== undefined) registers.set(0, type, operand);
-      if (expected !== undefined) registers.set(1, type, expected);
-      return native.regionAtomic(this.window.id, part, offset, type.code, op);
-    };
-    return { name, immediate, start, finish: () => registers.get(0, type), describe: () => this.#stall(name, part) };
-  }
-
   start<T>(task: Access<T>): Promise<T> {
     const { runtime } = this.team;
     return task.immediate ? runtime.settled(runtime.tasks.runSync(task)) : this.track(runtime.tasks.run(task));
@@ -124,8 +75,8 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     this.drop();
   }
 
-  /** True if the part is in mapped memory. */
-  #prepare(part: number, elements: number): boolean {
+  /** Call before an access to so many elements of a part. True if the part is in mapped memory. */
+  prepare(part: number, elements: number): boolean {
     const { runtime } = this.team;
     const owner = this.owners[part];
     if (runtime.tracer) {
@@ -140,9 +91,5 @@ export class RegionMemory<D extends DType = DType> implements Resource {
       if (this.type.big) this.bits[part] = new Float64Array(view.buffer);
     }
     return runtime.isMapped(owner);
-  }
-
-  #stall(name: string, part: number): Stall {
-    return { text: `${name} on a region waits for PE ${this.owners[part]}`, pes: [this.owners[part]] };
   }
 }

@@ -11,7 +11,8 @@ import {
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { isBitwise, OP } from "../base/operations.ts";
-import type { Access, RegionMemory, Shape } from "./region-memory.ts";
+import { type Access, type Shape, Store, Transfer, Update } from "./region-access.ts";
+import type { RegionMemory } from "./region-memory.ts";
 import type { Strides } from "./region-types.ts";
 import { MOST_VIEW_BYTES } from "./window.ts";
 
@@ -22,12 +23,20 @@ export function atomic<D extends DType>(
   op: number,
   value?: unknown,
   expected?: unknown,
-): Access<Value<D>> {
+  Kind = Update<D>,
+): Access<Value<D> | undefined> {
   const { type } = memory;
   memory.team.checkPe(pe);
   memory.checkRange(offset, 1);
   const operand = op === OP.load ? undefined : checkOperand(type, value, isBitwise(op));
-  return memory.atomic(pe, offset, op, operand, op === OP.compareExchange ? checkOperand(type, expected) : undefined);
+  return new Kind(
+    memory,
+    pe,
+    offset,
+    op,
+    operand,
+    op === OP.compareExchange ? checkOperand(type, expected) : undefined,
+  );
 }
 
 export function put<D extends DType>(
@@ -39,7 +48,7 @@ export function put<D extends DType>(
   length?: number,
 ): Access<undefined> {
   checkElements(memory.type, source, "put's source");
-  return transfer(memory, pe, true, source, run(source, sourceOffset, offset, length), undefined);
+  return transfer(memory, pe, "put", source, run(source, sourceOffset, offset, length));
 }
 
 function get<D extends DType>(
@@ -64,7 +73,7 @@ function get<D extends DType>(
     typeof lengthOrTarget === "number"
       ? new type.Array(lengthOrTarget)
       : checkElements(type, lengthOrTarget, "get's target");
-  return transfer(memory, pe, false, target, run(target, targetOffset, offset, length), target as Elements<D>);
+  return transfer(memory, pe, "get", target, run(target, targetOffset, offset, length));
 }
 
 function strided<D extends DType>(
@@ -83,44 +92,43 @@ function strided<D extends DType>(
     );
   }
   const { count, blockLength = 1, stride = blockLength, localOffset = 0, localStride = blockLength } = strides;
-  const shape: Shape = [
-    checkCount(blockLength, "blockLength"),
-    checkCount(count, "count"),
-    checkCount(localOffset, "localOffset"),
-    checkCount(localStride, "localStride"),
+  const shape: Shape = {
+    block: checkCount(blockLength, "blockLength"),
+    count: checkCount(count, "count"),
+    localOffset: checkCount(localOffset, "localOffset"),
+    localStride: checkCount(localStride, "localStride"),
     offset,
-    checkCount(stride, "stride"),
-  ];
+    stride: checkCount(stride, "stride"),
+  };
   if (count > 1 && (put ? stride : localStride) < blockLength) {
     const text = `${put ? "stride" : "localStride"} is less than blockLength, so the blocks would overwrite each other`;
     throw new DistributedError("tensor", text);
   }
-  return transfer(memory, pe, put, local, shape, put ? undefined : (local as Elements<D>));
+  return transfer(memory, pe, put ? "put" : "get", local, shape);
 }
 
 function run(local: AnyElements, localOffset: number, offset: number, length: number | undefined): Shape {
   checkCount(localOffset, "the offset in the array");
   const block = length === undefined ? Math.max(local.length - localOffset, 0) : checkCount(length, "the length");
-  return [block, 1, localOffset, block, offset, block];
+  return { block, count: 1, localOffset, localStride: block, offset, stride: block };
 }
 
 function transfer<D extends DType, T>(
   memory: RegionMemory<D>,
   pe: number,
-  put: boolean,
+  name: "put" | "get",
   local: AnyElements<D>,
   shape: Shape,
-  result: T,
 ): Access<T> {
-  const [block, count, localOffset, localStride, offset, stride] = shape;
+  const { block, count, localOffset, localStride, offset, stride } = shape;
   memory.team.checkPe(pe);
   memory.checkRange(offset, count === 0 ? 0 : (count - 1) * stride + block);
   const extent = count === 0 ? 0 : (count - 1) * localStride + block;
   if (localOffset + extent > local.length) {
-    const text = `${extent} elements at offset ${localOffset} are outside the ${put ? "source" : "target"}, which has ${local.length}`;
+    const text = `${extent} elements at offset ${localOffset} are outside the ${name === "put" ? "source" : "target"}, which has ${local.length}`;
     throw new DistributedError("tensor", text);
   }
-  return memory.transfer(pe, put, local, shape, result);
+  return new Transfer(memory, pe, name, local, shape);
 }
 
 export type Plan = (memory: RegionMemory, pe: number, offset: number, ...rest: never[]) => Access<unknown>;
@@ -139,10 +147,7 @@ export const PLANS: Readonly<Record<string, Plan>> = {
   getStrided: (memory, pe, offset, target: AnyElements, strides: Strides) =>
     strided(memory, pe, false, offset, target, strides),
   load: update(OP.load),
-  store: (memory, pe, offset, value: unknown) => ({
-    ...atomic(memory, pe, offset, OP.store, value),
-    finish() {},
-  }),
+  store: (memory, pe, offset, value: unknown) => atomic(memory, pe, offset, OP.store, value, undefined, Store),
   swap: update(OP.store),
   compareExchange: (memory, pe, offset, expected: unknown, value: unknown) =>
     atomic(memory, pe, offset, OP.compareExchange, value, expected),

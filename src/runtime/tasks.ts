@@ -24,8 +24,8 @@ export interface Started<T> {
 }
 
 export interface Task<T> extends Started<T> {
-  /** Makes the native call, which returns the task's number, or 0 if it is done. */
-  start(): number;
+  /** Makes the native call, which returns the task's number, or 0 if it is done. It may wait as `patience` allows. */
+  start(patience?: number): number;
 }
 
 class Entry<T> implements Wait {
@@ -104,7 +104,7 @@ export class Tasks {
   runSync<T>(task: Task<T>): T {
     const { tracer, stalls } = this.#runtime;
     const began = tracer ? performance.now() : 0;
-    const id = task.start();
+    const id = task.start(tracer ? Patience.none : Patience.blocking);
     if (id !== 0) {
       tracer?.beginWait();
       let wait: Wait | undefined;

@@ -20,6 +20,8 @@ pub struct Options {
     pub interface: Option<String>,
     /// How many endpoints the job has.
     pub peers: usize,
+    /// The bytes of the longest send, which goes in one step where the provider allows it.
+    pub longest_send: usize,
     /// With no domain or interface named, such a job stays on loopback.
     pub one_host: bool,
     /// The same in all of a job's processes, and different between jobs.
@@ -97,7 +99,7 @@ fn best(offers: &[Offer], options: &Options, default_route: Option<&str>) -> Opt
     // The default route is surer than libfabric's order, which may begin with a container bridge.
     let rank = |offer: &Offer| {
         let loopback = offer.ip.is_some_and(|ip| ip.is_loopback());
-        let routed = offer.provider.starts_with("tcp") && offer.interface.as_deref() == default_route;
+        let routed = offer.is_tcp() && offer.interface.as_deref() == default_route;
         (loopback != options.one_host, !routed, offer.ip.is_some_and(|ip| ip.is_ipv6()))
     };
     (0..offers.len()).filter(|&index| fits(&offers[index])).min_by_key(|&index| rank(&offers[index]))

@@ -12,6 +12,7 @@ use crate::registry::{Registry, locked_memory_advice};
 use crate::signals::KeptHandlers;
 use crate::slots::{Pinned, Slots};
 use crate::sys::*;
+use crate::wakers::Wakers;
 use crate::{Access, AtomicOp, AtomicType, Error, ErrorKind, Memory, Offer, Options, Pages, Registration, Result};
 
 const MAX_TRANSMITS: usize = 256;
@@ -46,6 +47,7 @@ pub struct Endpoint {
     pub(crate) reads_back: bool,
     /// Slots whose read-back the provider had no room for.
     pub(crate) unconfirmed: Vec<usize>,
+    pub(crate) wakers: Wakers,
     offer: Offer,
     address: Vec<u8>,
     max_transfer: usize,
@@ -93,6 +95,8 @@ impl Endpoint {
         let pages = Pages::new((transmits + receives) * size_of::<Pinned>())?;
         let slots = Slots::new(registry.register(&domain.domain, &ep, pages, Access::Local)?, transmits, receives);
         let (reads_back, unconfirmed) = (offer.provider.starts_with("verbs"), Vec::new());
+        let signals_often = offer.is_tcp() && library.version == "1.17";
+        let wakers = domain.wait_fd.filter(|_| signals_often).map(Wakers::find).unwrap_or_default();
         Ok(Endpoint {
             ep,
             slots,
@@ -102,6 +106,7 @@ impl Endpoint {
             library,
             reads_back,
             unconfirmed,
+            wakers,
             offer,
             address,
             max_transfer,
@@ -168,6 +173,7 @@ impl Endpoint {
     pub fn prepare_wait(&mut self) -> Wait {
         self.collect();
         let Some(fd) = self.domain.wait_fd else { return Wait::Unsupported };
+        self.wakers.set_muted(false);
         let (fabric, mut cq) = (self.domain.fabric.raw(), self.domain.cq.fid());
         // SAFETY: this is `fi_trywait` on one open queue.
         match -unsafe { ((*(*fabric).ops).trywait)(fabric, &mut cq, 1) } {

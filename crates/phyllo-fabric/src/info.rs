@@ -24,6 +24,13 @@ pub struct Offer {
     pub atomics: bool,
 }
 
+impl Offer {
+    /// Whether the kernel's sockets carry the data, so that the caller's core copies it and nothing is pinned.
+    pub fn is_tcp(&self) -> bool {
+        self.provider.starts_with("tcp")
+    }
+}
+
 /// An owned `fi_info` list.
 pub struct InfoList {
     library: &'static Library,

@@ -16,6 +16,7 @@ mod registry;
 mod signals;
 mod slots;
 mod sys;
+mod wakers;
 
 pub use atomic::{Atomic, AtomicOp, AtomicType};
 pub use choice::{Options, Survey, survey};

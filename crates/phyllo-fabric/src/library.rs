@@ -63,6 +63,8 @@ fn defaults(options: &Options) -> Vec<(&'static str, String)> {
         ("FI_OFI_RXM_MSG_RX_SIZE", depth.to_string()),
         // In microseconds. The default would make each first contact wait up to 10 ms.
         ("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000".into()),
+        // Over TCP, a longer send would wait for the receiver to ask for it. Other providers ignore this.
+        ("FI_OFI_RXM_EAGER_LIMIT", options.longest_send.to_string()),
         // Only long-lived mappings are registered, and the cache would patch the process's allocator to watch them.
         ("FI_MR_CACHE_MAX_COUNT", "0".into()),
         ("FI_MR_CACHE_MONITOR", "disabled".into()),

@@ -76,13 +76,15 @@ pub(crate) type Retired = Arc<Mutex<Vec<u64>>>;
 
 pub(crate) struct Registered {
     pub id: u64,
-    pub memory: Arc<dyn Memory>,
+    pub bytes: NonNull<[u8]>,
+    /// Keeps the bytes even past the end of the endpoint.
+    pub _memory: Arc<dyn Memory>,
     pub descriptor: *mut c_void,
     pub window: Window,
     pub retired: Retired,
 }
 
-// SAFETY: the descriptor is only handed back to libfabric, by the endpoint's holder.
+// SAFETY: the descriptor is only handed back to libfabric, by the endpoint's holder, and the bytes are a `Memory`'s.
 unsafe impl Send for Registered {}
 // SAFETY: as above.
 unsafe impl Sync for Registered {}
@@ -102,16 +104,19 @@ impl Registration {
         self.0.window
     }
 
+    #[inline]
     pub fn bytes(&self) -> NonNull<[u8]> {
-        self.0.memory.bytes()
+        self.0.bytes
     }
 
     /// Whether there is another clone, such as an operation's.
+    #[inline]
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.0) > 1
     }
 
     /// Panics if the range is not within the memory.
+    #[inline]
     pub fn span(&self, range: Range<usize>) -> Span<'_> {
         let bytes = self.bytes();
         assert!(range.start <= range.end && range.end <= bytes.len(), "a span lies outside its registration");

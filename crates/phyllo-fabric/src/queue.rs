@@ -159,6 +159,7 @@ impl Endpoint {
         let mut entries = [const { MaybeUninit::<fi_cq_msg_entry>::uninit() }; 32];
         // SAFETY: this is `fi_cq_read`, with the array's true length.
         let count = unsafe { ((*(*cq).ops).read)(cq, entries.as_mut_ptr().cast(), entries.len()) } as c_int;
+        self.wakers.set_muted(true);
         for entry in &entries[..count.max(0) as usize] {
             // SAFETY: the call filled that many.
             let entry = unsafe { entry.assume_init_ref() };

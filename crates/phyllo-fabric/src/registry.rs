@@ -58,7 +58,7 @@ impl Registry {
         self.next_id += 1;
         self.open.insert(self.next_id, (region, memory.clone()));
         let retired = self.retired.clone();
-        Ok(Registration(Arc::new(Registered { id: self.next_id, memory, descriptor, window, retired })))
+        Ok(Registration(Arc::new(Registered { id: self.next_id, bytes, _memory: memory, descriptor, window, retired })))
     }
 
     fn open_region(

@@ -27,7 +27,8 @@ pub async fn transfer(runtime: Rc<Runtime>, direction: Direction, part: Part, sh
         if rma::suits(part, shape) {
             return rma::transfer(&runtime, direction, part, shape).await;
         }
-        return served::transfer(&runtime, direction, part, shape).await;
+        // Boxed, so that the task stays small for the operations where that shows.
+        return Box::pin(served::transfer(&runtime, direction, part, shape)).await;
     };
     runtime.with_buffers(|[local, ..]| match direction {
         Direction::Put => shape.copy((local, shape.local), (remote, shape.remote)).map(|()| owner.nudge()),

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::element::{Atomic, Op};
 use crate::runtime::Runtime;
 use crate::span::Span;
-use crate::transport::fabric::{Fabric, PIECE_BYTES, Ticket, Work, atomics, span_of};
+use crate::transport::fabric::{Fabric, Ticket, Work, atomics, span_of};
 use crate::window::Part;
 
 /// Smaller strided blocks go faster packed into frames.
@@ -45,42 +45,73 @@ fn pinned(runtime: &Runtime) -> Result<Option<(Registration, usize)>> {
     Ok(runtime.net().fabric()?.pin(&block).map(|registration| (registration, offset)))
 }
 
+/// A read or write under way.
+struct Piece {
+    ticket: Ticket,
+    /// The buffer that a read fills, with the offset and length of its bytes in the task's.
+    landing: Option<(Registration, usize, usize)>,
+}
+
+impl Piece {
+    /// `shape` has one block. `heap` is as from `pinned`; without it the bytes go through a buffer.
+    async fn start(
+        runtime: &Runtime,
+        direction: Direction,
+        part: Part,
+        shape: Shape,
+        heap: Option<&(Registration, usize)>,
+    ) -> Result<Piece> {
+        let Shape { block: bytes, local, remote, .. } = shape;
+        let mut landing = None;
+        let prepare = |fabric: &mut Fabric| {
+            let (memory, at) = match heap {
+                Some((memory, offset)) => (memory.clone(), offset + local.offset),
+                None => (fabric.buffer(bytes)?, 0),
+            };
+            if direction == Direction::Get {
+                landing = heap.is_none().then(|| (memory.clone(), local.offset, bytes));
+                return Ok(Work::Read(window(part), remote.offset as u64, memory, at..at + bytes));
+            }
+            if heap.is_none() {
+                runtime.with_buffers(|[source, ..]| span_of(&memory).copy_from(source.slice(local.offset, bytes)?))?;
+            }
+            Ok(Work::Write(window(part), remote.offset as u64, memory, at..at + bytes))
+        };
+        let ticket = start(runtime, part.pe, prepare).await?;
+        Ok(Piece { ticket, landing })
+    }
+
+    async fn finish(self, runtime: &Runtime) -> Result<()> {
+        finish(runtime, &self.ticket).await?;
+        let Some((buffer, offset, bytes)) = self.landing else { return Ok(()) };
+        runtime.with_buffers(|[target, ..]| target.slice(offset, bytes)?.copy_from(span_of(&buffer).slice(0, bytes)?))
+    }
+}
+
 pub async fn transfer(runtime: &Runtime, direction: Direction, part: Part, shape: Shape) -> Result<()> {
+    if shape.count == 1 && (1..SMALLEST_UNCOPIED).contains(&shape.block) {
+        return Piece::start(runtime, direction, part, shape, None).await?.finish(runtime).await;
+    }
+    Box::pin(transfer_in_pieces(runtime, direction, part, shape)).await
+}
+
+async fn transfer_in_pieces(runtime: &Runtime, direction: Direction, part: Part, shape: Shape) -> Result<()> {
     let heap = if shape.block >= SMALLEST_UNCOPIED { pinned(runtime)? } else { None };
-    let piece_bytes = if heap.is_some() { UNCOPIED_PIECE_BYTES } else { PIECE_BYTES };
-    let limit = piece_bytes.min(runtime.net().fabric()?.max_transfer).min(shape.block.max(1));
-    let mut pieces = shape.pieces(limit);
+    let limit = {
+        let mut net = runtime.net();
+        let fabric = net.fabric()?;
+        if heap.is_some() { UNCOPIED_PIECE_BYTES.min(fabric.max_transfer) } else { fabric.piece_bytes }
+    };
+    let mut pieces = shape.pieces(limit.min(shape.block.max(1)));
     let mut in_flight = VecDeque::new();
     loop {
         while in_flight.len() < PIECES_IN_FLIGHT
-            && let Some(Shape { block: bytes, local, remote, .. }) = pieces.next()
+            && let Some(piece) = pieces.next()
         {
-            let mut landing = None;
-            let prepare = |fabric: &mut Fabric| {
-                let (memory, at) = match &heap {
-                    Some((memory, offset)) => (memory.clone(), offset + local.offset),
-                    None => (fabric.buffer(bytes)?, 0),
-                };
-                if direction == Direction::Get {
-                    landing = heap.is_none().then(|| (memory.clone(), local.offset, bytes));
-                    return Ok(Work::Read(window(part), remote.offset as u64, memory, at..at + bytes));
-                }
-                if heap.is_none() {
-                    runtime
-                        .with_buffers(|[source, ..]| span_of(&memory).copy_from(source.slice(local.offset, bytes)?))?;
-                }
-                Ok(Work::Write(window(part), remote.offset as u64, memory, at..at + bytes))
-            };
-            let ticket = start(runtime, part.pe, prepare).await?;
-            in_flight.push_back((ticket, landing));
+            in_flight.push_back(Piece::start(runtime, direction, part, piece, heap.as_ref()).await?);
         }
-        let Some((ticket, landing)) = in_flight.pop_front() else { return Ok(()) };
-        finish(runtime, &ticket).await?;
-        if let Some((buffer, offset, bytes)) = landing {
-            runtime.with_buffers(|[target, ..]| {
-                target.slice(offset, bytes)?.copy_from(span_of(&buffer).slice(0, bytes)?)
-            })?;
-        }
+        let Some(piece) = in_flight.pop_front() else { return Ok(()) };
+        piece.finish(runtime).await?;
     }
 }
 

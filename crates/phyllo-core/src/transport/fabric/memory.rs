@@ -14,9 +14,10 @@ use crate::transport::MAX_BODY;
 pub const FRAME_BYTES: usize = HEADER + MAX_BODY;
 /// A transfer from JavaScript's memory goes in pieces of this size, so that copying overlaps sending.
 pub const PIECE_BYTES: usize = 512 << 10;
-const SIZES: [usize; 3] = [4096, FRAME_BYTES, PIECE_BYTES];
-/// Idle buffers of each size that outlast a trim.
-const KEPT: usize = 8;
+/// The same where sending is itself a copy by this core. Nothing overlaps then, and each operation has its cost.
+pub const LARGE_PIECE_BYTES: usize = 2 << 20;
+/// The sizes of buffers, each with how many outlast a trim.
+const CLASSES: [(usize, usize); 4] = [(4096, 8), (FRAME_BYTES, 8), (PIECE_BYTES, 8), (LARGE_PIECE_BYTES, 2)];
 
 /// Its own lock lets a block close its registration whichever locks its dropper holds.
 pub type SharedEndpoint = Arc<Mutex<Endpoint>>;
@@ -41,21 +42,21 @@ pub fn new_buffer(endpoint: &SharedEndpoint, bytes: usize) -> phyllo_fabric::Res
 /// A buffer is free when only the pool holds it, so one that a cancelled task leaves in flight is not reused.
 /// The pool grows rather than waits: a blocking call must not depend on tasks that only JavaScript can step.
 #[derive(Default)]
-pub struct Pool([Vec<Registration>; SIZES.len()]);
+pub struct Pool([Vec<Registration>; CLASSES.len()]);
 
 impl Pool {
     pub fn take(&mut self, endpoint: &SharedEndpoint, bytes: usize) -> phyllo_fabric::Result<Registration> {
-        let class = SIZES.partition_point(|&size| size < bytes);
+        let class = CLASSES.partition_point(|&(size, _)| size < bytes);
         if let Some(free) = self.0[class].iter().find(|buffer| !buffer.is_shared()) {
             return Ok(free.clone());
         }
-        let buffer = new_buffer(endpoint, SIZES[class])?;
+        let buffer = new_buffer(endpoint, CLASSES[class].0)?;
         self.0[class].push(buffer.clone());
         Ok(buffer)
     }
 
     pub fn trim(&mut self) {
-        self.0.iter_mut().for_each(|buffers| buffers.truncate(KEPT));
+        self.0.iter_mut().zip(CLASSES).for_each(|(buffers, (_, kept))| buffers.truncate(kept));
     }
 }
 

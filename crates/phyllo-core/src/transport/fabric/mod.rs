@@ -41,6 +41,8 @@ pub struct Fabric {
     provider: String,
     /// The most bytes that one read or write may move.
     pub max_transfer: usize,
+    /// How many bytes to move at once through a `buffer`.
+    pub piece_bytes: usize,
     /// The heartbeats' time-out.
     timeout: Duration,
     /// Whether the failure came from that time-out, which no launcher would know of.
@@ -89,7 +91,7 @@ impl Fabric {
         self.queue.submit(pe, work, Some(ticket.clone())).map(|()| ticket)
     }
 
-    /// A registered buffer, which returns to its pool when dropped. It holds at most `PIECE_BYTES`.
+    /// A registered buffer, which returns to its pool when dropped. It holds at most `piece_bytes`.
     pub fn buffer(&mut self, bytes: usize) -> Result<Registration> {
         self.pool.take(&self.queue.endpoint, bytes).map_err(|error| local_error(self.host.pe, error))
     }

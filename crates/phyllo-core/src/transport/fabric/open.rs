@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 use phyllo_fabric::{Endpoint, ErrorKind, Options};
 
-use super::memory::{FRAME_BYTES, Pool, new_buffer};
+use super::memory::{FRAME_BYTES, LARGE_PIECE_BYTES, PIECE_BYTES, Pool, new_buffer};
 use super::queue::{Queue, Work};
 use super::wire::CONTROL;
 use super::{Fabric, atomics, flow, heartbeat};
@@ -60,6 +60,7 @@ impl Opened {
             domain: settings.domain.clone(),
             interface: settings.interface.clone(),
             peers: host.size(),
+            longest_send: FRAME_BYTES,
             one_host: host.neighbours().len() == host.size(),
             job: u128::from(host.job) << 64 | u128::from(host.job),
         };
@@ -107,6 +108,7 @@ impl Opened {
                 "the provider \"{provider}\" sends only {max_transfer} bytes at once, not {FRAME_BYTES}"
             );
         }
+        let piece_bytes = max_transfer.min(if endpoint.offer().is_tcp() { LARGE_PIECE_BYTES } else { PIECE_BYTES });
         let [a, b, c, ..] = host.job.to_le_bytes();
         let mut fabric = Fabric {
             queue: Queue::new(Arc::new(Mutex::new(endpoint)), host.clone(), peers),
@@ -124,6 +126,7 @@ impl Opened {
             provider,
             atomic_types,
             max_transfer,
+            piece_bytes,
             host,
         };
         for _ in 0..RECEIVE_BUFFERS {

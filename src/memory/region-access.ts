@@ -1,0 +1,107 @@
+// The native tasks that reach a region's parts. Each is one object with no closures, since between hosts all that a
+// call does before it sends adds to the round trip.
+import type { AnyElements, DType, Value } from "../base/dtype.ts";
+import { OPERATIONS } from "../base/operations.ts";
+import { native } from "../native/index.ts";
+import type { Stall } from "../runtime/stalls.ts";
+import { Patience, type Task } from "../runtime/tasks.ts";
+import type { RegionMemory } from "./region-memory.ts";
+
+/** In elements. */
+export interface Shape {
+  readonly block: number;
+  readonly count: number;
+  readonly localOffset: number;
+  readonly localStride: number;
+  readonly offset: number;
+  readonly stride: number;
+}
+
+export interface Access<T> extends Task<T> {
+  /** Whether mapped memory finishes it at once. */
+  readonly immediate: boolean;
+}
+
+function stall(name: string, pe: number): Stall {
+  return { text: `${name} on a region waits for PE ${pe}`, pes: [pe] };
+}
+
+/** A put, or a get, which gives its target. */
+export class Transfer<D extends DType, T> implements Access<T> {
+  readonly immediate: boolean;
+
+  constructor(
+    private readonly memory: RegionMemory<D>,
+    private readonly part: number,
+    readonly name: "put" | "get",
+    private readonly local: AnyElements<D>,
+    private readonly shape: Shape,
+  ) {
+    this.immediate = memory.prepare(part, shape.block * shape.count);
+  }
+
+  get buffers(): ArrayBufferView[] {
+    return [this.local];
+  }
+
+  start(patience: number = Patience.none): number {
+    const { memory, shape } = this;
+    const { f64 } = memory.team.runtime.registers;
+    f64[0] = shape.block;
+    f64[1] = shape.count;
+    f64[2] = shape.localOffset;
+    f64[3] = shape.localStride;
+    f64[4] = shape.offset;
+    f64[5] = shape.stride;
+    return native.regionTransfer(memory.window.id, this.part, this.name === "put", this.local, patience);
+  }
+
+  finish(): T {
+    return (this.name === "put" ? undefined : this.local) as T;
+  }
+
+  describe(): Stall {
+    return stall(this.name, this.memory.owners[this.part]);
+  }
+}
+
+/** An atomic, which gives the element's previous value. */
+export class Update<D extends DType> implements Access<Value<D> | undefined> {
+  readonly immediate: boolean;
+
+  constructor(
+    private readonly memory: RegionMemory<D>,
+    private readonly part: number,
+    private readonly offset: number,
+    private readonly op: number,
+    private readonly operand: Value<D> | undefined,
+    private readonly expected: Value<D> | undefined,
+  ) {
+    this.immediate = memory.prepare(part, 1) && !memory.team.runtime.usesFabric;
+  }
+
+  get name(): string {
+    return OPERATIONS[this.op];
+  }
+
+  start(patience: number = Patience.none): number {
+    const { team, type, window } = this.memory;
+    const { registers } = team.runtime;
+    if (this.operand !== undefined) registers.set(0, type, this.operand);
+    if (this.expected !== undefined) registers.set(1, type, this.expected);
+    return native.regionAtomic(window.id, this.part, this.offset, type.code, this.op, patience);
+  }
+
+  finish(): Value<D> | undefined {
+    return this.memory.team.runtime.registers.get(0, this.memory.type);
+  }
+
+  describe(): Stall {
+    return stall(this.name, this.memory.owners[this.part]);
+  }
+}
+
+/** An atomic that gives nothing. */
+export class Store<D extends DType> extends Update<D> {
+  override finish(): undefined {}
+}
