@@ -31,9 +31,15 @@ test.each([
   [["run", "-np=1025", HELLO], 2, "-np must be a whole number from 1 to 1024"],
   [["run", "--", "-n"], 127, "there is no file -n"],
   [["bench", "--quack"], 2, "Did you mean --quick?"],
+  [["run", "--trace", "missing/app.ts", HELLO], 2, "--trace must be a file to write that is not a program"],
   [["doctor", "now"], 2, "takes only flags"],
 ])("phyllo %j ends with status %d", async (args, exitCode, message) => {
   expect(await phyllo(args)).toEqual({ exitCode, stdout: "", stderr: expect.stringContaining(message) });
+});
+
+test("-n after the program gets a warning, unless one came before it", async () => {
+  expect((await phyllo(["run", HELLO, "{}", "-n", "2"])).stderr).toContain("starting one PE, as -n after the program");
+  expect((await phyllo(["run", "-n1", HELLO, "{}", "-n", "2"])).stderr).toBe("");
 });
 
 test("a mistyped variable stops the launcher, and a stranger's gets one warning", async () => {
@@ -74,6 +80,11 @@ describe("doctor", () => {
       launcher: { status: "problem", fix: "Use `srun --mpi=pmi2`." },
       libfabric: { status: "problem", detail: expect.stringContaining("pigeon") },
     });
+  });
+
+  test("does not blame the transport for a heap that cannot be had", async () => {
+    const report = await doctor(["--transport", "shm", "--heap-mode", "static"]);
+    expect(report["self-test (shm)"].fix).toContain("--heap-size");
   });
 
   test("reports a bad variable in words", async () => {

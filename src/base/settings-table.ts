@@ -1,4 +1,4 @@
-import { choice, count, duration, type SettingType, size, text, toggle } from "./settings-types.ts";
+import { choice, count, duration, outputFile, type SettingType, size, text, toggle } from "./settings-types.ts";
 
 /** What `init` takes. A flag of `phyllo run` or a `PHYLLO_*` variable overrides the option of the same meaning. */
 export interface InitOptions {
@@ -117,7 +117,7 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
     flag: "heartbeat-timeout",
     help: "Take a host for lost when it has been silent this long",
   },
-  trace: { type: text("FILE"), default: undefined, flag: "trace", help: "Write one Chrome trace of the whole job" },
+  trace: { type: outputFile, default: undefined, flag: "trace", help: "Write one Chrome trace of the whole job" },
   stats: {
     type: toggle,
     default: false,

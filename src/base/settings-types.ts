@@ -42,6 +42,13 @@ export function text(placeholder: string): SettingType<string> {
   };
 }
 
+/** A file that will be written over. Who takes `--trace` for a switch gives it a program's name. */
+export const outputFile: SettingType<string> = {
+  placeholder: "FILE",
+  expected: "a file to write that is not a program, such as trace.json",
+  parse: (given) => (/\.[cm]?[jt]sx?$/.test(String(given)) ? undefined : text("").parse(given)),
+};
+
 export const toggle: SettingType<boolean> = {
   expected: "true or false (or 1 or 0)",
   parse(given) {

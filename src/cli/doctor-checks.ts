@@ -110,6 +110,12 @@ function libfabric(native: Native, settings: Settings): { check: Check; usable: 
   return { check: choice ? check : fault(check, status, fix), usable: Boolean(choice) || status === "warning", rdma };
 }
 
+const SELF_TEST_FIXES = {
+  heap: "Give a --heap-size that the host has room for, or use neither that nor --heap-mode.",
+  shm: "PEs must be able to open each other's files under /proc. If a sandbox forbids that, use --transport fabric.",
+  fabric: "Try another --provider, or set FI_LOG_LEVEL=warn to see libfabric's own reasons.",
+};
+
 async function selfTest(transport: "shm" | "fabric", env: Environment): Promise<Check> {
   const name = `self-test (${transport})`;
   const unwanted = { PHYLLO_TRACE: undefined, PHYLLO_STATS: undefined, PHYLLO_TAG_OUTPUT: undefined };
@@ -119,11 +125,12 @@ async function selfTest(transport: "shm" | "fabric", env: Environment): Promise<
     timeoutMs: SELF_TEST_MS,
   }).catch((error) => ({ exitCode: 1, stdout: "", stderr: messageOf(error) }));
   if (exitCode === 0) return ok(name, `two PEs exchanged data over ${stdout.trim()}`);
-  const fix =
-    transport === "shm"
-      ? "PEs must be able to open each other's files under /proc. If a sandbox forbids that, use --transport fabric."
-      : "Try another --provider, or set FI_LOG_LEVEL=warn to see libfabric's own reasons.";
-  return fault(ok(name, stderr.trim().split("\n").at(-1) ?? ""), "problem", fix);
+  const cause = stderr.trim().split("\n").at(-1) ?? "";
+  return fault(
+    ok(name, cause),
+    "problem",
+    SELF_TEST_FIXES[/static heap|could not allocate/.test(cause) ? "heap" : transport],
+  );
 }
 
 /** Yields each check as it is made. One that the later ones depend on ends the run if it fails. */

@@ -5,6 +5,7 @@ import { launch } from "../launch/job.ts";
 import { describeFlags, environmentWith, parseFlags, SETTING_FLAGS, usageError } from "./flags.ts";
 
 const NOT_FOUND = 127;
+const EXAMPLE = "`phyllo run -n 4 app.ts`";
 
 const help = (): string => `Usage: phyllo run [flags] PROGRAM [arguments]
 
@@ -31,7 +32,7 @@ export async function main(args: string[]): Promise<number> {
     return 0;
   }
   const [name, ...rest] = line.rest;
-  if (name === undefined) throw usageError("run needs a program, as in `phyllo run -n 4 app.ts`");
+  if (name === undefined) throw usageError(`run needs a program, as in ${EXAMPLE}`);
   const env = environmentWith(line.values);
   const settings = resolveSettings({}, env);
   const outer = env.PHYLLO_PES ? undefined : detectLauncher();
@@ -41,9 +42,12 @@ export async function main(args: string[]): Promise<number> {
   }
   const file = findProgram(name);
   if (!file) {
-    complain(`there is no file ${name}${name === "bun" ? ". Give the program alone: `phyllo run -n 4 app.ts`" : ""}`);
+    complain(`there is no file ${name}. The first word after the flags is the program, as in ${EXAMPLE}.`);
     return NOT_FOUND;
   }
+  const misplaced = env.PHYLLO_PES ? undefined : rest.find((word) => /^(-np?\d*|--pes(=.*)?)$/.test(word));
+  if (misplaced)
+    complain(`starting one PE, as ${misplaced} after the program is the program's own. For more: ${EXAMPLE}`);
   // Bun drops one "--" after the file, so the program gets `rest` as it is.
   return launch({ args: [...process.execArgv, file, "--", ...rest], env }, settings);
 }

@@ -1,4 +1,6 @@
 // Shutting down a world that the program has left open.
+import { DistributedError } from "../base/errors.ts";
+import { complain } from "../launch/bootstrap.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 
 /** A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop. */
@@ -27,15 +29,19 @@ function mainFinished(): void {
   if (heldOpen) hold(heldOpen, -1);
 }
 
-const UNASKED =
-  "the program had nothing left to do (a promise that only a handler resolves must be awaited at the top level)";
+const ADVICE = "A function that waits for a handler must be awaited at the top level, as in `await main()`.";
 
 /** Shuts the world down once the program has nothing left to do. `shutdown` takes what later calls are to say. */
 export function shutDownAtExit(runtime: Runtime, shutdown: (notice: string) => Promise<void>): void {
+  const failed = (error: unknown): void => {
+    // The others' errors say only that this PE ended, and one of those may be the job's last word.
+    if (error instanceof DistributedError && error.kind === "parallelism") {
+      complain(`PE ${runtime.pe} had nothing left to do, and so ended. ${ADVICE}`);
+    }
+    runtime.fatal("the program had nothing left to do, but could not shut down", error);
+  };
   const onIdle = () =>
-    void shutdown(`the world has been shut down, as ${UNASKED}`).catch((error) =>
-      runtime.fatal(`${UNASKED}, but could not shut down`, error),
-    );
+    void shutdown(`the world has been shut down, as the program had nothing left to do. ${ADVICE}`).catch(failed);
   holdWhileMainRuns(runtime);
   process.once("beforeExit", onIdle);
   runtime.onEnd(() => process.off("beforeExit", onIdle));
