@@ -11,8 +11,8 @@ const TIME_LIMIT = 60_000;
 
 for (const config of configs()) {
   describe(`a collective on ${config}`, () => {
-    async function run(scenario, settings = {}) {
-      const job = await runJob("collective-stall", { pes: 3, config, args: [scenario], settings });
+    async function run(scenario, settings = {}, pes = 3) {
+      const job = await runJob("collective-stall", { pes, config, args: [scenario], settings });
       const errors = (job.stdout.match(/\{.*\}/g) ?? []).map((line) => JSON.parse(line));
       return { ...job, errorsOf: (pe) => errors.filter((error) => error.pe === pe) };
     }
@@ -24,6 +24,14 @@ for (const config of configs()) {
       const earlier = '#1 Region.create(u8[8]), #2 allreduce(f32[4], op "max")';
       expect(stderr).toContain(`PE 2: ${earlier}\n`);
       expect(stderr).toContain(`PEs 0-1: ${earlier}, #3 broadcast(root 0)\n`);
+      expect(exitCode).toBe(0);
+    });
+
+    check("that stalls after a loop of scalar ones shows those too", async () => {
+      const { exitCode, stderr } = await run("scalars", { stallWarningMs: 200 }, 2);
+      const calls = [4997, 4998, 4999, 5000].map((sequence) => `#${sequence} allreduce(a number, op "min")`);
+      expect(stderr).toContain(`PE 1: ${calls.join(", ")}\n`);
+      expect(stderr).toContain(`PE 0: ${calls.slice(1).join(", ")}, #5001 barrier()\n`);
       expect(exitCode).toBe(0);
     });
 

@@ -32,10 +32,14 @@ function read(frames) {
     expect(end).toBeLessThanOrEqual(bytes.buffer === buffer ? limit : bytes.length);
     return bytes.slice(start, end);
   };
+  const numbersCall = (_, route, call, words, start, count) => {
+    expect(8 * (start + count)).toBeLessThanOrEqual(limit);
+    records.push({ route, call, payload: [...words.subarray(start, start + count)] });
+  };
   const inbox = new Inbox(buffer, 0, {
-    numbers(_, route, call, words, start, count) {
-      expect(8 * (start + count)).toBeLessThanOrEqual(limit);
-      records.push({ route, call, payload: [...words.subarray(start, start + count)] });
+    numbersCall,
+    numbersRun(source, route, words, start, count, repeats) {
+      for (let i = 0; i < repeats; i++) numbersCall(source, route, wire.NO_CALL, words, start + i * (count + 1), count);
     },
     value: (_, route, call, ...bytes) => records.push({ route, call, payload: bytesOf(...bytes) }),
     replyValue: (_source, _call, _failed, ...bytes) => bytesOf(...bytes),
@@ -70,6 +74,22 @@ test("records of any size come out as they went in", () => {
   const sizes = fc.oneof(fc.nat(40), fc.integer({ min: 32_740, max: 32_780 }), fc.nat(200_000));
   const roundTrip = (records) => void expect(read(framesOf(records))).toEqual(records);
   fc.assert(fc.property(recordsOf(sizes), roundTrip), { seed: 1, numRuns: 100 });
+});
+
+test("runs of like sends come out one by one, whatever lies between them", () => {
+  const send = fc.record({
+    route: fc.nat(1),
+    call: fc.constantFrom(wire.NO_CALL, wire.NO_CALL, 7),
+    payload: fc.array(fc.double(), { maxLength: 2 }),
+  });
+  const runs = fc.array(fc.tuple(send, fc.integer({ min: 1, max: 40 })), { minLength: 1, maxLength: 12 });
+  const roundTrip = (groups) => {
+    const records = groups.flatMap(([first, repeats]) =>
+      Array.from({ length: repeats }, (_, i) => ({ ...first, payload: first.payload.map((x) => x + i) })),
+    );
+    expect(read(framesOf(records))).toEqual(records);
+  };
+  fc.assert(fc.property(runs, roundTrip), { seed: 3, numRuns: 100 });
 });
 
 test("a truncated frame is an error that names its sender", () => {

@@ -3,12 +3,18 @@ import * as form from "./compact-write.ts";
 import { type Arrival, unpackHandle } from "./handles.ts";
 
 const { UNDEFINED, NULL, FALSE, TRUE, INT32, FLOAT64, INT64, LATIN1, UTF8, ARRAY, OBJECT, BINARY, HANDLE } = form;
-const { MAX_COMPACT_DEPTH, wordBytes, wordAsFloat, wordAsBigInt } = form;
+const { MAX_COMPACT_DEPTH, wordHalves, wordAsFloat, wordAsBigInt } = form;
 
 const latin1Slice = (Buffer.prototype as { latin1Slice(start: number, end: number): string }).latin1Slice;
 
-/** Keys repeat from message to message, and one that the engine has seen as a key is far quicker to store under. */
-const recentKeys: string[] = new Array(1024).fill("");
+/**
+ * Keys and short strings repeat from message to message. Comparing one costs less than making it, and a string that the
+ * engine has seen as a key is far quicker to store under.
+ */
+const RECENT = 1024;
+const LONGEST_RECENT = 32;
+const recentTexts: string[] = new Array(RECENT).fill("");
+const recentBytes = new Uint8Array(RECENT * LONGEST_RECENT);
 
 /** Reads the compact form. Every read is checked against `end`, and nothing is allocated ahead of its bytes. */
 export class CompactReader {
@@ -43,24 +49,27 @@ export class CompactReader {
   }
 
   private loadWord(): void {
-    const at = this.take(8);
-    for (let i = 0; i < 8; i++) wordBytes[i] = this.bytes[at + i];
+    wordHalves[0] = this.int32();
+    wordHalves[1] = this.int32();
+  }
+
+  private int32(): number {
+    const bytes = this.bytes;
+    const at = this.take(4);
+    return bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24);
   }
 
   private item(depth: number): unknown {
-    const bytes = this.bytes;
-    const tag = bytes[this.take(1)];
+    const tag = this.bytes[this.take(1)];
     if (tag < UNDEFINED) return tag;
     switch (tag) {
-      case INT32: {
-        const at = this.take(4);
-        return bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24);
-      }
+      case INT32:
+        return this.int32();
       case FLOAT64:
         this.loadWord();
         return wordAsFloat[0];
       case LATIN1:
-        return latin1Slice.call(bytes, this.take(bytes[this.take(1)]), this.at);
+        return this.latin1();
       case ARRAY:
         return this.items(this.count(), depth);
       case OBJECT:
@@ -101,6 +110,7 @@ export class CompactReader {
   private items(count: number, depth: number): unknown[] {
     if (depth >= MAX_COMPACT_DEPTH) throw new Error("it nests too deeply");
     if (count > this.end - this.at) throw new Error("it is cut short");
+    if (count === 1) return [this.item(depth + 1)];
     const items = new Array(count);
     for (let i = 0; i < count; i++) items[i] = this.item(depth + 1);
     return items;
@@ -109,23 +119,27 @@ export class CompactReader {
   private object(count: number, depth: number): object {
     if (depth >= MAX_COMPACT_DEPTH) throw new Error("it nests too deeply");
     const object: Record<string, unknown> = {};
-    for (let i = 0; i < count; i++) object[this.key()] = this.item(depth + 1);
+    for (let i = 0; i < count; i++) {
+      const key = this.latin1();
+      if (key.length === 9 && key === "__proto__") throw new Error("a key is malformed");
+      object[key] = this.item(depth + 1);
+    }
     return object;
   }
 
-  private key(): string {
+  private latin1(): string {
     const bytes = this.bytes;
     const length = bytes[this.take(1)];
     const at = this.take(length);
-    let hash = length;
-    for (let i = 0; i < length; i++) hash = (hash * 31 + bytes[at + i]) & 1023;
-    const recent = recentKeys[hash];
-    let same = recent.length === length;
-    for (let i = 0; same && i < length; i++) same = recent.charCodeAt(i) === bytes[at + i];
-    if (same) return recent;
-    const key = latin1Slice.call(bytes, at, at + length);
-    if (key === "__proto__") throw new Error("a key is malformed");
-    recentKeys[hash] = key;
-    return key;
+    if (length === 0 || length > LONGEST_RECENT) return latin1Slice.call(bytes, at, at + length);
+    const hash =
+      (length + 7 * bytes[at] + 61 * bytes[at + (length >> 1)] + 251 * bytes[at + length - 1]) & (RECENT - 1);
+    const kept = hash * LONGEST_RECENT;
+    let same = 0;
+    while (same < length && recentBytes[kept + same] === bytes[at + same]) same++;
+    if (same === length && recentTexts[hash].length === length) return recentTexts[hash];
+    for (let i = same; i < length; i++) recentBytes[kept + i] = bytes[at + i];
+    recentTexts[hash] = latin1Slice.call(bytes, at, at + length);
+    return recentTexts[hash];
   }
 }

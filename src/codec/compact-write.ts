@@ -30,9 +30,9 @@ export const MAX_COMPACT_DEPTH = 16;
 const MAX_LOOPED_STRING = 40;
 export const GAVE_UP = -1;
 
-export const wordBytes = new Uint8Array(8);
-export const wordAsFloat = new Float64Array(wordBytes.buffer);
-export const wordAsBigInt = new BigInt64Array(wordBytes.buffer);
+export const wordHalves = new Int32Array(2);
+export const wordAsFloat = new Float64Array(wordHalves.buffer);
+export const wordAsBigInt = new BigInt64Array(wordHalves.buffer);
 
 /** Returns the end offset, or `GAVE_UP` with `parcels` as they were. */
 export function writeCompact(value: unknown, isRest: boolean, parcels: Parcel[], out: Uint8Array, at: number): number {
@@ -59,7 +59,7 @@ function writeItem(value: unknown, parcels: Parcel[], out: Uint8Array, at: numbe
 }
 
 function writeNumber(value: number, out: Uint8Array, at: number, limit: number): number {
-  if (!Object.is(value | 0, value)) {
+  if ((value | 0) !== value || (value === 0 && 1 / value < 0)) {
     wordAsFloat[0] = value;
     return writeWord(FLOAT64, out, at, limit);
   }
@@ -69,15 +69,21 @@ function writeNumber(value: number, out: Uint8Array, at: number, limit: number):
   }
   if (at + 5 > limit) return GAVE_UP;
   out[at] = INT32;
-  for (let i = 0; i < 4; i++) out[at + 1 + i] = value >> (8 * i);
-  return at + 5;
+  return writeInt32(value, out, at + 1);
+}
+
+function writeInt32(value: number, out: Uint8Array, at: number): number {
+  out[at] = value;
+  out[at + 1] = value >> 8;
+  out[at + 2] = value >> 16;
+  out[at + 3] = value >> 24;
+  return at + 4;
 }
 
 function writeWord(tag: number, out: Uint8Array, at: number, limit: number): number {
   if (at + 9 > limit) return GAVE_UP;
   out[at] = tag;
-  for (let i = 0; i < 8; i++) out[at + 1 + i] = wordBytes[i];
-  return at + 9;
+  return writeInt32(wordHalves[1], out, writeInt32(wordHalves[0], out, at + 1));
 }
 
 function writeHead(tag: number, count: number, out: Uint8Array, at: number): number {

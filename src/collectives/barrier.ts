@@ -69,7 +69,7 @@ function contribute(channel: Channel, work: Tally, last: Sums): Soon<boolean> {
   const { registers } = channel;
   registers[0] = work.sent;
   registers[1] = work.done;
-  return channel.step(WAVE, 0, 2, last === channel.settled ? compareWithSettled : comparerWith(last));
+  return channel.reduceRegisters(WAVE, 2, last === channel.settled ? compareWithSettled : comparerWith(last));
 }
 
 function comparerWith(last: Sums): (channel: Channel) => boolean {

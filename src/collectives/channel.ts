@@ -5,8 +5,10 @@ import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import type { Tracer } from "../runtime/tracer.ts";
 import { Buffers } from "./buffers.ts";
+import type { Gate } from "./gate.ts";
+import { findGate, leaveGate, openGate } from "./gate-table.ts";
 import { explainRefusal } from "./refusal.ts";
-import { CLOCK, CODE, LENGTH, OUTCOME, ROOT, SEQUENCE, TASK, TEAM } from "./registers.ts";
+import { CODE, LENGTH, OUTCOME, ROOT, SEQUENCE, TASK, TEAM } from "./registers.ts";
 import { FAULT, Outcome } from "./signature.ts";
 import { describeStall } from "./stall.ts";
 
@@ -46,10 +48,12 @@ export class Channel implements Runner {
   length = 0;
   /** The sums that the last barrier ended with. */
   readonly settled = { sent: 0, done: 0 };
+  /** Null once it is known that there is none to use. */
+  gate: Gate | null | undefined;
   #steps = 0;
   #busy = false;
-  /** When the event loop must next turn, by the clock that the quickest steps leave in a register. */
-  #turnDue = 0;
+  /** When the latest step began if it passed the gate, and else 0. */
+  #passedAt = 0;
   #broken: DistributedError | undefined;
   #buffers: Buffers | undefined;
   readonly #queue = new Queue<() => void>();
@@ -65,6 +69,7 @@ export class Channel implements Runner {
     this.runtime = team.runtime;
     this.registers = team.runtime.registers.f64;
     this.number = native.collectivesJoin(team.id, [...team.worldPes]);
+    openGate(team);
   }
 
   get buffers(): Buffers {
@@ -79,7 +84,9 @@ export class Channel implements Runner {
 
   release(): void {
     this.#buffers = undefined;
-    if (!this.runtime.ended) native.collectivesLeave(this.number);
+    if (this.runtime.ended) return;
+    native.collectivesLeave(this.number);
+    leaveGate(this.team);
   }
 
   call<T, A, B, C>(name: string, operation: Operation<T, A, B, C>, a: A, b: B, c: C): Promise<T> {
@@ -106,11 +113,7 @@ export class Channel implements Runner {
 
   /** Whether timers and handlers have waited long enough. Call it straight after a step. */
   isTurnDue(): boolean {
-    const time = this.registers[CLOCK];
-    if (time < this.#turnDue) return false;
-    const left = this.runtime.pump.deadline - performance.now();
-    if (time < Infinity) this.#turnDue = time + left;
-    return left <= 0;
+    return (this.#passedAt || performance.now()) >= this.runtime.pump.deadline;
   }
 
   /**
@@ -187,6 +190,28 @@ export class Channel implements Runner {
     native.collectiveNote(label.replaceAll("\n", " ").slice(0, 200));
   }
 
+  /** A step that reduces the first `length` registers, as f64s, for all members. */
+  reduceRegisters<T>(code: number, length: number, finish: Finish<T>): Soon<T> {
+    const gate = this.gate ?? this.#lookForGate();
+    if (!gate || this.#broken || this.team.ended) return this.step(code, 0, length, finish);
+    gate.arrive(code, this.registers);
+    // While the others are on their way, reading the clock is free.
+    const now = performance.now();
+    if (!gate.pass(this.sequence, code, this.registers, length)) return this.step(code, 0, length, finish);
+    this.#steps++;
+    this.#passedAt = now;
+    this.code = code;
+    return finish(this, undefined, Outcome.done);
+  }
+
+  #lookForGate(): Gate | null | undefined {
+    // A trace must see each wait.
+    if (this.gate === undefined && this.#steps > 0 && !this.team.ended) {
+      this.gate = this.runtime.tracer ? null : (findGate(this.team) ?? null);
+    }
+    return this.gate;
+  }
+
   /** One exchange with the other members. */
   step<T>(
     code: number,
@@ -218,7 +243,7 @@ export class Channel implements Runner {
     this.team.assertLive();
     if (this.#broken) throw this.#broken;
     const { registers } = this;
-    registers[CLOCK] = Infinity;
+    this.#passedAt = 0;
     registers[TEAM] = this.number;
     registers[SEQUENCE] = this.sequence;
     registers[CODE] = this.code = code;

@@ -63,7 +63,8 @@ function combine(channel: Channel, code: number, root: number, data: unknown, na
   const op = name === undefined ? 0 : opCode(name);
   if (typeof data === "number" && op < FIRST_BITWISE) {
     channel.registers[0] = data;
-    return channel.step(code | SCALAR | (F64.code << TYPE_SHIFT) | (op << OP_SHIFT), root, 1, float);
+    const form = code | SCALAR | (F64.code << TYPE_SHIFT) | (op << OP_SHIFT);
+    return code === CODE.allreduce ? channel.reduceRegisters(form, 1, float) : channel.step(form, root, 1, float);
   }
   if (typeof data === "number" || typeof data === "bigint") {
     const form = SCALAR | (typeof data === "bigint" ? BIGINT : 0) | reductionCode(I64, op);

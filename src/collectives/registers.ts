@@ -5,7 +5,5 @@ export const SEQUENCE = 4;
 export const CODE = 5;
 export const ROOT = 6;
 export const LENGTH = 7;
-/** The time in milliseconds, which only the quickest steps leave. */
-export const CLOCK = 8;
 /** The number of the step's task, or 0 if it is done. */
-export const TASK = 9;
+export const TASK = 8;

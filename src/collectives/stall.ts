@@ -7,6 +7,7 @@ import { describeArguments, nameOf } from "./signature.ts";
 const ANSWER_MS = 500;
 const POLL_MS = 5;
 const MOST_HISTORIES = 8;
+const LATEST_SHOWN = 4;
 
 interface Report {
   /** Twice the steps that it has finished, plus one during a step. */
@@ -32,7 +33,9 @@ async function inquire(channel: Channel): Promise<Stall> {
   native.collectivesInquire(channel.number);
   for (const end = performance.now() + ANSWER_MS; reports.includes(undefined) && performance.now() < end; ) {
     await Bun.sleep(POLL_MS);
-    for (const [pe, text] of native.collectivesAnswers(channel.number).entries()) if (text) reports[pe] = parse(text);
+    for (const [pe, text] of native.collectivesAnswers(channel.number).entries()) {
+      if (text) reports[pe] = parse(text, channel.gate?.history() ?? []);
+    }
   }
   const progress = reports[own]?.progress ?? 0;
   const those = (test: (report: Report) => boolean) =>
@@ -55,13 +58,16 @@ async function inquire(channel: Channel): Promise<Stall> {
   };
 }
 
-function parse(text: string): Report {
+/** `passed` are the collectives that went by the gate. */
+function parse(text: string, passed: [sequence: number, code: number][]): Report {
   const [[progress, waiting], ...entries] = text.split("\n").map((line) => line.split(" "));
-  const calls = entries
-    .sort((a, b) => Number(a[0]) - Number(b[0]))
-    .map(([sequence, ...words]) => {
-      const [code, root, length] = words.map(Number);
-      return `#${sequence} ${words.slice(3).join(" ") || `${nameOf(code)}(${describeArguments(code, root, length)})`}`;
-    });
-  return { progress: Number(progress), waiting: waiting === "1", history: calls.join(", ") || "none" };
+  const labelOf = (code: number, root = 0, length = 0) => `${nameOf(code)}(${describeArguments(code, root, length)})`;
+  const labels = new Map(passed.map(([sequence, code]) => [sequence, labelOf(code)]));
+  for (const words of entries) {
+    const [sequence, code, root, length] = words.map(Number);
+    labels.set(sequence, words.slice(4).join(" ") || labelOf(code, root, length));
+  }
+  const latest = [...labels].sort((a, b) => a[0] - b[0]).slice(-LATEST_SHOWN);
+  const history = latest.map(([sequence, label]) => `#${sequence} ${label}`).join(", ") || "none";
+  return { progress: Number(progress), waiting: waiting === "1", history };
 }

@@ -2,12 +2,9 @@ import { checkCount, type DType, type Elements, type ElementType } from "../base
 import { DistributedError } from "../base/errors.ts";
 import type { Resource } from "../messages/shared-object.ts";
 import { native } from "../native/index.ts";
-import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import type { Access } from "./region-access.ts";
 import type { Window } from "./window.ts";
-
-const flagsOf = new WeakMap<Runtime, Int32Array[]>();
 
 /** A region on one PE: its window, and the native tasks that reach its parts. All its handles share this. */
 export class RegionMemory<D extends DType = DType> implements Resource {
@@ -82,10 +79,7 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     if (runtime.tracer) {
       if (owner !== runtime.pe) runtime.tracer.oneSidedBytes += elements * this.type.width;
     } else if (!runtime.usesFabric && !this.views[part]) {
-      const flags = flagsOf.get(runtime) ?? [];
-      flagsOf.set(runtime, flags);
-      flags[owner] ??= new Int32Array(native.watchingFlag(owner));
-      this.watchFlags[part] = flags[owner];
+      this.watchFlags[part] = runtime.neighbours.control(owner).watching;
       const view = this.window.mappedView(this.type, part, this.length);
       this.views[part] = view;
       if (this.type.big) this.bits[part] = new Float64Array(view.buffer);

@@ -1,3 +1,4 @@
+import { detach } from "../base/detach.ts";
 import { checkCount, type DType, type Elements, type ElementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { formatBytes } from "../base/format.ts";
@@ -123,13 +124,5 @@ export class Window {
     if (this.#runtime.ended) return;
     this.detachViews();
     native.windowFree(this.id);
-  }
-}
-
-function detach(buffer: ArrayBuffer | undefined): void {
-  try {
-    if (buffer && !buffer.detached) buffer.transfer(0);
-  } catch {
-    // Bun refuses while I/O uses the buffer. The memory then stays with it until it is collected.
   }
 }

@@ -63,10 +63,13 @@ export function activeMessage(team: TeamLike, name: string, handler: Handler, ..
   const context = contextOf(team);
   const route = Mail.of(context.runtime).forTeam(context).define(name, handler);
   const sendAny = (pe: number, ...args: unknown[]) => route.send(pe, args);
+  const callAny = (pe: number, ...args: unknown[]) => route.call(pe, args);
+  // Only indexed and spread, `args` need not be allocated on the way of a few numbers.
   const message: ActiveMessage<unknown[], unknown> = {
-    call: (pe, ...args) => route.call(pe, args),
+    call: (pe, ...args) =>
+      route.callFew(pe, args.length, args[0], args.length > 1 ? args[1] : 0, args.length > 2 ? args[2] : 0) ??
+      callAny(pe, ...args),
     callAll: (...args) => route.callAll(args),
-    // Only indexed and spread, `args` need not be allocated on the way of a few numbers.
     send: (pe, ...args) =>
       route.sendFew(pe, args.length, args[0], args.length > 1 ? args[1] : 0, args.length > 2 ? args[2] : 0) ??
       sendAny(pe, ...args),

@@ -14,6 +14,14 @@ export interface Caller {
   readonly label: string;
 }
 
+/** The call whose promise is being made. One executor serves all, at a quarter of the cost of `withResolvers`. */
+let newest: PendingCall | undefined;
+
+function keepResolvers(resolve: (value: unknown) => void, reject: (error: unknown) => void): void {
+  (newest as PendingCall).resolve = resolve;
+  (newest as PendingCall).reject = reject;
+}
+
 export class PendingCall implements Wait {
   since: number | undefined;
   warned = false;
@@ -22,27 +30,33 @@ export class PendingCall implements Wait {
   over = false;
   /** Those in its result, if any. */
   handles: Disposable[] | undefined;
-  readonly outcome = Promise.withResolvers<unknown>();
+  readonly promise: Promise<unknown>;
+  resolve!: (value: unknown) => void;
+  reject!: (error: unknown) => void;
 
   constructor(
     readonly calls: Calls,
     readonly id: number,
     readonly caller: Caller,
     readonly worldPe: number,
-  ) {}
+  ) {
+    newest = this;
+    this.promise = new Promise(keepResolvers);
+    newest = undefined;
+  }
 
   describe(): Stall {
     return { text: `${this.caller.label} waits for PE ${this.worldPe}`, pes: [this.worldPe] };
   }
 
   fail(error: unknown): void {
-    if (this.calls.conclude(this)) this.outcome.reject(error);
+    if (this.calls.conclude(this)) this.reject(error);
   }
 
   /** For a result that the program will never see. */
   discard(): void {
     const release = () => giveBack(this.handles ?? []);
-    this.outcome.promise.then(release, release);
+    this.promise.then(release, release);
   }
 }
 
@@ -98,7 +112,7 @@ export class Calls {
 
   replyNumber(source: number, id: number, value: number | undefined): void {
     const call = this.#take(source, id);
-    if (this.conclude(call)) call.outcome.resolve(value);
+    if (this.conclude(call)) call.resolve(value);
   }
 
   replyValue(source: number, id: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void {
@@ -109,7 +123,7 @@ export class Calls {
       if (failed) call.fail(remoteError(value, source, call.caller.name));
       else if (this.conclude(call)) {
         if (arrived.length > 0) call.handles = arrived.splice(0);
-        call.outcome.resolve(value);
+        call.resolve(value);
       }
     } catch (error) {
       call.fail(error);

@@ -6,7 +6,6 @@ import { corrupt } from "./inbox.ts";
 import type { Outboxes } from "./outbox.ts";
 import { NO_CALL, REPLY_ERROR, REPLY_NUMBER, REPLY_VALUE } from "./wire.ts";
 
-const NOTHING: readonly number[] = [];
 /** With more handlers than this unsettled, a flush is answered late, which slows their senders. */
 const CROWD = 1 << 15;
 /** But not if none has settled for this long: they may be waiting for those senders. */
@@ -28,17 +27,13 @@ export class Handlers {
     this.#outboxes = outboxes;
   }
 
-  startNumbers(from: Arrivals, call: number, words: ArrayLike<number>, start: number, count: number): void {
-    const handler = from.channel.handler as Handler;
+  startCall(from: Arrivals, call: number, words: Float64Array, start: number, count: number): void {
     const runtime = this.#runtime;
     let result: unknown;
     runtime.handler = from.channel.name;
     this.started++;
     try {
-      if (count === 1) result = handler(words[start]);
-      else if (count === 2) result = handler(words[start], words[start + 1]);
-      else if (count === 3) result = handler(words[start], words[start + 1], words[start + 2]);
-      else result = handler(...Array.prototype.slice.call(words, start, start + count));
+      result = applyToNumbers(from.channel.handler as Handler, words, start, count);
     } catch (error) {
       runtime.handler = undefined;
       this.fail(from, call, error);
@@ -47,6 +42,25 @@ export class Handlers {
     runtime.handler = undefined;
     if (isThenable(result)) this.#await({ from, call, markers: undefined }, result, undefined);
     else this.#succeed(from, call, result);
+  }
+
+  /** A run of sends, as `Sink.numbersRun` has it. A failure of any ends the job. */
+  startSends(from: Arrivals, words: Float64Array, start: number, count: number, repeats: number): void {
+    const { team, name, handler } = from.channel;
+    let done = 0;
+    this.#runtime.handler = name;
+    this.started += repeats;
+    try {
+      for (let left = repeats, at = start; left > 0; left--, at += count + 1) {
+        const result = applyToNumbers(handler as Handler, words, at, count);
+        if (isThenable(result)) this.#await({ from, call: NO_CALL, markers: undefined }, result, undefined);
+        else done++;
+      }
+    } catch (error) {
+      this.fail(from, NO_CALL, error);
+    }
+    this.#runtime.handler = undefined;
+    team.done += done;
   }
 
   /** Returns the ticket of a handler that is still running. */
@@ -98,7 +112,7 @@ export class Handlers {
   }
 
   #answer({ source, call }: Marker): void {
-    if (!this.#runtime.ended) this.#outboxes.to(source).putNumbers(REPLY_NUMBER, call, NOTHING);
+    if (!this.#runtime.ended) this.#outboxes.to(source).putFewNumbered(REPLY_NUMBER, call, 0, 0, 0, 0);
   }
 
   #answerIfStuck(): void {
@@ -122,9 +136,10 @@ export class Handlers {
 
   #reply(from: Arrivals, call: number, result: unknown): void {
     const box = this.#outboxes.to(from.source);
-    if (box.putNumbers(REPLY_NUMBER, call, result === undefined ? NOTHING : [result])) return;
     try {
-      box.putValue(REPLY_VALUE, call, result, false);
+      if (typeof result === "number") box.putFewNumbered(REPLY_NUMBER, call, 1, result, 0, 0);
+      else if (result === undefined) box.putFewNumbered(REPLY_NUMBER, call, 0, 0, 0, 0);
+      else box.putValue(REPLY_VALUE, call, result, false);
     } catch (error) {
       this.fail(from, call, error);
     }
@@ -151,6 +166,13 @@ export class Handlers {
     );
     return ticket;
   }
+}
+
+function applyToNumbers(handler: Handler, words: Float64Array, start: number, count: number): unknown {
+  if (count === 1) return handler(words[start]);
+  if (count === 2) return handler(words[start], words[start + 1]);
+  if (count === 3) return handler(words[start], words[start + 1], words[start + 2]);
+  return count === 0 ? handler() : handler(...words.subarray(start, start + count));
 }
 
 function isThenable(value: unknown): value is PromiseLike<unknown> {

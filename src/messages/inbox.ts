@@ -4,7 +4,9 @@ import * as wire from "./wire.ts";
 
 /** Takes the records. What it is lent is overwritten once it returns. `call` is a call's number or NO_CALL. */
 export interface Sink {
-  numbers(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void;
+  numbersCall(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void;
+  /** `repeats` sends alike in route and count, each a word after the end of the one before. */
+  numbersRun(source: number, route: number, words: Float64Array, start: number, count: number, repeats: number): void;
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void;
   route(source: number, route: number, announcement: wire.Announcement): void;
   replyNumber(source: number, call: number, value: number | undefined): void;
@@ -28,7 +30,7 @@ export function corrupt(source: number, problem: string): DistributedError {
 export class Inbox {
   readonly #sink: Sink;
   readonly #bytes: Uint8Array;
-  readonly #u32: Uint32Array;
+  readonly #i32: Int32Array;
   readonly #f64: Float64Array;
   readonly #assemblies = new Map<number, Assembly>();
   // These three count words.
@@ -40,7 +42,7 @@ export class Inbox {
   constructor(buffer: ArrayBuffer, byteOffset: number, sink: Sink) {
     this.#sink = sink;
     this.#bytes = new Uint8Array(buffer, byteOffset);
-    this.#u32 = new Uint32Array(buffer, byteOffset);
+    this.#i32 = new Int32Array(buffer, byteOffset);
     this.#f64 = new Float64Array(buffer, byteOffset);
   }
 
@@ -56,32 +58,52 @@ export class Inbox {
 
   /** Hands at most `count` records to the sink. */
   read(count: number): void {
-    const u32 = this.#u32;
+    const i32 = this.#i32;
     for (let left = count; left > 0 && this.#at < this.#end; left--) {
       if (this.#at === this.#frameEnd && !this.#openFrame()) continue;
       const at = this.#at;
-      const head = u32[2 * at];
-      const length = u32[2 * at + 1];
+      const head = i32[2 * at];
+      const length = i32[2 * at + 1];
       const start = at + (head & wire.NUMBERED ? 2 : 1);
-      const next = head & wire.DETACHED ? start : start + (length >>> 3) + (length & 7 ? 1 : 0);
-      if (next > this.#frameEnd) throw corrupt(this.#source, "a record is cut short");
+      const next = head & wire.DETACHED ? start : start + ((length + 7) >>> 3);
+      if (length < 0 || next > this.#frameEnd) throw corrupt(this.#source, "a record is cut short");
       this.#at = next;
-      const call = head & wire.NUMBERED ? this.#f64[at + 1] : wire.NO_CALL;
-      if ((head & 0xff & ~wire.NUMBERED) === wire.SEND_NUMBERS && length <= 8 * wire.MOST_NUMBERS) {
-        this.#sink.numbers(this.#source, head >>> 8, call, this.#f64, start, length >>> 3);
-      } else if (head & wire.DETACHED) this.#expectPayload(head & ~wire.DETACHED, call, length);
-      else this.#record(head, call, start, length);
+      const kind = head & 0xff;
+      const few = length <= 8 * wire.MOST_NUMBERS && (length & 7) === 0;
+      if (kind === wire.SEND_NUMBERS && few) {
+        const repeats = this.#takeAlike(at, left);
+        left -= repeats - 1;
+        this.#sink.numbersRun(this.#source, head >>> 8, this.#f64, start, length >> 3, repeats);
+      } else if (kind === wire.CALL_NUMBERS && few) {
+        this.#sink.numbersCall(this.#source, head >>> 8, this.#f64[at + 1], this.#f64, start, length >> 3);
+      } else if (kind === wire.REPLY_NUMBER && (length === 0 || length === 8)) {
+        this.#sink.replyNumber(this.#source, this.#f64[at + 1], length === 0 ? undefined : this.#f64[start]);
+      } else this.#record(head, head & wire.NUMBERED ? this.#f64[at + 1] : wire.NO_CALL, start, length);
     }
+  }
+
+  /** Moves past the records that have the header of the one just passed, at `first`. Counts that one too. */
+  #takeAlike(first: number, most: number): number {
+    const i32 = this.#i32;
+    const step = this.#at - first;
+    const last = this.#frameEnd - step;
+    let repeats = 1;
+    let at = this.#at;
+    for (; repeats < most && at <= last; at += step, repeats++) {
+      if (i32[2 * at] !== i32[2 * first] || i32[2 * at + 1] !== i32[2 * first + 1]) break;
+    }
+    this.#at = at;
+    return repeats;
   }
 
   /** False if the frame holds no records. */
   #openFrame(): boolean {
-    const source = this.#u32[2 * this.#at];
-    const length = this.#u32[2 * this.#at + 1];
+    const source = this.#i32[2 * this.#at];
+    const length = this.#i32[2 * this.#at + 1];
     const start = ++this.#at;
     this.#source = source;
-    this.#frameEnd = start + Math.ceil(length / 8);
-    if (this.#frameEnd > this.#end) throw corrupt(source, "it is cut short");
+    this.#frameEnd = start + ((length + 7) >>> 3);
+    if (length < 0 || this.#frameEnd > this.#end) throw corrupt(source, "it is cut short");
     const assembly = this.#assemblies.size > 0 ? this.#assemblies.get(source) : undefined;
     if (!assembly) {
       if (length % 8 !== 0) throw corrupt(source, "it is cut short");
@@ -108,9 +130,8 @@ export class Inbox {
   #record(head: number, call: number, start: number, length: number): void {
     const kind = head & 0xff;
     const f64 = this.#f64;
-    if (kind === wire.REPLY_NUMBER && (length === 0 || length === 8)) {
-      this.#sink.replyNumber(this.#source, call, length === 0 ? undefined : f64[start]);
-    } else if ((kind === wire.MARK_STARTED || kind === wire.MARK_SETTLED) && length === 16) {
+    if (head & wire.DETACHED) this.#expectPayload(head & ~wire.DETACHED, call, length);
+    else if ((kind === wire.MARK_STARTED || kind === wire.MARK_SETTLED) && length === 16) {
       this.#sink.marker(this.#source, call, kind === wire.MARK_SETTLED, f64[start], f64[start + 1]);
     } else if (kind === wire.ROUTE && length >= wire.ROUTE_HEAD_BYTES) {
       const { buffer, byteOffset } = this.#bytes;

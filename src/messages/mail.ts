@@ -11,7 +11,7 @@ import { corrupt, Inbox, type Sink } from "./inbox.ts";
 import { Outboxes } from "./outbox.ts";
 import { Scope } from "./scope.ts";
 import { TeamMail } from "./team-mail.ts";
-import { ANY, type Announcement, MOST_ROUTES } from "./wire.ts";
+import { ANY, type Announcement, MOST_ROUTES, NO_CALL } from "./wire.ts";
 
 /** Messages between clock reads. It starts low, as one handler may take long. */
 const FIRST_STRIDE = 4;
@@ -108,11 +108,18 @@ export class Mail implements Receiver, Sink {
     tracer?.span("messages", "handlers", began as number, { started: this.handlers.started - startedBefore });
   }
 
-  numbers(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void {
+  numbersCall(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void {
     const from = this.#arrivals[source][route];
     if (!from) this.#stray(source, from);
-    else if (mayStart(from)) this.handlers.startNumbers(from, call, words, start, count);
-    else this.holding.hold({ from, call, markers: undefined, payload: [...words.subarray(start, start + count)] });
+    else if (mayStart(from)) this.handlers.startCall(from, call, words, start, count);
+    else this.#holdNumbers(from, call, words, start, count);
+  }
+
+  numbersRun(source: number, route: number, words: Float64Array, start: number, count: number, repeats: number): void {
+    const from = this.#arrivals[source][route];
+    if (!from) this.#stray(source, from);
+    else if (mayStart(from)) this.handlers.startSends(from, words, start, count, repeats);
+    else for (let i = 0; i < repeats; i++) this.#holdNumbers(from, NO_CALL, words, start + i * (count + 1), count);
   }
 
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void {
@@ -153,6 +160,10 @@ export class Mail implements Receiver, Sink {
       }
     }
     this.handlers.pass(marker);
+  }
+
+  #holdNumbers(from: Arrivals, call: number, words: Float64Array, start: number, count: number): void {
+    this.holding.hold({ from, call, markers: undefined, payload: [...words.subarray(start, start + count)] });
   }
 
   /** The runtime's own notices about a team's objects mean nothing once the team is freed. */

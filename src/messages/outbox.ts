@@ -11,6 +11,9 @@ const HIGH_WATER_BYTES = 1 << 20;
 /** `send` refuses while this many wait to go out. */
 export const MOST_BACKLOG_BYTES = 2 ** 30;
 
+/** Empty between values. A getter that sends does no harm, as the codec adds to it only once no getter can run. */
+const packed: Parcel[] = [];
+
 /** The batches that this PE is staging, one for each PE that it has written to. */
 export class Outboxes {
   /** What `send` returns. */
@@ -49,7 +52,8 @@ export class Outboxes {
   }
 
   submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void {
-    this.#runtime.exchange.submit(worldPe, bytes, length, words);
+    const { shortcut, exchange } = this.#runtime;
+    if (!(words && shortcut.send(worldPe, words, length))) exchange.submit(worldPe, bytes, length, words);
     this.#unflushedBytes += length;
     if (this.#unflushedBytes >= HIGH_WATER_BYTES) this.accepting = false;
     this.#runtime.tracer?.instant("messages", "batch sent", { to: worldPe, bytes: length });
@@ -100,21 +104,34 @@ export class Outbox {
     f64[at + 1] = a;
     f64[at + 2] = b;
     f64[at + 3] = c;
-    this.#commit(head, NO_CALL, 8 * count);
+    this.#i32[2 * at] = head;
+    this.#i32[2 * at + 1] = 8 * count;
+    this.#used = at + 1 + count;
+  }
+
+  /** `putFew` for a call or its reply. */
+  putFewNumbered(head: number, call: number, count: number, a: number, b: number, c: number): void {
+    if (this.#used + 5 > this.#room) this.#makeRoom(5);
+    const f64 = this.#f64;
+    const at = this.#used;
+    f64[at + 2] = a;
+    f64[at + 3] = b;
+    f64[at + 4] = c;
+    this.#commit(head, call, 8 * count);
   }
 
   /** `isArguments` says that `value` is a rest parameter's array. Throws, with nothing written, if it cannot travel. */
   putValue(head: number, call: number, value: unknown, isArguments: boolean): void {
     if (this.#used + VALUE_ROOM_WORDS > this.#room) this.#makeRoom(VALUE_ROOM_WORDS);
     const start = 8 * (this.#used + (call === NO_CALL ? 1 : 2));
-    const parcels: Parcel[] = [];
     const end = isArguments
-      ? encodeArgsInto(value as unknown[], parcels, this.#bytes, start)
-      : encodeInto(value, parcels, this.#bytes, start);
-    for (let index = 0; index < parcels.length; index++) parcels[index].checkTarget?.(this.#worldPe);
+      ? encodeArgsInto(value as unknown[], packed, this.#bytes, start)
+      : encodeInto(value, packed, this.#bytes, start);
+    const parcels = packed.length === 0 ? undefined : packed.splice(0);
+    if (parcels) for (const parcel of parcels) parcel.checkTarget?.(this.#worldPe);
     if (typeof end === "number") this.#commit(head, call, end - start);
     else this.putBytes(head, call, end);
-    for (let index = 0; index < parcels.length; index++) parcels[index].sent(1);
+    if (parcels) for (const parcel of parcels) parcel.sent(1);
   }
 
   putBytes(head: number, call: number, payload: Uint8Array): void {

@@ -51,6 +51,15 @@ export class Route implements Caller {
     return this.#outboxes.accepting;
   }
 
+  /** `call` for the arguments that `sendFew` takes, if the PE has heard of this route. */
+  callFew(pe: number, count: number, a: unknown, b: unknown, c: unknown): Promise<unknown> | undefined {
+    if (count > 3 || typeof a !== "number" || typeof b !== "number" || typeof c !== "number") return undefined;
+    if (this.team.ended || !this.#isKnownTo(pe)) return undefined;
+    const call = this.#open(pe);
+    this.#boxes[pe].putFewNumbered(this.#head | CALL_NUMBERS, call.id, count, a, b, c);
+    return call.promise;
+  }
+
   send(pe: number, args: unknown[]): boolean {
     const box = this.#boxForSend(pe);
     if (!box.putNumbers(this.#head | SEND_NUMBERS, NO_CALL, args)) {
@@ -78,7 +87,7 @@ export class Route implements Caller {
       if (!call) return Promise.reject(error);
       this.#mail.calls.withdraw(call, error);
     }
-    return call.outcome.promise;
+    return call.promise;
   }
 
   sendAll(args: unknown[]): boolean {
@@ -98,7 +107,7 @@ export class Route implements Caller {
       return call;
     });
     try {
-      return await Promise.all(calls.map((call) => call.outcome.promise));
+      return await Promise.all(calls.map((call) => call.promise));
     } catch (error) {
       for (const call of calls) call.discard();
       throw error;
@@ -133,8 +142,12 @@ export class Route implements Caller {
   #reach(pe: number): Outbox {
     const { team } = this;
     team.assertLive();
-    if (typeof pe !== "number" || this.#announced[pe] !== team.runtime.barriers) this.#announce(team.checkPe(pe));
+    if (!this.#isKnownTo(pe)) this.#announce(team.checkPe(pe));
     return this.#boxes[pe];
+  }
+
+  #isKnownTo(pe: number): boolean {
+    return typeof pe === "number" && this.#announced[pe] === this.team.runtime.barriers;
   }
 
   #announce(pe: number): void {

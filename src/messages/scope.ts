@@ -58,7 +58,7 @@ export class Scope {
   #ask(worldPe: number): Promise<unknown> {
     const call = this.#mail.calls.open(this.#caller, worldPe);
     this.#mail.outboxes.to(worldPe).putNumbers(this.#head, call.id, this.#filter);
-    return call.outcome.promise.catch((error) => {
+    return call.promise.catch((error) => {
       // After a time-out the messages are still on their way, and the next wait must ask again.
       this.note(worldPe);
       throw error;

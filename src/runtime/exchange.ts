@@ -22,7 +22,7 @@ export class Exchange {
   readonly #words = new Uint32Array(this.buffer, WORDS_AT, BACKLOG_KIB + 1);
   readonly #smallBatch = new Int32Array(this.buffer, SMALL_BATCH_AT, (INBOX_AT - SMALL_BATCH_AT) / 4);
 
-  /** Bytes of messages that waited for credit after the last `submit`. */
+  /** Bytes of messages that waited for credit after the last `submit`, rounded up. */
   get backlog(): number {
     return this.#words[BACKLOG_KIB] * 1024;
   }

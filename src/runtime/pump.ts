@@ -10,6 +10,8 @@ const IDLE_SLICE_MS = 0.025;
 /** How long to poll before sleeping, which makes the next wake-up cost some 100 µs. */
 const SPIN_MS = 0.5;
 const CROWDED_SPIN_MS = 0.1;
+/** Tasks, watchers and the native lane get a pass after this many messages by the shortcut. */
+const SHORTCUTS_A_PASS = 16;
 
 /** The message layer, as the pump sees it. */
 export interface Receiver {
@@ -105,7 +107,7 @@ export class Pump {
     } finally {
       if (after) this.#resume(after);
     }
-    for (;;) {
+    for (let passes = 1; ; passes++) {
       this.#runHooks();
       const now = performance.now();
       if (worked || this.#kicked) this.#lastWork = now;
@@ -114,7 +116,8 @@ export class Pump {
       const idle = now - this.#lastWork;
       if (idle > (runtime.crowded ? CROWDED_SPIN_MS : SPIN_MS)) break;
       if (now > this.deadline || Math.min(idle, now - start) > IDLE_SLICE_MS) return void this.#schedule();
-      worked = this.#pass(true);
+      worked = passes % SHORTCUTS_A_PASS !== 0 && this.#takeShortcut();
+      if (!worked) worked = this.#pass(!runtime.shortcut.expecting);
     }
     this.#sleep();
   }
@@ -134,6 +137,17 @@ export class Pump {
     }
   }
 
+  /** True if a message came. */
+  #takeShortcut(): boolean {
+    const { shortcut } = this.#runtime;
+    const bytes = shortcut.expecting && !this.receiver.busy ? shortcut.receive() : 0;
+    if (bytes === 0) return false;
+    this.receiver.receive(bytes);
+    this.#runHooks();
+    drainMicrotasks();
+    return true;
+  }
+
   /** True if anything happened. */
   #pass(patient: boolean): boolean {
     const { tasks, watchers, tracer, crowded, exchange } = this.#runtime;
@@ -149,11 +163,12 @@ export class Pump {
     if (worked) tracer?.endWait();
     if (busy) this.receiver.resume();
     else if (polled > 1) this.receiver.receive(polled & ~1);
+    // Replies go first, as the tasks and the program may now work for long.
+    this.#runHooks();
     if (tasks.active > 0 && tasks.step(loneTask && !worked)) worked = true;
     if (watchers.size > 0 && watchers.check()) worked = true;
     if (worked) {
       tracer?.endWait();
-      // Replies go first, as the program may now compute for long.
       this.#runHooks();
       drainMicrotasks();
     }

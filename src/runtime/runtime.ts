@@ -2,8 +2,10 @@ import { DistributedError } from "../base/errors.ts";
 import type { Settings } from "../base/settings.ts";
 import { native } from "../native/index.ts";
 import { Exchange } from "./exchange.ts";
+import { Neighbours } from "./neighbours.ts";
 import { Pump } from "./pump.ts";
 import { Registers } from "./registers.ts";
+import { Shortcut } from "./shortcut.ts";
 import { Stalls } from "./stalls.ts";
 import { Tasks } from "./tasks.ts";
 import type { TeamContext } from "./team-context.ts";
@@ -36,8 +38,10 @@ export class Runtime {
   readonly abort: (reason: string, exitCode: number) => never;
   readonly exchange = new Exchange();
   readonly registers = new Registers(this.exchange.buffer);
+  readonly neighbours = new Neighbours();
   readonly teams = new Map<number, TeamContext>();
   readonly pump = new Pump(this);
+  readonly shortcut: Shortcut;
   readonly stalls: Stalls;
   readonly tasks: Tasks;
   readonly watchers: Watchers;
@@ -64,6 +68,7 @@ export class Runtime {
     this.usesFabric = options.usesFabric;
     this.tracer = options.tracer;
     this.abort = options.abort;
+    this.shortcut = new Shortcut(this);
     this.stalls = new Stalls(this);
     this.tasks = new Tasks(this);
     this.watchers = new Watchers(this);
@@ -103,6 +108,7 @@ export class Runtime {
     if (this.ended) return;
     this.ended = reason;
     native.worldClose();
+    this.neighbours.close();
     this.stalls.close();
     this.tracer?.close();
     for (const team of this.teams.values()) team.end(reason);

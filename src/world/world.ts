@@ -72,7 +72,10 @@ export class WorldHandle extends TeamHandle implements World {
   stats(): WorldStats {
     const { runtime } = this[CONTEXT];
     runtime.assertLive();
-    return { ...native.worldCounts(), messagesReceived: Mail.of(runtime).handlers.started };
+    const counts = native.worldCounts();
+    counts.framesSent += runtime.shortcut.framesSent;
+    counts.bytesSent += runtime.shortcut.bytesSent;
+    return { ...counts, messagesReceived: Mail.of(runtime).handlers.started };
   }
 
   abort(reason: string, exitCode = 1): never {

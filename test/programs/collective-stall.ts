@@ -13,6 +13,11 @@ const scenarios = {
     if (late) Bun.sleepSync(1200);
     await team.broadcast(1, 0);
   },
+  async scalars() {
+    for (let step = 0; step < 5000; step++) await team.allreduce(step, "min");
+    if (late) Bun.sleepSync(1000);
+    await team.barrier();
+  },
   async timeout() {
     const release = Promise.withResolvers();
     const gaveUp = activeMessage(world, "gaveUp", () => release.resolve());

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { activeMessage, Darc, Region } from "phyllo";
+import { GATE_BYTES, Gate } from "../../src/collectives/gate.ts";
+import { OP_SHIFT } from "../../src/collectives/signature.ts";
 import { failure } from "../support/spmd.ts";
 import { suite } from "../support/suite.ts";
 
@@ -67,6 +69,39 @@ const BAD_ARGUMENTS = [
 ];
 
 await suite({
+  "a number reduces to the same bits as an array of one, at a gate or not": async (world) => {
+    const { pe, size } = world;
+    const rows = [0.1 * 7 ** pe, (-1e9) ** pe / 3, pe % 2 ? 0 : -0, pe % 2 ? -0 : 0, isLast(world) ? Number.NaN : 1];
+    for (const [code, op] of ["sum", "product", "min", "max", "mean"].entries()) {
+      for (const value of rows) {
+        const [expected] = await world.allreduce(Float64Array.of(value), op);
+        for (let again = 0; again < 3; again++) assert.equal(await world.allreduce(value, op), expected);
+        // Members that share cores use no gate, so larger teams are played here on one PE.
+        const entries = (await world.allgather(value)).map((entry) => Float64Array.of(entry, 0));
+        const memory = new ArrayBuffer(GATE_BYTES);
+        const gates = entries.map((_, member) => new Gate(memory, 0, member, size));
+        for (const [member, gate] of gates.entries()) gate.arrive(code << OP_SHIFT, entries[member]);
+        assert.ok(gates[pe].pass(1, code << OP_SHIFT, entries[pe], 1));
+        assert.equal(entries[pe][0], expected);
+      }
+    }
+  },
+
+  "scalar steps stay in line when members come late, on more teams than have gates": async (world) => {
+    for (let round = 0; round < 2; round++) {
+      const teams = [];
+      for (let index = 0; index < (world.size > 3 ? 2 : 52); index++) teams.push(await world.split(0));
+      for (let step = 0; step < 10 * teams.length; step++) {
+        const team = teams[step % teams.length];
+        const until = performance.now() + 0.001 * ((step * (7 + 4 * world.pe)) % 23);
+        while (performance.now() < until);
+        assert.equal(await team.allreduce(step + team.pe), step * team.size + triangle(team.size - 1));
+        await team.barrier();
+      }
+      for (const team of teams) await team.free();
+    }
+  },
+
   "numbers and bigints": async (world) => {
     const { pe, size } = world;
     assert.equal(await world.allreduce(pe + 1), triangle(size));
@@ -276,7 +311,8 @@ await suite({
       await call();
       return world.stats().framesSent - before;
     };
-    assert.equal(await framesOf(() => world.barrier()), await framesOf(() => world.allreduce(1)));
+    // A wave that passes a gate sends nothing, and a bigint never passes one.
+    assert.ok([0, await framesOf(() => world.allreduce(1n))].includes(await framesOf(() => world.barrier())));
     assert.equal(await world.allreduce(seen), 21 * world.size);
   },
 });

@@ -103,6 +103,36 @@ await suite({
     assert.ok(refusals > 0);
   },
 
+  async "lone messages keep their order among larger ones, past a full ring and to a sleeping PE"(world) {
+    const seen = [];
+    const note = activeMessage(world, "lone", (index) => seen.push(index));
+    await world.barrier();
+    if (world.pe % 2 === 1) Bun.sleepSync(30);
+    for (const index of range(700)) {
+      if (index % 97 === 0) note.send(next(world), index, new Uint8Array(100 * index));
+      else note.send(next(world), index);
+      await new Promise(setImmediate);
+    }
+    await world.barrier();
+    assert.deepEqual(seen, range(700));
+    for (let count = 701; count < 705; count++) {
+      await Bun.sleep(world.pe === 0 ? 3 : 0);
+      if (world.pe === 0) assert.equal(await note.call(next(world), 0), count);
+    }
+  },
+
+  async "a PE that answers calls without a pause still serves timers and finishes collectives"(world) {
+    const echo = activeMessage(world, "rally", (value) => value);
+    let [ticked, summed] = [false, false];
+    setTimeout(() => (ticked = true), 2);
+    const sum = world.allreduce(new Float32Array(50_000).fill(1)).finally(() => (summed = true));
+    for (let index = 0; index < 1e6 && !(ticked && summed); index++) {
+      assert.equal(await echo.call(next(world), index), index);
+    }
+    assert.ok(ticked && summed);
+    assert.equal((await sum)[0], world.size);
+  },
+
   async "many calls travel in few frames"(world) {
     const double = activeMessage(world, "double", (value) => 2 * value);
     await world.barrier();

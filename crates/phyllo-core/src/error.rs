@@ -51,6 +51,13 @@ impl Error {
         Error { kind, message: message.into(), pes: Vec::new() }
     }
 
+    /// For `bail!`. Formatting in place would keep every small function that can fail from being inlined.
+    #[cold]
+    #[inline(never)]
+    pub fn formatted(kind: Kind, message: fmt::Arguments<'_>) -> Self {
+        Error::new(kind, message.to_string())
+    }
+
     /// A failed system call, with what it was meant to do: "map the heap".
     #[cold]
     pub fn system(purpose: &str, cause: impl fmt::Display) -> Self {
@@ -75,7 +82,7 @@ impl std::error::Error for Error {}
 #[macro_export]
 macro_rules! bail {
     ($kind:ident, $($message:tt)+) => {
-        return Err($crate::Error::new($crate::Kind::$kind, format!($($message)+)))
+        return Err($crate::Error::formatted($crate::Kind::$kind, format_args!($($message)+)))
     };
 }
 

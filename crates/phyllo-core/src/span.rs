@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
 
-use crate::{Result, bail};
+use crate::{Error, Kind, Result, bail};
 
 /// An atomic integer, for which every bit pattern is valid.
 pub trait Atom: Sync + sealed::Sealed {}
@@ -62,7 +62,7 @@ impl<'a> Span<'a> {
     #[inline]
     pub fn slice(self, offset: usize, len: usize) -> Result<Span<'a>> {
         if offset > self.len || len > self.len - offset {
-            bail!(Tensor, "{len} bytes at offset {offset} do not fit in a buffer of {} bytes", self.len);
+            return Err(outside(offset, len, self.len));
         }
         // SAFETY: the range was just checked against this span.
         Ok(unsafe { Span::from_raw(self.start.add(offset), len) })
@@ -140,4 +140,10 @@ impl<'a> Span<'a> {
         // SAFETY: the memory is aligned and valid for `'a`; the caller vouches for `T`.
         Ok(unsafe { std::slice::from_raw_parts(self.start.as_ptr().cast(), self.len / size_of::<T>()) })
     }
+}
+
+#[cold]
+#[inline(never)]
+fn outside(offset: usize, len: usize, size: usize) -> Error {
+    Error::new(Kind::Tensor, format!("{len} bytes at offset {offset} do not fit in a buffer of {size} bytes"))
 }

@@ -2,8 +2,9 @@
 
 use napi::bindgen_prelude::*;
 use napi_derive::napi;
-use phyllo_core::host::WATCHING;
+use phyllo_core::host::{CONTROL_BYTES, Neighbour};
 use phyllo_core::runtime::Patience;
+use phyllo_core::transport::mapped::message_slots;
 
 use crate::elements::{Elements, lend};
 use crate::view::View;
@@ -87,19 +88,31 @@ pub fn sleep(watching: bool) -> Result<bool> {
     with_runtime(|runtime| Ok(runtime.sleep(watching)))
 }
 
-/// One i32 that is set while a mapped PE wants a `nudge` after writes to its memory.
+/// The control words of a mapped PE.
 #[napi(ts_return_type = "ArrayBuffer")]
-pub fn watching_flag(pe: u32) -> Result<View> {
+pub fn control_area(pe: u32) -> Result<View> {
     with_runtime(|runtime| {
-        let heap = runtime.host.require_mapped(pe)?.heap.clone();
-        View::new(heap, |heap| heap.span().slice(WATCHING, 4))
+        View::new(runtime.host.require_mapped(pe)?.heap.clone(), |heap| heap.span().slice(0, CONTROL_BYTES))
     })
 }
 
+/// The cursors and slots of the message lane between two mapped PEs.
+#[napi(ts_return_type = "ArrayBuffer")]
+pub fn message_ring(from: u32, to: u32) -> Result<View> {
+    with_runtime(|runtime| {
+        let sender = runtime.host.require_mapped(from)?.rank;
+        View::new(runtime.host.require_mapped(to)?.heap.clone(), |heap| message_slots(heap, sender))
+    })
+}
+
+/// Wakes a mapped PE that sleeps until a frame comes.
+#[napi]
+pub fn rouse(pe: u32) -> Result<()> {
+    with_runtime(|runtime| runtime.host.require_mapped(pe).map(Neighbour::ring_if_armed))
+}
+
+/// Wakes a mapped PE that sleeps until its memory changes.
 #[napi]
 pub fn nudge(pe: u32) -> Result<()> {
-    with_runtime(|runtime| {
-        runtime.host.require_mapped(pe)?.nudge();
-        Ok(())
-    })
+    with_runtime(|runtime| runtime.host.require_mapped(pe).map(Neighbour::nudge))
 }

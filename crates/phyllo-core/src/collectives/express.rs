@@ -52,16 +52,7 @@ pub fn start(
         buffers[DATA].read(0, &mut message.data[..bytes]).map_err(shrunk)?;
     }
     let mut express = Express { message, bytes, reduction, level: 0, posted: false, skipping: false };
-    let mut timed = false;
-    let look = |net: &mut Net| {
-        let done = express.advance(&team, net);
-        // JavaScript needs the time to know when timers are due. While the frame is on its way, reading it is free.
-        if !std::mem::replace(&mut timed, true) {
-            registers.set_clock(runtime.collectives.started.elapsed().as_nanos() as i64 as f64 * 1e-6);
-        }
-        done
-    };
-    if runtime.try_inline(team.by_rank.is_one_island(), look)? {
+    if runtime.try_inline(team.by_rank.is_one_island(), |net| express.advance(&team, net))? {
         return express.finish(registers, &team, buffers).map(|()| 0);
     }
     continue_as_task(runtime, team, express, buffers)

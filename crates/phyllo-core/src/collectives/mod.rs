@@ -22,7 +22,6 @@ mod tree;
 use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
 
 use self::fetch::Shelf;
 use self::header::Outcome;
@@ -46,7 +45,6 @@ pub struct Collectives {
     histories: Histories,
     /// Whether PEs of one host reach each other by mapped memory.
     mapped: bool,
-    started: Instant,
     spare_scratch: RefCell<Vec<Arc<Block>>>,
     /// Memory of collectives that failed. A neighbour may yet write to it, so it is never reused.
     quarantine: RefCell<Vec<Arc<Block>>>,
@@ -55,7 +53,7 @@ pub struct Collectives {
 impl Collectives {
     pub fn new(histories: Histories, mapped: bool) -> Collectives {
         let (teams, spare_scratch, quarantine) = Default::default();
-        Collectives { teams, histories, mapped, started: Instant::now(), spare_scratch, quarantine }
+        Collectives { teams, histories, mapped, spare_scratch, quarantine }
     }
 }
 

@@ -14,8 +14,7 @@ const SEQUENCE: usize = 4;
 const CODE: usize = 5;
 const ROOT: usize = 6;
 const LENGTH: usize = 7;
-const CLOCK: usize = 8;
-const TASK: usize = 9;
+const TASK: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Registers<'a>(&'a [Cell<u64>; REGISTERS]);
@@ -66,11 +65,6 @@ impl Registers<'_> {
     #[inline]
     pub fn set_outcome(self, outcome: Outcome) {
         self.set(OUTCOME, f64::from(outcome as u8));
-    }
-
-    #[inline]
-    pub fn set_clock(self, milliseconds: f64) {
-        self.set(CLOCK, milliseconds);
     }
 
     /// 0 if the step is done.

@@ -11,7 +11,7 @@ use rustix::fs::{OFlags, fstat};
 use rustix::io::Errno;
 
 pub use self::card::Card;
-pub use self::neighbour::{CONTROL_BYTES, Neighbour, WATCHING};
+pub use self::neighbour::{CONTROL_BYTES, Neighbour};
 use crate::heap::{Heap, Mapping};
 use crate::{Error, Kind, Result, bail};
 

@@ -12,9 +12,9 @@ use crate::span::Span;
 pub const CONTROL_BYTES: usize = 64 << 10;
 
 // Byte offsets of the control words. Those that change apart from each other have their own lines.
+// `src/runtime/neighbours.ts` tests the first two after its own writes, and has the area from 16 KiB on.
 const ARMED: usize = 0;
-/// JavaScript tests this one itself, after its own writes to mapped memory.
-pub const WATCHING: usize = 128;
+const WATCHING: usize = 128;
 const COMPUTING: usize = 8192;
 const LEFT: usize = 256;
 const CONTACT_COUNT: usize = 260;

@@ -25,7 +25,7 @@ enum Word {
     /// In: where the small batch goes, and its bytes.
     Target,
     Length,
-    /// Out: the KiB of messages that wait for credit.
+    /// Out: the KiB of messages that wait for credit, rounded up.
     Backlog,
 }
 
@@ -42,7 +42,7 @@ impl Runtime {
         for body in bytes.chunks(MAX_BODY) {
             net.send(pe, Lane::Messages, Tag::default(), body)?;
         }
-        self.word(Word::Backlog).set((net.backlog_bytes(Lane::Messages) >> 10) as u32);
+        self.word(Word::Backlog).set(net.backlog_bytes(Lane::Messages).div_ceil(1024) as u32);
         self.shared.renew_lease();
         Ok(())
     }

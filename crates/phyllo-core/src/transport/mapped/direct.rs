@@ -8,9 +8,9 @@ impl Mapped {
     /// Offers the next frame of the native lane from `source`, and consumes it if `take` returns true.
     /// False if there is no such ring yet.
     #[inline]
-    pub fn offer_next(&mut self, source: u32, take: impl FnOnce(Tag, &[u8]) -> bool) -> Result<bool> {
-        let Some(from) = self.incoming.iter_mut().find(|from| from.pe == source) else { return Ok(false) };
+    pub fn offer_next(&self, source: u32, take: impl FnOnce(Tag, &[u8]) -> bool) -> Result<bool> {
+        let Some(from) = self.incoming.iter().find(|from| from.pe == source) else { return Ok(false) };
         let ring = ring(self.host.own(), from.rank, Lane::Native, self.ring_bytes)?;
-        from.readers[Lane::Native as usize].pop(ring, |tag, body| Ok(take(tag, body))).map(|_| true)
+        ring.pop(|tag, body| Ok(take(tag, body))).map(|_| true)
     }
 }

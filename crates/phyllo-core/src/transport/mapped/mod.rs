@@ -6,9 +6,10 @@ mod ring;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
-use self::ring::{Reader, Writer};
+use self::ring::Ring;
 use super::{Deliver, Lane, MAX_BODY, Rest, Tag, Transport};
 use crate::Result;
+use crate::heap::Mapping;
 use crate::host::{CONTROL_BYTES, Host, MAX_NEIGHBOURS, Neighbour};
 use crate::span::Span;
 
@@ -20,14 +21,13 @@ const FRAMES_A_POLL: usize = 64;
 struct Incoming {
     pe: u32,
     rank: usize,
-    readers: [Reader; 2],
 }
 
 pub struct Mapped {
     host: Arc<Host>,
     ring_bytes: usize,
-    /// By the neighbour's rank on the host; none until first contact.
-    writers: Vec<Option<[Writer; 2]>>,
+    /// By the neighbour's rank on the host: whether it has been told to read this PE's rings.
+    announced: Vec<bool>,
     /// Only the rings that a neighbour has announced are read, so the others never get pages.
     incoming: Vec<Incoming>,
     next_sender: usize,
@@ -38,7 +38,7 @@ impl Mapped {
         let count = host.neighbours().len();
         let bodies = if count <= 8 { 8 } else { 2 };
         let ring_bytes = ring::BYTES_AT + bodies * MAX_BODY;
-        Mapped { host, ring_bytes, writers: vec![None; count], incoming: Vec::new(), next_sender: 0 }
+        Mapped { host, ring_bytes, announced: vec![false; count], incoming: Vec::new(), next_sender: 0 }
     }
 
     #[inline]
@@ -48,23 +48,32 @@ impl Mapped {
             && let Some(rank) = (entry.load(Acquire) as usize).checked_sub(1)
             && let Some(sender) = self.host.neighbours().get(rank)
         {
-            self.incoming.push(Incoming { pe: sender.pe, rank, readers: Default::default() });
+            self.incoming.push(Incoming { pe: sender.pe, rank });
         }
     }
 
     #[inline]
     fn has_frames(&mut self, lane: Lane) -> bool {
         self.meet_new_senders();
-        self.incoming.iter().any(|from| {
-            let ring = ring(self.host.own(), from.rank, lane, self.ring_bytes);
-            matches!(ring.and_then(|ring| from.readers[lane as usize].peek(ring)), Ok(Some(_)))
-        })
+        self.incoming
+            .iter()
+            .any(|from| ring(self.host.own(), from.rank, lane, self.ring_bytes).is_ok_and(Ring::has_frame))
     }
 }
 
+/// The cursors and slots of the message lane from `sender_rank` to the owner of `heap`.
+pub fn message_slots(heap: &Mapping, sender_rank: usize) -> Result<Span<'_>> {
+    heap.span().slice(ring_offset(sender_rank, Lane::Messages), ring::BYTES_AT)
+}
+
 #[inline]
-fn ring(receiver: &Neighbour, sender_rank: usize, lane: Lane, bytes: usize) -> Result<Span<'_>> {
-    receiver.heap.span().slice(CONTROL_BYTES + (2 * sender_rank + lane as usize) * RING_STRIDE, bytes)
+fn ring_offset(sender_rank: usize, lane: Lane) -> usize {
+    CONTROL_BYTES + (2 * sender_rank + lane as usize) * RING_STRIDE
+}
+
+#[inline]
+fn ring(receiver: &Neighbour, sender_rank: usize, lane: Lane, bytes: usize) -> Result<Ring<'_>> {
+    receiver.heap.span().slice(ring_offset(sender_rank, lane), bytes).map(Ring)
 }
 
 impl Transport for Mapped {
@@ -72,11 +81,10 @@ impl Transport for Mapped {
     fn try_send(&mut self, pe: u32, lane: Lane, tag: Tag, body: &[u8]) -> Result<bool> {
         let receiver = self.host.mapped(pe).expect("frames are routed here only for mapped PEs");
         let rank = self.host.own().rank;
-        let writers = self.writers[receiver.rank].get_or_insert_with(|| {
+        if !std::mem::replace(&mut self.announced[receiver.rank], true) {
             receiver.announce(rank);
-            Default::default()
-        });
-        let sent = writers[lane as usize].try_push(ring(receiver, rank, lane, self.ring_bytes)?, tag, body)?;
+        }
+        let sent = ring(receiver, rank, lane, self.ring_bytes)?.try_push(tag, body)?;
         if sent {
             receiver.ring_if_armed();
         }
@@ -87,11 +95,10 @@ impl Transport for Mapped {
     fn poll(&mut self, deliver: Deliver<'_>) -> Result<bool> {
         self.meet_new_senders();
         let mut any = false;
-        for from in &mut self.incoming {
+        for from in &self.incoming {
             let ring = ring(self.host.own(), from.rank, Lane::Native, self.ring_bytes)?;
-            let reader = &mut from.readers[Lane::Native as usize];
             for _ in 0..FRAMES_A_POLL {
-                if !reader.pop(ring, |tag, body| deliver(from.pe, tag, body).map(|()| true))? {
+                if !ring.pop(|tag, body| deliver(from.pe, tag, body).map(|()| true))? {
                     break;
                 }
                 any = true;
@@ -109,9 +116,9 @@ impl Transport for Mapped {
         let count = self.incoming.len();
         self.next_sender = if self.next_sender + 1 < count { self.next_sender + 1 } else { 0 };
         for index in (self.next_sender..count).chain(0..self.next_sender) {
-            let from = &mut self.incoming[index];
+            let from = &self.incoming[index];
             let ring = ring(self.host.own(), from.rank, Lane::Messages, self.ring_bytes)?;
-            while from.readers[Lane::Messages as usize].pop(ring, |_, body| Ok(accept(from.pe, body)))? {}
+            while ring.pop(|_, body| Ok(accept(from.pe, body)))? {}
         }
         Ok(())
     }
