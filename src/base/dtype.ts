@@ -114,6 +114,7 @@ export function toBigInt(value: number): bigint {
 /** Returns the operand as the type stores it. A bitwise operand may have either sign. */
 export function checkOperand<D extends DType>(type: ElementType<D>, value: unknown, bitwise = false): Value<D> {
   if (typeof value === "number") {
+    if (type.big && (value & 0xff) === value) return SMALL_BIGINTS[value & 0xff] as Value<D>;
     if (type.float && !bitwise) return value as Value<D>;
     if (Number.isSafeInteger(value) && value >= type.min && value <= type.max && !type.float) {
       return (type.big ? toBigInt(value) : value) as Value<D>;

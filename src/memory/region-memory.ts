@@ -1,7 +1,6 @@
 import { checkCount, type DType, type Elements, type ElementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import type { Resource } from "../messages/shared-object.ts";
-import { native } from "../native/index.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import type { Access } from "./region-access.ts";
 import type { Window } from "./window.ts";
