@@ -52,6 +52,25 @@ test("the entry points share one runtime, whose stack traces name the source", a
   expect(readFileSync(file, "utf8").split("\n")[line - 1]).toContain("already initialized");
 });
 
+test.each([
+  ["becomes the launcher", "phyllo", { PHYLLO_PES: "2" }],
+  ["becomes a supervisor", "phyllo/horovod", { PHYLLO_PES: "2", PHYLLO_MIN_NP: "1" }],
+  ["meets by rendezvous", "phyllo", { RANK: "0", WORLD_SIZE: "1" }],
+])("a program that %s gets that from the other bundle", async (_, entry, env) => {
+  const file = join(project, "joins.ts");
+  writeFileSync(
+    file,
+    `const job = await require("${entry}").init(); console.log(await (job.team ?? job).allreduce(1));`,
+  );
+  const stdout = env.RANK ? "1\n" : "2\n2\n";
+  expect(await runBun([file], { env })).toEqual({ exitCode: 0, stdout, stderr: "" });
+});
+
+test("the launcher of an elastic job gets its supervisor from there too", async () => {
+  const code = 'console.log((await require("phyllo/horovod").init()).size())';
+  expect((await run(code, project, { PHYLLO_MIN_NP: "1" })).printed).toBe(2);
+});
+
 test.each(["core", "extras", "command"])("the bundle %s is strict code, as modules are", (name) => {
   expect(readFileSync(join(installed, `dist/${name}.cjs`), "utf8")).toMatch(/^.*\n\(function\([^)]*\) \{"use strict";/);
 });

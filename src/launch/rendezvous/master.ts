@@ -22,7 +22,7 @@ export interface Welcome {
   session: string;
   parent: Address;
 }
-export interface Refusal {
+interface Refusal {
   type: "refusal";
   kind: ErrorKind;
   message: string;
