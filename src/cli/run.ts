@@ -1,6 +1,6 @@
 import { resolveSettings } from "../base/settings.ts";
-import { complain } from "../launch/bootstrap.ts";
 import { detectLauncher } from "../launch/detect.ts";
+import { complain } from "../launch/exit.ts";
 import { launch } from "../launch/job.ts";
 import { describeFlags, environmentWith, parseFlags, SETTING_FLAGS, usageError } from "./flags.ts";
 

@@ -1,13 +1,12 @@
 import { fs } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
 import { type Settings, unknownVariables } from "../base/settings.ts";
-import { alone, type Bootstrap, complain, exitOnUncaughtError } from "./bootstrap.ts";
+import { alone, type Bootstrap } from "./bootstrap.ts";
 import { detectLauncher, hideLauncherVariables, type Launcher, type Protocol } from "./detect.ts";
+import { complain, exitOnUncaughtError } from "./exit.ts";
 import type { Program } from "./pe-process.ts";
 import { LAUNCHER_FD, ownPlace, type Place } from "./place.ts";
 import { PmiBootstrap } from "./pmi-bootstrap.ts";
-
-export { detectLauncher, TORCHRUN } from "./detect.ts";
 
 function connectPmi(): Promise<Bootstrap> {
   const variables = ["PMI_FD", "PMI_RANK", "PMI_SIZE"];

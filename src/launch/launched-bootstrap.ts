@@ -1,4 +1,5 @@
-import { type Bootstrap, failureStatus, watchExit } from "./bootstrap.ts";
+import type { Bootstrap } from "./bootstrap.ts";
+import { failureStatus, watchExit } from "./exit.ts";
 
 /** A process can connect to its launcher only once, so this lasts until exit and serves one world after another. */
 export abstract class LaunchedBootstrap implements Bootstrap {

@@ -1,4 +1,4 @@
-import { complain } from "./bootstrap.ts";
+import { complain } from "./exit.ts";
 import { LaunchedBootstrap } from "./launched-bootstrap.ts";
 import type { Place } from "./place.ts";
 import { PmiClient } from "./pmi-client.ts";

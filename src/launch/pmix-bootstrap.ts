@@ -1,5 +1,5 @@
 import { native } from "../native/index.ts";
-import { complain } from "./bootstrap.ts";
+import { complain } from "./exit.ts";
 import { LaunchedBootstrap } from "./launched-bootstrap.ts";
 
 /** For Open MPI's mpirun and `srun --mpi=pmix`. */

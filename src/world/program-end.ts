@@ -1,6 +1,6 @@
 // Shutting down a world that the program has left open.
 import { DistributedError } from "../base/errors.ts";
-import { complain } from "../launch/bootstrap.ts";
+import { complain } from "../launch/exit.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 
 /** A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop. */

@@ -1,5 +1,5 @@
 import { DistributedError } from "../../base/errors.ts";
-import { complain } from "../../launch/bootstrap.ts";
+import { complain } from "../../launch/exit.ts";
 import type { World } from "../../world/world.ts";
 import { prepareCheckpoint, readCheckpoint, writeCheckpoint } from "./checkpoint.ts";
 import { restoreSnapshot, takeSnapshot } from "./snapshot.ts";

@@ -2,8 +2,8 @@
 
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
-import { toleratedRejections } from "../../launch/bootstrap.ts";
 import type { Generation } from "../../launch/elastic/link.ts";
+import { toleratedRejections } from "../../launch/exit.ts";
 import type { Trainer } from "../trainer.ts";
 import type { History } from "./history.ts";
 import { isRecoverable, type Membership } from "./membership.ts";

@@ -1,8 +1,9 @@
 // A worker's side of its connection to the supervisor.
 
 import { DistributedError } from "../../base/errors.ts";
-import { type Bootstrap, complain, exitOnUncaughtError, failureStatus } from "../bootstrap.ts";
+import type { Bootstrap } from "../bootstrap.ts";
 import { Channel, socketOf } from "../channel.ts";
+import { complain, exitOnUncaughtError, failureStatus } from "../exit.ts";
 import { LAUNCHER_FD } from "../place.ts";
 import type { Assignment, Outcome, SupervisionOptions, ToSupervisor, ToWorker } from "./protocol.ts";
 

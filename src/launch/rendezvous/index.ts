@@ -3,7 +3,8 @@
 import { DistributedError } from "../../base/errors.ts";
 import { formatPes } from "../../base/format.ts";
 import type { Settings } from "../../base/settings.ts";
-import { type Bootstrap, exitOnUncaughtError } from "../bootstrap.ts";
+import type { Bootstrap } from "../bootstrap.ts";
+import { exitOnUncaughtError } from "../exit.ts";
 import { publishMaster } from "./agent-store.ts";
 import { type Address, Door, formatAddress, knock } from "./door.ts";
 import { type FromMaster, type Hello, Master, type ToMaster, toError } from "./master.ts";

@@ -1,8 +1,9 @@
 // The bootstrap's exchanges, over a tree in which no rank serves more than a few others.
 
 import { DistributedError } from "../../base/errors.ts";
-import { type Bootstrap, complain, failureStatus } from "../bootstrap.ts";
+import type { Bootstrap } from "../bootstrap.ts";
 import type { Channel } from "../channel.ts";
+import { complain, failureStatus } from "../exit.ts";
 
 const FAN_OUT = 4;
 
