@@ -24,4 +24,4 @@ pub use endpoint::{Endpoint, Peer, Wait};
 pub use error::{Error, ErrorKind, Result};
 pub use info::Offer;
 pub use memory::{Access, Memory, Pages, Registration, Span, Window};
-pub use queue::{Completion, Operation, Target};
+pub use queue::{Completion, Operation, SIGNAL, Target};

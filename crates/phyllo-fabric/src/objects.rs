@@ -83,7 +83,7 @@ pub unsafe fn open(
             Object::open(|out| (ops.av_open)(domain.raw(), &mut av_attr, out, none)).map_err(failed("fi_av_open"))?;
 
         let open_cq = |wait_obj| {
-            let mut attr = fi_cq_attr { size: completions, format: FI_CQ_FORMAT_MSG, wait_obj, ..std::mem::zeroed() };
+            let mut attr = fi_cq_attr { size: completions, format: FI_CQ_FORMAT_DATA, wait_obj, ..std::mem::zeroed() };
             Object::open(|out| (ops.cq_open)(domain.raw(), &mut attr, out, none))
         };
         let waitable = open_cq(FI_WAIT_FD).ok().and_then(|cq| {

@@ -29,9 +29,15 @@ pub enum Operation<'a> {
     Send(Peer, Span<'a>),
     /// Completes when the bytes are visible at the target.
     Write(Target, Span<'a>),
+    /// A write that completes when the span may be reused. The target gets the number as a `SIGNAL` once it has the
+    /// bytes. Only for an endpoint that `has_signals`.
+    Signal(Target, Span<'a>, u64),
     Read(Target, Span<'a>),
     Atomic(Target, Atomic),
 }
+
+/// The token of a peer's `Operation::Signal`, whose number is the result.
+pub const SIGNAL: u64 = u64::MAX;
 
 #[derive(Clone, Debug)]
 pub struct Completion {
@@ -42,11 +48,16 @@ pub struct Completion {
 }
 
 impl Endpoint {
+    /// Over TCP, where a signal saves two system calls on each side. Others may lack them, or carry only 32 bits.
+    pub fn has_signals(&self) -> bool {
+        self.offer().is_tcp()
+    }
+
     /// False means that there is no room now: `poll`, and try again. To a dead peer that can go on for ever.
     pub fn post(&mut self, operation: Operation<'_>, token: u64) -> Result<bool> {
         let span = match operation {
             Operation::Receive(span) | Operation::Send(_, span) => Some(span),
-            Operation::Write(_, span) | Operation::Read(_, span) => Some(span),
+            Operation::Write(_, span) | Operation::Signal(_, span, _) | Operation::Read(_, span) => Some(span),
             Operation::Atomic(..) => None,
         };
         if let Some(span) = span {
@@ -101,7 +112,11 @@ impl Endpoint {
                         read(ep, start, length, descriptor, from.peer.0, from.address(), from.window.key, context),
                     )
                 }
-                Operation::Write(to, span) => {
+                Operation::Write(to, span) | Operation::Signal(to, span, _) => {
+                    let (flags, data) = match operation {
+                        Operation::Signal(.., number) => (FI_REMOTE_CQ_DATA | FI_INJECT_COMPLETE, number),
+                        _ => (if self.reads_back { 0 } else { FI_DELIVERY_COMPLETE }, 0),
+                    };
                     let (iov_base, iov_len, descriptor) = parts(span);
                     (*pinned).local = libc::iovec { iov_base, iov_len };
                     (*pinned).remote = fi_rma_iov { addr: to.address(), len: iov_len, key: to.window.key };
@@ -114,10 +129,9 @@ impl Endpoint {
                         rma_iov: &raw const (*pinned).remote,
                         rma_iov_count: 1,
                         context,
-                        data: 0,
+                        data,
                     };
-                    let flags = FI_COMPLETION | if self.reads_back { 0 } else { FI_DELIVERY_COMPLETE };
-                    ("fi_writemsg", ((*(*ep).rma).writemsg)(ep, &message, flags))
+                    ("fi_writemsg", ((*(*ep).rma).writemsg)(ep, &message, FI_COMPLETION | flags))
                 }
                 Operation::Atomic(at, atomic) => {
                     ((*pinned).operand, (*pinned).expected) = (atomic.operand, atomic.expected);
@@ -156,14 +170,16 @@ impl Endpoint {
     /// Drives the provider and appends what has completed. An error here is one that names no operation.
     pub fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
         let cq = self.domain.cq.raw();
-        let mut entries = [const { MaybeUninit::<fi_cq_msg_entry>::uninit() }; 32];
+        let mut entries = [const { MaybeUninit::<fi_cq_data_entry>::uninit() }; 32];
         // SAFETY: this is `fi_cq_read`, with the array's true length.
         let count = unsafe { ((*(*cq).ops).read)(cq, entries.as_mut_ptr().cast(), entries.len()) } as c_int;
         self.wakers.set_muted(true);
         for entry in &entries[..count.max(0) as usize] {
             // SAFETY: the call filled that many.
             let entry = unsafe { entry.assume_init_ref() };
-            if let Some(index) = self.slots.find(entry.op_context) {
+            if entry.flags & FI_REMOTE_CQ_DATA != 0 {
+                completions.push(Completion { token: SIGNAL, result: Ok(entry.data) });
+            } else if let Some(index) = self.slots.find(entry.op_context) {
                 self.complete(index, Ok(entry.len), completions);
             }
         }

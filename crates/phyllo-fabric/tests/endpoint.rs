@@ -100,6 +100,18 @@ fn a_send_fills_a_posted_buffer() {
 }
 
 #[test]
+fn a_signal_reaches_its_target_after_the_bytes() {
+    let mut pair = Pair::open(PROVIDERS[0]);
+    assert!(pair.near.has_signals());
+    let (local, pattern) = (pair.local.clone(), vec![7; SIZE / 2]);
+    local.span(0..SIZE / 2).write(&pattern);
+    pair.run(Operation::Signal(pair.at(0), local.span(0..SIZE / 2), u64::MAX - 1)).unwrap();
+    pair.run(Operation::Read(pair.at(0), local.span(SIZE - 1..SIZE))).unwrap();
+    assert_eq!((pair.arrived[0].token, &pair.arrived[0].result), (phyllo_fabric::SIGNAL, &Ok(u64::MAX - 1)));
+    assert!(contents(pair.remote.span(0..SIZE), SIZE / 2) == pattern);
+}
+
+#[test]
 fn a_wrong_key_is_an_error_and_keys_differ() {
     let mut pair = Pair::open(PROVIDERS[0]);
     let other = pair.far.register(Pages::new(8).unwrap(), Access::Remote).unwrap();

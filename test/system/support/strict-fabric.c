@@ -64,7 +64,9 @@ static ssize_t posted(struct fi_context2 *context, ssize_t code) {
 static ssize_t read_completions(struct fid_cq *cq, void *buffer, size_t most) {
   ssize_t count = cq_ops.read(cq, buffer, most);
   for (ssize_t index = 0; index < count; index++) {
-    struct fi_context2 *context = ((struct fi_cq_msg_entry *)buffer)[index].op_context;
+    struct fi_cq_data_entry *entry = (struct fi_cq_data_entry *)buffer + index;
+    if (entry->flags & FI_REMOTE_CQ_DATA) continue;
+    struct fi_context2 *context = entry->op_context;
     for (int word = 0; word < 8; word++)
       REQUIRE((uintptr_t)context->internal[word] == mark(context, word), "a context changed in flight");
     memset(context, 0, sizeof *context);
@@ -99,7 +101,7 @@ static ssize_t get(struct fid_ep *ep, void *at, size_t n, void *desc, fi_addr_t 
 }
 
 static ssize_t put(struct fid_ep *ep, const struct fi_msg_rma *message, uint64_t flags) {
-  REQUIRE(flags & FI_DELIVERY_COMPLETE, "a write would complete before it is visible");
+  REQUIRE(flags & (FI_DELIVERY_COMPLETE | FI_REMOTE_CQ_DATA), "nobody would learn when a write is visible");
   void *desc = local(message->msg_iov->iov_base, message->msg_iov->iov_len, message->desc[0]);
   struct fi_msg_rma inner = *message;
   inner.desc = &desc;

@@ -33,7 +33,11 @@ impl Net {
             return Ok(None);
         }
         let work = prepare(self.fabric()?)?;
-        self.count(pe, if let Work::Write(.., range) | Work::Read(.., range) = &work { range.len() } else { 8 });
+        let bytes = match &work {
+            Work::Write(.., range) | Work::Signal(.., range, _) | Work::Read(.., range) => range.len(),
+            _ => 8,
+        };
+        self.count(pe, bytes);
         let ticket = self.fabric()?.start(pe, work);
         Ok(self.or_fail(ticket))
     }

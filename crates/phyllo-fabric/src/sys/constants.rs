@@ -13,7 +13,9 @@ constants! {
     FI_SEND: u64 = 1 << 11;
     FI_REMOTE_READ: u64 = 1 << 12;
     FI_REMOTE_WRITE: u64 = 1 << 13;
+    FI_REMOTE_CQ_DATA: u64 = 1 << 17;
     FI_COMPLETION: u64 = 1 << 24;
+    FI_INJECT_COMPLETE: u64 = 1 << 26;
     FI_DELIVERY_COMPLETE: u64 = 1 << 28;
 
     FI_CONTEXT2: u64 = 1 << 52;
@@ -37,7 +39,7 @@ constants! {
     FI_EP_RDM: c_int = 3;
     FI_THREAD_DOMAIN: c_int = 3;
     FI_RM_ENABLED: c_int = 2;
-    FI_CQ_FORMAT_MSG: c_int = 2;
+    FI_CQ_FORMAT_DATA: c_int = 3;
     FI_WAIT_NONE: c_int = 0;
     FI_WAIT_FD: c_int = 3;
     FI_GETWAIT: c_int = 5;

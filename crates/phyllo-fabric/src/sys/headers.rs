@@ -30,7 +30,7 @@ fn constants_and_layouts_match_the_headers() {
     let allocated_here = [
         ("fi_av_attr", size_of::<fi_av_attr>()),
         ("fi_cq_attr", size_of::<fi_cq_attr>()),
-        ("fi_cq_msg_entry", size_of::<fi_cq_msg_entry>()),
+        ("fi_cq_data_entry", size_of::<fi_cq_data_entry>()),
         ("fi_context2", size_of::<fi_context2>()),
         ("fi_msg_rma", size_of::<fi_msg_rma>()),
         ("fi_rma_iov", size_of::<fi_rma_iov>()),

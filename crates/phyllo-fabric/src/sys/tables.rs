@@ -47,7 +47,7 @@ structs! {
     fid_cq { fid: fid, ops: *const fi_ops_cq }
     fi_ops_cq {
         size: usize,
-        read: unsafe extern "C" fn(*mut fid_cq, *mut fi_cq_msg_entry, usize) -> isize,
+        read: unsafe extern "C" fn(*mut fid_cq, *mut fi_cq_data_entry, usize) -> isize,
         readfrom: Unused,
         readerr: unsafe extern "C" fn(*mut fid_cq, *mut fi_cq_err_entry, u64) -> isize,
     }

@@ -91,6 +91,16 @@ impl Fabric {
         self.queue.submit(pe, work, Some(ticket.clone())).map(|()| ticket)
     }
 
+    /// Whether `Work::Signal` may be used.
+    pub fn has_signals(&self) -> bool {
+        self.queue.endpoint.lock().has_signals()
+    }
+
+    /// True once for each signal that has come.
+    pub fn take_signal(&mut self, number: u64) -> bool {
+        self.queue.signals.remove(&number)
+    }
+
     /// A registered buffer, which returns to its pool when dropped. It holds at most `piece_bytes`.
     pub fn buffer(&mut self, bytes: usize) -> Result<Registration> {
         self.pool.take(&self.queue.endpoint, bytes).map_err(|error| local_error(self.host.pe, error))

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use phyllo_fabric::{Atomic, Completion, Operation, Peer, Registration, Target, Wait, Window};
+use phyllo_fabric::{Atomic, Completion, Operation, Peer, Registration, SIGNAL, Target, Wait, Window};
+use rustc_hash::FxHashSet;
 
 use super::memory::SharedEndpoint;
 use crate::host::Host;
@@ -23,6 +24,8 @@ pub enum Work {
     Send(Registration, usize),
     /// The number is the offset in the window.
     Write(Window, u64, Registration, Range<usize>),
+    /// A write that is not confirmed, but gives its target the last number.
+    Signal(Window, u64, Registration, Range<usize>, u64),
     Read(Window, u64, Registration, Range<usize>),
     Atomic(Window, u64, Atomic),
 }
@@ -39,6 +42,8 @@ pub struct Queue {
     pub endpoint: SharedEndpoint,
     /// Filled buffers and their lengths.
     pub arrived: VecDeque<(Registration, usize)>,
+    /// The numbers of the signals that have come. Those that a failed team leaves are never asked for again.
+    pub signals: FxHashSet<u64>,
     /// Once every PE has finished, peers close their endpoints and errors mean nothing.
     pub finishing: bool,
     host: Arc<Host>,
@@ -64,6 +69,7 @@ impl Queue {
         Queue {
             endpoint,
             arrived,
+            signals: FxHashSet::default(),
             finishing,
             host,
             peers,
@@ -113,6 +119,9 @@ impl Queue {
             Work::Write(window, offset, local, range) => {
                 Operation::Write(at(window, offset), local.span(range.clone()))
             }
+            Work::Signal(window, offset, local, range, number) => {
+                Operation::Signal(at(window, offset), local.span(range.clone()), *number)
+            }
             Work::Read(window, offset, local, range) => Operation::Read(at(window, offset), local.span(range.clone())),
             Work::Atomic(window, offset, atomic) => Operation::Atomic(at(window, offset), *atomic),
         };
@@ -161,6 +170,10 @@ impl Queue {
     }
 
     fn finish(&mut self, token: usize, result: phyllo_fabric::Result<u64>) -> Result<()> {
+        if token == SIGNAL as usize {
+            self.signals.extend(result);
+            return Ok(());
+        }
         let Flight { pe, work, ticket, .. } = self.flights[token].take().expect("a token in use has its flight");
         self.free_tokens.push(token);
         let is_receive = matches!(work, Work::Receive(_));
