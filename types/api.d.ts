@@ -107,6 +107,9 @@ type Widen<T> = T extends number ? number : T extends bigint ? bigint : T;
 /**
  * A team's collectives. Several may be outstanding; they match in the order of their calls. If the members disagree,
  * or one passes a bad argument, the call rejects on all of them. Arguments are borrowed until the promise settles.
+ *
+ * A `target` takes a result in place of a new array, which is quicker for a large one. It has the data's type and does
+ * not overlap it. If it is longer than the result, that is a view of its start.
  */
 declare class TeamCollectives {
   #private;
@@ -126,10 +129,10 @@ declare class TeamCollectives {
   /** Collective. Overwrites `data` with the root's, which has the same type and length, and resolves to it. */
   broadcastInto<T extends AnyElements>(data: T, root: number): Promise<T>;
   /**
-   * Collective. Resolves to a new array with this PE's block of the reduction, and leaves `data` as it is. The blocks'
-   * lengths differ by at most one, and the longer come first.
+   * Collective. Resolves to this PE's block of the reduction, in `target` or a new array, and leaves `data` as it is.
+   * The blocks' lengths differ by at most one, and the longer come first.
    */
-  reduceScatter<T extends AnyElements>(data: T, op?: ReduceOp): Promise<T>;
+  reduceScatter<T extends AnyElements>(data: T, op?: ReduceOp, target?: T): Promise<T>;
   /** Collective. Resolves to a copy of the root's value, on the root too. The others' `data` is ignored. */
   broadcast<T>(data: T | undefined, root: number): Promise<T>;
   /** Collective. Resolves to copies of all members' values, in PE order. */
@@ -140,13 +143,20 @@ declare class TeamCollectives {
   scatter<T>(parts: readonly T[] | undefined, root: number): Promise<T>;
   /** Collective. Sends `parts[pe]` to each PE, and resolves to what each sent to this one, in PE order. */
   alltoall<T>(parts: readonly T[]): Promise<T[]>;
-  /** Collective. Joins the members' arrays, which have one type and any lengths, into a new one in PE order. */
-  allgatherFlat<T extends AnyElements>(data: T): Promise<Flat<T>>;
+  /** Collective. Joins the members' arrays, which have one type and any lengths, in PE order, in `target` or a new one. */
+  allgatherFlat<T extends AnyElements>(data: T, target?: T): Promise<Flat<T>>;
+  /** Collective. As `allgatherFlat` on the root. The others get undefined, and their `target` is ignored. */
+  gatherFlat<T extends AnyElements>(data: T, root: number, target?: T): Promise<Flat<T> | undefined>;
+  /**
+   * Collective. Cuts the root's `data` into parts of `counts[pe]` elements, or into equal ones, and resolves to this
+   * PE's, in `target` or a new array. Of the others' `data` only the type counts, and their `counts` is ignored.
+   */
+  scatterFlat<T extends AnyElements>(data: T, root: number, counts?: ArrayLike<number>, target?: T): Promise<T>;
   /**
    * Collective. Cuts `data` into parts of `counts[pe]` elements, or into equal ones, and sends each PE its part.
-   * Resolves to the parts sent to this PE, joined in PE order.
+   * Resolves to the parts sent to this PE, joined in PE order, in `target` or a new array.
    */
-  alltoallFlat<T extends AnyElements>(data: T, counts?: ArrayLike<number>): Promise<Flat<T>>;
+  alltoallFlat<T extends AnyElements>(data: T, counts?: ArrayLike<number>, target?: T): Promise<Flat<T>>;
 }
 /** Every `stride`th PE from `start`, `count` in all. */
 export interface PeRange {
@@ -678,7 +688,7 @@ export interface ProcessGroup extends Team, PointToPoint {
   destroy(): Promise<void>;
 }
 /** The calls of a group that its backend carries. */
-declare const OPERATIONS: ("allgather" | "allgatherFlat" | "allreduce" | "alltoall" | "alltoallFlat" | "barrier" | "broadcast" | "broadcastInto" | "gather" | "recv" | "recvAny" | "recvInto" | "reduce" | "reduceScatter" | "scan" | "scatter" | "send")[];
+declare const OPERATIONS: ("allgather" | "allgatherFlat" | "allreduce" | "alltoall" | "alltoallFlat" | "barrier" | "broadcast" | "broadcastInto" | "gather" | "gatherFlat" | "recv" | "recvAny" | "recvInto" | "reduce" | "reduceScatter" | "scan" | "scatter" | "scatterFlat" | "send")[];
 /** What carries a group's collectives and messages. A call that it lacks rejects, and never falls back. */
 export interface Backend extends Partial<Pick<ProcessGroup, (typeof OPERATIONS)[number]>> {
   /** Called once, when the group is destroyed or lost. */

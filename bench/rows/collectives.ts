@@ -9,7 +9,7 @@ import { checkEach } from "../harness/tools.ts";
 type Vector = Float32Array<ArrayBuffer>;
 
 interface Collective {
-  call(): Promise<Vector | Vector[] | { data: Vector } | undefined>;
+  call(): Promise<Vector | { data: Vector } | undefined>;
   /** How many elements this PE gets, and the value of each. */
   length: number;
   expected(index: number): number;
@@ -41,36 +41,32 @@ const COLLECTIVES: Record<string, Define> = {
     length: data.length,
     expected: (i) => inputOf(0, i),
   }),
-  "reduce-scatter": (world, data, block) => ({
-    call: () => world.reduceScatter(data),
+  "reduce-scatter": (world, data, block, target = new Float32Array(block)) => ({
+    call: () => world.reduceScatter(data, "sum", target),
     length: block,
     expected: (i) => sumOver(world.size, world.pe * block + i),
   }),
-  allgather: (world, data, block, mine = data.subarray(0, block)) => ({
-    call: () => world.allgatherFlat(mine),
+  allgather: (world, data, block, mine = data.subarray(0, block), target = new Float32Array(data.length)) => ({
+    call: () => world.allgatherFlat(mine, target),
     length: data.length,
     expected: (i) => inputOf(Math.floor(i / block), i % block),
   }),
-  gather: (world, data, block, mine = data.subarray(0, block)) => ({
-    call: () => world.gather(mine, 0),
+  gather: (world, data, block, mine = data.subarray(0, block), target = new Float32Array(data.length)) => ({
+    call: () => world.gatherFlat(mine, 0, target),
     length: world.pe === 0 ? data.length : 0,
     expected: (i) => inputOf(Math.floor(i / block), i % block),
   }),
-  scatter: (world, data, block, parts = world.pe === 0 ? blocksOf(data, block) : undefined) => ({
-    call: () => world.scatter(parts, 0),
+  scatter: (world, data, block, target = new Float32Array(block)) => ({
+    call: () => world.scatterFlat(data, 0, undefined, target),
     length: block,
     expected: (i) => inputOf(0, world.pe * block + i),
   }),
-  alltoall: (world, data, block) => ({
-    call: () => world.alltoallFlat(data),
+  alltoall: (world, data, block, target = new Float32Array(data.length)) => ({
+    call: () => world.alltoallFlat(data, undefined, target),
     length: data.length,
     expected: (i) => inputOf(Math.floor(i / block), world.pe * block + (i % block)),
   }),
 };
-
-function blocksOf(data: Vector, block: number): Vector[] {
-  return Array.from({ length: data.length / block }, (_, pe) => data.subarray(pe * block, (pe + 1) * block));
-}
 
 const vectorKernel =
   (define: Define, inTeamBuffer = false): Kernel =>
@@ -88,15 +84,14 @@ const vectorKernel =
       },
       // Repeated sums overflow, so the check is of one more call, on fresh input.
       async check() {
+        // A target would else still hold the right values from an earlier call.
+        data.fill(-1);
+        await call();
         prepare();
-        let checked = 0;
-        for (const result of [(await call()) ?? []].flat()) {
-          const part = "data" in result ? result.data : result;
-          const first = checked;
-          checkEach(part, (i) => expected(first + i));
-          checked += part.length;
-        }
-        assert.equal(checked, length);
+        const result = (await call()) ?? new Float32Array(0);
+        const elements = "data" in result ? result.data : result;
+        assert.equal(elements.length, length);
+        checkEach(elements, expected);
       },
     };
   };

@@ -21,6 +21,8 @@ const counts: Counts = { traffic: [], memory: { idle, connected: await most(resi
 
 for (const { prepare } of operations) {
   const call = prepare(world);
+  // A first call also sets up what later ones reuse, such as standing grants.
+  await call();
   await world.barrier();
   const before = world.stats();
   await call();

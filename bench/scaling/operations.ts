@@ -21,9 +21,7 @@ export interface Operation {
 
 const FRAME = 64 * KiB;
 const HEADER = 16;
-const SMALLEST_READ = 48 * KiB;
 const PIECE = 512 * KiB;
-const OFFER = 32;
 /** Names the source, target and length of a part. */
 const LABEL = 16;
 /** Where a PE's part of a region lies, and its key. */
@@ -39,12 +37,9 @@ const total = (...costs: Cost[]): Cost => ({
 
 const inFrames = (bytes: number): Cost => ({ rounds: 1, frames: Math.ceil(bytes / FRAME), bytes });
 
-/** Each side offers a large block in pieces, and the other reads each by RMA and says that it has. */
-function swapBlocks(bytes: number): Cost {
-  if (bytes < SMALLEST_READ) return inFrames(bytes);
-  const pieces = Math.ceil(bytes / PIECE);
-  return { rounds: 2, frames: 3 * pieces, bytes: bytes + OFFER * pieces };
-}
+/** Each side writes a large block in pieces. No partner gets more than two here, so their grants are standing ones. */
+const swapBlocks = (bytes: number): Cost =>
+  bytes <= FRAME ? inFrames(bytes) : { rounds: 1, frames: Math.ceil(bytes / PIECE), bytes };
 
 /** One exchange at each level of the tree, from the bottom up, of `bytesAt(level)`. */
 function climb(pes: number, bytesAt: (level: number) => number, exchange = inFrames): Cost {
@@ -95,7 +90,11 @@ export const operations: Operation[] = [
   {
     name: "scan, 1 MiB",
     prepare: (world) => () => world.scan(vector),
-    model: (pes) => total(agree(pes), agree(pes, MiB / 2), agree(pes, MiB / 2)),
+    model: (pes) =>
+      total(
+        agree(pes),
+        climb(pes, () => MiB, swapBlocks),
+      ),
   },
   {
     name: "allgather, 8 B a PE",

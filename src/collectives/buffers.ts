@@ -12,7 +12,7 @@ export class Buffers {
   /** Its size decides which parts travel with the header, so it depends on the team's size alone. */
   readonly inbox: Uint8Array;
   readonly outbox: Uint8Array;
-  /** `outgoing`, then `incoming`. */
+  /** `outgoing`, then `incoming`, then `room`. */
   readonly lengths: Float64Array;
   /** The bytes for each member. A part that is the only one has the first. */
   readonly outgoing: Float64Array;
@@ -21,9 +21,20 @@ export class Buffers {
   constructor(size: number) {
     this.inbox = new Uint8Array(Math.max(SMALL_BYTES, SMALL_PART_BYTES * size));
     this.outbox = new Uint8Array(this.inbox.length);
-    this.lengths = new Float64Array(2 * size);
+    this.lengths = new Float64Array(2 * size + 1);
     this.outgoing = this.lengths.subarray(0, size);
-    this.incoming = this.lengths.subarray(size);
+    this.incoming = this.lengths.subarray(size, 2 * size);
+  }
+
+  get incomingBytes(): number {
+    let total = 0;
+    for (let pe = 0; pe < this.incoming.length; pe++) total += this.incoming[pe];
+    return total;
+  }
+
+  /** The most bytes that this member can take. */
+  set room(bytes: number) {
+    this.lengths[this.lengths.length - 1] = bytes;
   }
 }
 

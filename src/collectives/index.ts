@@ -4,7 +4,7 @@ import { Channel, type Runner } from "./channel.ts";
 import { CODE } from "./signature.ts";
 import { TeamCollectives } from "./team-collectives.ts";
 
-export type { Flat } from "./parts.ts";
+export type { Flat } from "./flat.ts";
 export { type Reducible, TeamCollectives, type Widen } from "./team-collectives.ts";
 
 /** The inner steps of a named collective. Every member takes the same ones, and awaits each before the next. */

@@ -5,6 +5,7 @@ import { show } from "../base/format.ts";
 import { newArray } from "./buffers.ts";
 import type { Channel, Soon } from "./channel.ts";
 import { BIGINT, CODE, EXCLUSIVE, OP_SHIFT, REDUCE_OPS, SCALAR, TYPE_SHIFT } from "./signature.ts";
+import { checkTarget, fitTarget } from "./target.ts";
 
 const F64 = elementType("f64");
 const I64 = elementType("i64");
@@ -37,12 +38,14 @@ export function broadcastInto(channel: Channel, data: unknown, root: unknown): S
   return channel.step(code, channel.team.checkPe(root, "root"), array.length, inPlace, array);
 }
 
-export function reduceScatter(channel: Channel, data: unknown, op: unknown): Soon<unknown> {
+export function reduceScatter(channel: Channel, data: unknown, op: unknown, target: unknown): Soon<unknown> {
   const type = checkArray(data);
   const code = CODE.reduceScatter | reductionCode(type, opCode(op));
   const { length } = data as AnyElements;
   const { pe, size } = channel.team;
-  const block = newArray(type, Math.floor(length / size) + Number(pe < length % size));
+  const count = Math.floor(length / size) + Number(pe < length % size);
+  const block =
+    target === undefined ? newArray(type, count) : fitTarget(checkTarget(type, target, data as AnyElements), count);
   return channel.step(code, 0, length, () => block, data as AnyElements, block);
 }
 

@@ -2,7 +2,7 @@ import type { AnyElements, ReduceOp } from "../base/dtype.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { barrier } from "./barrier.ts";
 import { Channel, type Runner } from "./channel.ts";
-import { allgatherFlat, alltoallFlat, type Flat } from "./parts.ts";
+import { allgatherFlat, alltoallFlat, type Flat, gatherFlat, scatterFlat } from "./flat.ts";
 import { allreduce, broadcastInto, reduce, reduceScatter, scan } from "./reductions.ts";
 import { allgather, alltoall, broadcast, gather, scatter } from "./values.ts";
 
@@ -14,6 +14,9 @@ export type Widen<T> = T extends number ? number : T extends bigint ? bigint : T
 /**
  * A team's collectives. Several may be outstanding; they match in the order of their calls. If the members disagree,
  * or one passes a bad argument, the call rejects on all of them. Arguments are borrowed until the promise settles.
+ *
+ * A `target` takes a result in place of a new array, which is quicker for a large one. It has the data's type and does
+ * not overlap it. If it is longer than the result, that is a view of its start.
  */
 export class TeamCollectives {
   readonly #runner: Runner;
@@ -52,11 +55,11 @@ export class TeamCollectives {
   }
 
   /**
-   * Collective. Resolves to a new array with this PE's block of the reduction, and leaves `data` as it is. The blocks'
-   * lengths differ by at most one, and the longer come first.
+   * Collective. Resolves to this PE's block of the reduction, in `target` or a new array, and leaves `data` as it is.
+   * The blocks' lengths differ by at most one, and the longer come first.
    */
-  reduceScatter<T extends AnyElements>(data: T, op?: ReduceOp): Promise<T> {
-    return this.#runner.call("reduceScatter", reduceScatter, data, op, undefined) as Promise<T>;
+  reduceScatter<T extends AnyElements>(data: T, op?: ReduceOp, target?: T): Promise<T> {
+    return this.#runner.call("reduceScatter", reduceScatter, data, op, target) as Promise<T>;
   }
 
   /** Collective. Resolves to a copy of the root's value, on the root too. The others' `data` is ignored. */
@@ -84,16 +87,29 @@ export class TeamCollectives {
     return this.#runner.call("alltoall", alltoall, parts, undefined, undefined) as Promise<T[]>;
   }
 
-  /** Collective. Joins the members' arrays, which have one type and any lengths, into a new one in PE order. */
-  allgatherFlat<T extends AnyElements>(data: T): Promise<Flat<T>> {
-    return this.#runner.call("allgatherFlat", allgatherFlat, data, undefined, undefined) as Promise<Flat<T>>;
+  /** Collective. Joins the members' arrays, which have one type and any lengths, in PE order, in `target` or a new one. */
+  allgatherFlat<T extends AnyElements>(data: T, target?: T): Promise<Flat<T>> {
+    return this.#runner.call("allgatherFlat", allgatherFlat, data, target, undefined) as Promise<Flat<T>>;
+  }
+
+  /** Collective. As `allgatherFlat` on the root. The others get undefined, and their `target` is ignored. */
+  gatherFlat<T extends AnyElements>(data: T, root: number, target?: T): Promise<Flat<T> | undefined> {
+    return this.#runner.call("gatherFlat", gatherFlat, data, root, target) as Promise<Flat<T> | undefined>;
+  }
+
+  /**
+   * Collective. Cuts the root's `data` into parts of `counts[pe]` elements, or into equal ones, and resolves to this
+   * PE's, in `target` or a new array. Of the others' `data` only the type counts, and their `counts` is ignored.
+   */
+  scatterFlat<T extends AnyElements>(data: T, root: number, counts?: ArrayLike<number>, target?: T): Promise<T> {
+    return this.#runner.call("scatterFlat", scatterFlat, data, root, [counts, target]) as Promise<T>;
   }
 
   /**
    * Collective. Cuts `data` into parts of `counts[pe]` elements, or into equal ones, and sends each PE its part.
-   * Resolves to the parts sent to this PE, joined in PE order.
+   * Resolves to the parts sent to this PE, joined in PE order, in `target` or a new array.
    */
-  alltoallFlat<T extends AnyElements>(data: T, counts?: ArrayLike<number>): Promise<Flat<T>> {
-    return this.#runner.call("alltoallFlat", alltoallFlat, data, counts, undefined) as Promise<Flat<T>>;
+  alltoallFlat<T extends AnyElements>(data: T, counts?: ArrayLike<number>, target?: T): Promise<Flat<T>> {
+    return this.#runner.call("alltoallFlat", alltoallFlat, data, counts, target) as Promise<Flat<T>>;
   }
 }

@@ -45,7 +45,8 @@ export interface ProcessGroup extends Team, PointToPoint {
 /** The calls of a group that its backend carries. */
 export const OPERATIONS = [
   ...(["barrier", "allreduce", "reduce", "scan", "reduceScatter", "broadcast", "broadcastInto"] as const),
-  ...(["allgather", "gather", "scatter", "alltoall", "allgatherFlat", "alltoallFlat"] as const),
+  ...(["allgather", "gather", "scatter", "alltoall"] as const),
+  ...(["allgatherFlat", "gatherFlat", "scatterFlat", "alltoallFlat"] as const),
   ...(["send", "recv", "recvAny", "recvInto"] as const),
 ];
 

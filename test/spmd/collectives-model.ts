@@ -65,6 +65,20 @@ function property(seed, check) {
 const partLength = ({ length, seed, team }, from, to) =>
   Math.floor((length * ((seed + 3 * from + 5 * to) % 4)) / 2 / team.size);
 
+/** This member's data, cut into a part for each, and the parts that it is to get. */
+function cutForEach(drawn) {
+  const { team, members, make } = drawn;
+  const countsOf = (from) => members.map((_, to) => partLength(drawn, from, to));
+  const start = (from, to) => countsOf(from).reduce((sum, count, pe) => (pe < to ? sum + count : sum), 0);
+  const data = make(start(team.pe, team.size));
+  return {
+    data,
+    counts: countsOf(team.pe),
+    parts: members.map((_, to) => data.subarray(start(team.pe, to), start(team.pe, to + 1))),
+    expected: members.map((member, from) => tiled(member, countsOf(from)[team.pe], start(from, team.pe))),
+  };
+}
+
 function assertJoined({ data, counts }, parts, same) {
   assert.deepEqual(
     counts,
@@ -152,14 +166,60 @@ await suite(
       same(copy, parts[root]);
     }),
 
+    "the flat forms and reduceScatter, with and without targets": property(8, async (drawn) => {
+      const { team, root, length, op, seed, members, make, same } = drawn;
+      const targets = [];
+      // Members differ in whether they give a target, and in whether it has room to spare.
+      const target = (count) => {
+        const spare = ((seed + team.pe + targets.length) % 3) - 1;
+        targets.push({ count, array: spare < 0 ? undefined : make(count + spare) });
+        return targets.at(-1).array;
+      };
+      const inTarget = (result) => {
+        const { count, array } = targets.at(-1);
+        if (!array) return;
+        if (array.length === count) assert.equal(result, array);
+        same(array.subarray(0, count), result);
+        same(array.subarray(count), tiled(members[team.pe], array.length - count, count));
+      };
+      const total = (parts) => parts.reduce((sum, part) => sum + part.length, 0);
+      const joined = (result, parts) => {
+        assertJoined(result, parts, same);
+        inTarget(result.data);
+      };
+
+      const wholes = members.map((member, pe) => tiled(member, partLength(drawn, pe, 0)));
+      joined(await team.allgatherFlat(make(wholes[team.pe].length), target(total(wholes))), wholes);
+      const gathered = await team.gatherFlat(make(wholes[team.pe].length), root, target(total(wholes)));
+      if (team.pe === root) joined(gathered, wholes);
+      else assert.equal(gathered, undefined);
+
+      const { data, counts, expected } = cutForEach(drawn);
+      joined(await team.alltoallFlat(data, counts, target(total(expected))), expected);
+      const part = await team.scatterFlat(data, root, counts, target(expected[root].length));
+      same(part, expected[root]);
+      inTarget(part);
+
+      const each = Math.floor(length / team.size);
+      const block = await team.reduceScatter(make(each * team.size), op, target(each));
+      same(block, tiled(prefixes(op, members).at(-1), each, each * team.pe));
+      inTarget(block);
+    }),
+
+    // Such a call moves its encoded parts and then its arrays, with no exchange of headers in between.
+    "one call after another with large encoded parts beside large arrays": async (world) => {
+      const part = (from, to, round) => tiled(pattern("u8", round + 31 * to, from), 100_000);
+      for (let round = 0; round < 4; round++) {
+        const parts = world.worldPes.map((_, to) => part(world.pe, to, round));
+        const received = await world.alltoall(parts.map((data, to) => ((to + round) % 2 ? data : [data])));
+        for (const [from, data] of received.flat().entries()) assertSameBits(data, part(from, world.pe, round));
+      }
+    },
+
     "alltoallFlat, alltoall and scatter": property(7, async (drawn) => {
-      const { team, root, members, make, same } = drawn;
-      const countsOf = (from) => members.map((_, to) => partLength(drawn, from, to));
-      const start = (from, to) => countsOf(from).reduce((sum, count, pe) => (pe < to ? sum + count : sum), 0);
-      const expected = members.map((member, from) => tiled(member, countsOf(from)[team.pe], start(from, team.pe)));
-      const data = make(start(team.pe, team.size));
-      assertJoined(await team.alltoallFlat(data, countsOf(team.pe)), expected, same);
-      const parts = members.map((_, to) => data.subarray(start(team.pe, to), start(team.pe, to + 1)));
+      const { team, root, same } = drawn;
+      const { data, counts, parts, expected } = cutForEach(drawn);
+      assertJoined(await team.alltoallFlat(data, counts), expected, same);
       assertEach(await team.alltoall(parts), expected, same);
       // An array within a value is encoded, where a large one by itself is not.
       const wrapped = parts.map((part, to) => (to % 3 === 2 ? part : [part]));

@@ -66,6 +66,20 @@ const BAD_ARGUMENTS = [
   [(t) => t.scatter(undefined, t.size - 1), (t) => t.scatter(undefined, t.pe), "tensor", /but is undefined/],
   [(t) => t.alltoallFlat(floats(0)), (t) => t.alltoallFlat(floats(1), perPe(t)), "tensor", /add up to 0, but/],
   [(t) => t.alltoallFlat(floats(0)), (t) => t.alltoallFlat(floats(0), perPe(t).fill(-1)), "tensor", /whole number/],
+  [(t) => t.scatterFlat(floats(0), t.size - 1), (t) => t.scatterFlat(floats(1), t.pe, perPe(t)), "tensor", /add up to/],
+  [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(floats(1), new Int32Array(9)), "tensor", /Float32Array/],
+  [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(floats(1), detached()), "runtime", /target's memory/],
+  [(t) => t.reduceScatter(floats(9)), (t, a = floats(9)) => t.reduceScatter(a, "sum", a), "tensor", /overlaps/],
+  // A target that is one element short, for parts that travel with the header and for larger ones.
+  ...[2, 10_000].flatMap((each) =>
+    [
+      (t, room) => t.allgatherFlat(floats(each), room?.(each * t.size)),
+      (t, room) => t.gatherFlat(floats(each), t.size - 1, room?.(each * t.size)),
+      (t, room) => t.alltoallFlat(floats(each * t.size), undefined, room?.(each * t.size)),
+      (t, room) => t.scatterFlat(floats(each * t.size), 0, undefined, room?.(each)),
+      (t, room) => t.reduceScatter(floats(each * t.size), "sum", room?.(each)),
+    ].map((call) => [call, (t) => call(t, (length) => floats(length - 1)), "tensor", /target has \d+ elements, but/]),
+  ),
 ];
 
 await suite({

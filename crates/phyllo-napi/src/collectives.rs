@@ -18,6 +18,13 @@ pub fn collectives_leave(team: i64) -> Result<()> {
     with_runtime(|runtime| collectives::leave(runtime, team as u64))
 }
 
+#[napi]
+pub fn collectives_hierarchy(team: i64, allreduce: bool, allgather: bool) -> Result<()> {
+    with_runtime(|runtime| {
+        runtime.collectives.teams.get(team as u64).map(|team| team.set_hierarchy(allreduce, allgather))
+    })
+}
+
 /// Starts a step that has no arrays.
 #[napi]
 pub fn collective_scalar() -> Result<()> {

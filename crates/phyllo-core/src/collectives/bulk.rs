@@ -1,143 +1,15 @@
-//! Large data, one segment at a time. Going up the tree, each member ends with a share of the result (a
-//! reduce-scatter). Coming down, the shares go to all who want them (an allgather).
+//! Large data, one segment at a time: first within each island, then between them (`passage`), then within again.
 
 use std::ops::Range;
 
 use super::Call;
 use super::island::{Island, Views};
-use super::kernel::Reduction;
+use super::job::{Job, segment_bytes, share, within};
 use super::memory::{Memory, chunks, overlap};
+use super::passage::Passage;
 use super::transfer::{Flow, Landing, Transfer};
-use super::tree::{Level, Owners, Tree};
+use super::tree::Tree;
 use crate::Result;
-
-/// Shares start on cache lines, which suits every element type too.
-pub const LINE: usize = 64;
-
-/// Members are given by their places.
-pub enum Job {
-    /// The result goes to one member, or to all.
-    Reduce(Reduction, Option<usize>),
-    /// Only for a team that is one island. The flag makes it exclusive.
-    Scan(Reduction, bool),
-    /// Each range goes from the member that holds it to all others. The ranges cover the data, in order.
-    Spread(Vec<(usize, Range<usize>)>),
-}
-
-impl Job {
-    /// The parts of a segment that the members of a node have something for, or with `held` false, have not.
-    fn ranges(&self, segment: &Range<usize>, node: &Range<usize>, held: bool) -> Vec<Range<usize>> {
-        let Job::Spread(holders) = self else { return Vec::from_iter(held.then(|| segment.clone())) };
-        let mut ranges: Vec<Range<usize>> = Vec::new();
-        for (_, range) in within(holders, segment).filter(|(place, _)| node.contains(place) == held) {
-            match ranges.last_mut() {
-                Some(last) if last.end == range.start => last.end = range.end,
-                _ => ranges.push(range),
-            }
-        }
-        ranges
-    }
-
-    fn held(&self, segment: &Range<usize>, node: &Range<usize>) -> Vec<Range<usize>> {
-        self.ranges(segment, node, true)
-    }
-
-    fn wanted(&self, segment: &Range<usize>, node: &Range<usize>) -> Vec<Range<usize>> {
-        match self {
-            Job::Reduce(_, Some(root)) if !node.contains(root) => Vec::new(),
-            Job::Reduce(..) | Job::Scan(..) => vec![segment.clone()],
-            Job::Spread(_) => self.ranges(segment, node, false),
-        }
-    }
-}
-
-fn within(holders: &[(usize, Range<usize>)], part: &Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
-    let first = holders.partition_point(|(_, range)| range.end <= part.start);
-    let touching = holders[first..].iter().take_while(|(_, range)| range.start < part.end);
-    touching.map(|(place, range)| (*place, overlap(range, part))).filter(|(_, range)| !range.is_empty())
-}
-
-/// One of `count` nearly equal parts of a segment.
-pub fn share(segment: &Range<usize>, index: usize, count: usize) -> Range<usize> {
-    let border = |index| segment.end.min(segment.start + segment.len().div_ceil(LINE) * index / count * LINE);
-    border(index)..border(index + 1)
-}
-
-/// Within a host a segment stays in the caches; between hosts it has to outweigh the network's latency.
-pub fn segment_bytes(tree: &Tree) -> usize {
-    let size = tree.pes.len();
-    if tree.is_one_island() { (size << 17).min(4 << 20) } else { (size << 15).clamp(4 << 20, 16 << 20) }
-}
-
-/// One segment's way through the levels above the islands.
-pub struct Passage<'a> {
-    pub call: &'a Call,
-    pub tree: &'a Tree,
-    pub job: &'a Job,
-    pub segment: &'a Range<usize>,
-    /// Holds this member's share at each level.
-    pub work: &'a Memory,
-}
-
-impl Passage<'_> {
-    pub async fn climb(&self) -> Result<()> {
-        for (level, owners) in self.tree.upper_levels() {
-            let (old, new) = (self.own_share(&owners.own), self.own_share(&owners.merged));
-            let [ours, theirs] = [&level.own, &level.other].map(|side| self.job.held(self.segment, side));
-            // Where the sides differ in size, shares shift within a side before they meet the other's.
-            let sends = self.flows(&owners.merged, &level.own, &old, &ours);
-            self.transfer(sends, self.flows(&owners.own, &level.own, &new, &ours), Landing::Copy, owners).await?;
-            let sends = self.flows(&owners.merged, &level.other, &old, &ours);
-            let receives = self.flows(&owners.other, &level.other, &new, &theirs);
-            self.transfer(sends, receives, self.landing(level), owners).await?;
-        }
-        Ok(())
-    }
-
-    async fn descend(&self) -> Result<()> {
-        for (level, owners) in self.tree.upper_levels().rev() {
-            let (old, new) = (self.own_share(&owners.merged), self.own_share(&owners.own));
-            let [ours, theirs] = [&level.own, &level.other].map(|side| self.job.wanted(self.segment, side));
-            let mut sends = self.flows(&owners.other, &level.other, &old, &theirs);
-            sends.extend(self.flows(&owners.own, &level.own, &old, &ours));
-            let receives = self.flows(&owners.merged, &(0..usize::MAX), &new, &ours);
-            self.transfer(sends, receives, Landing::Copy, owners).await?;
-        }
-        Ok(())
-    }
-
-    fn landing(&self, level: &Level) -> Landing {
-        match *self.job {
-            Job::Reduce(reduction, _) if level.is_left() => Landing::After(reduction),
-            Job::Reduce(reduction, _) => Landing::Before(reduction),
-            _ => Landing::Copy,
-        }
-    }
-
-    fn own_share(&self, owners: &[usize]) -> Range<usize> {
-        let index = owners.iter().position(|&place| place == self.tree.place).expect("this PE owns a share");
-        share(self.segment, index, owners.len())
-    }
-
-    /// What the other `owners` on one `side` have in common with `range`, as far as it lies in `parts`.
-    fn flows(&self, owners: &[usize], side: &Range<usize>, range: &Range<usize>, parts: &[Range<usize>]) -> Vec<Flow> {
-        let first = (range.start - self.segment.start) / LINE * owners.len() / self.segment.len().div_ceil(LINE);
-        let shares = (first..owners.len()).map(|index| (owners[index], share(self.segment, index, owners.len())));
-        let mut flows = Vec::new();
-        for (place, theirs) in shares.take_while(|(_, theirs)| theirs.start < range.end) {
-            if place != self.tree.place && side.contains(&place) {
-                let common = overlap(&theirs, range);
-                flows.extend(parts.iter().map(|part| Flow::new(self.tree.pes[place], overlap(&common, part))));
-            }
-        }
-        flows
-    }
-
-    async fn transfer(&self, sends: Vec<Flow>, receives: Vec<Flow>, landing: Landing, owners: &Owners) -> Result<()> {
-        let senders = owners.merged.len().div_ceil(owners.own.len().min(owners.other.len()));
-        self.call.transfer(Transfer { source: self.work, sends, target: self.work, receives, landing, senders }).await
-    }
-}
 
 impl Call {
     /// Works in place on the first `bytes` of `data`.
@@ -145,8 +17,12 @@ impl Call {
         let mut step = segment_bytes(tree).min(bytes).max(1);
         let mut island = Island::gather(self, tree, data.clone(), step).await?;
         let staged = island.any_staged();
-        if tree.is_one_island() && !staged {
-            step = bytes.max(1);
+        if tree.is_one_island() {
+            match job {
+                Job::Spread(holders) if staged => return self.spread_directly(tree, holders, &data).await,
+                _ if staged => {}
+                _ => step = bytes.max(1),
+            }
         }
         // Shares pass through memory that neighbours are reading, or that must stay as it is, so they get their own.
         let in_place = tree.is_one_island() || (island.len() == 1 && !matches!(job, Job::Reduce(_, Some(_))));
@@ -177,6 +53,21 @@ impl Call {
             }
         }
         Ok(())
+    }
+
+    /// Readers copy one piece while its holder shelves the next, where staging would have them take turns.
+    async fn spread_directly(&self, tree: &Tree, holders: &[(usize, Range<usize>)], data: &Memory) -> Result<()> {
+        let (mut sends, mut receives) = (Vec::new(), Vec::new());
+        for (holder, range) in holders {
+            let flow = |place: usize| Flow { pe: tree.pes[place], range: range.clone() };
+            if *holder == tree.place {
+                sends.extend((0..self.size()).filter(|place| place != holder).map(flow));
+            } else {
+                receives.push(flow(*holder));
+            }
+        }
+        let (landing, senders) = (Landing::Copy, self.size());
+        self.transfer(Transfer { source: data, sends, target: data, receives, landing, senders }).await
     }
 
     /// Copies `ranges` but for this member's own slice, which it handles in place.

@@ -26,8 +26,10 @@ pub enum Outcome {
 pub enum Stream {
     Messages,
     Pieces,
-    References,
+    Offers,
     Credits,
+    Grants,
+    Arrivals,
 }
 
 #[cold]
@@ -43,6 +45,16 @@ impl Team {
 }
 
 impl Call {
+    #[inline]
+    pub(super) fn post(&self, pe: u32, stream: Stream, body: &[u8]) -> Result<()> {
+        self.runtime.post(pe, self.team.tag(stream), body)
+    }
+
+    #[inline]
+    pub(super) fn take(&self, pe: u32, stream: Stream) -> Option<Vec<u8>> {
+        self.runtime.net().take(pe, self.team.tag(stream))
+    }
+
     /// A message that holds only its header so far.
     #[inline]
     pub(super) fn new_message(&self, flags: u32) -> Vec<u8> {
@@ -64,17 +76,17 @@ impl Call {
     #[inline]
     pub(super) fn send(&self, pe: u32, mut message: &[u8]) -> Result<()> {
         while let Some((frame, rest)) = message.split_at_checked(MAX_BODY) {
-            self.runtime.post(pe, self.team.tag(Stream::Messages), frame)?;
+            self.post(pe, Stream::Messages, frame)?;
             message = rest;
         }
-        self.runtime.post(pe, self.team.tag(Stream::Messages), message)
+        self.post(pe, Stream::Messages, message)
     }
 
     #[inline]
     pub(super) async fn receive(&self, pe: u32) -> Result<Vec<u8>> {
         let mut message = Vec::new();
         let arrived = || {
-            while let Some(frame) = self.runtime.net().take(pe, self.team.tag(Stream::Messages)) {
+            while let Some(frame) = self.take(pe, Stream::Messages) {
                 let last = frame.len() < MAX_BODY;
                 if message.is_empty() {
                     message = frame;

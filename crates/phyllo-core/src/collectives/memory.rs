@@ -12,12 +12,12 @@ use crate::{Error, Kind, Result};
 // A task's buffers.
 pub const DATA: usize = 0;
 pub const OUTPUT: usize = 1;
-/// As f64s: the bytes that go to each member, then those that come from each.
+/// As f64s: the bytes that go to each member, then those that come from each, then the room for those.
 pub const LENGTHS: usize = 2;
 
 /// A long copy or reduction goes in steps of this many bytes, between which it may pause.
 pub const CHUNK: usize = 256 << 10;
-const SPARE_BLOCKS: usize = 3;
+const SPARE_BLOCKS: usize = 4;
 
 #[derive(Clone)]
 pub enum Memory {
@@ -52,6 +52,13 @@ pub fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
 
 pub fn chunks(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+}
+
+/// Takes up to `most` bytes off the front of a range.
+pub fn take_front(range: &mut Range<usize>, most: usize) -> Range<usize> {
+    let start = range.start;
+    range.start += most.min(range.len());
+    start..range.start
 }
 
 #[cold]
@@ -89,12 +96,14 @@ impl Call {
     }
 
     /// Copies `range` of the source to `at` in the target.
+    pub(super) fn copy_now(&self, source: &Memory, range: &Range<usize>, target: &Memory, at: usize) -> Result<()> {
+        self.with(source, range, |from| self.with(target, &(at..at + range.len()), |to| to.copy_from(from)))
+    }
+
+    /// As `copy_now`, with pauses.
     pub(super) async fn copy(&self, source: &Memory, range: Range<usize>, target: &Memory, at: usize) -> Result<()> {
         for chunk in chunks(range.clone(), CHUNK) {
-            let start = at + chunk.start - range.start;
-            self.with(source, &chunk, |from| {
-                self.with(target, &(start..start + chunk.len()), |to| to.copy_from(from))
-            })?;
+            self.copy_now(source, &chunk, target, at + chunk.start - range.start)?;
             self.pace(chunk.len()).await;
         }
         Ok(())

@@ -1,20 +1,29 @@
 //! Collective operations.
 //!
 //! Each is one task that starts with the same exchange of headers (`header`), which also carries small data. Large
-//! data follows only once all members agree: straight through mapped memory within a host (`island`), and as frames
-//! beyond it (`transfer`). A team runs one task at a time, so frames match by their order alone.
+//! data follows only once all members agree: members of a host work on it together (`island`), or it flows from one
+//! to another (`transfer`). A team runs one task at a time, so frames match by their order alone.
 
+mod berth;
 mod bulk;
+mod deliver;
 mod express;
-mod fetch;
+mod frames;
 mod header;
 mod history;
 mod island;
+mod job;
 mod kernel;
 mod memory;
+mod offer;
+mod pace;
 mod parts;
+mod passage;
+mod push;
 mod reduce;
+mod reduce_scatter;
 mod registers;
+mod scan;
 mod signature;
 mod transfer;
 mod tree;
@@ -23,10 +32,12 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use self::fetch::Shelf;
+use self::berth::{Berths, Census};
 use self::header::Outcome;
 use self::history::History;
 pub use self::history::{Histories, HistoryService};
+use self::pace::Pace;
+use self::push::Harbour;
 use self::registers::Registers;
 use self::signature::{Collective, SECOND, Signature};
 use self::tree::Tree;
@@ -35,9 +46,6 @@ use crate::registry::Registry;
 use crate::runtime::{Buffers, Patience, Runtime};
 use crate::transport::Tag;
 use crate::{Result, bail};
-
-/// Bytes that a task works through between turns of the event loop.
-const PAUSE_BYTES: usize = 2 << 20;
 
 /// What the collectives keep for a world.
 pub struct Collectives {
@@ -48,12 +56,13 @@ pub struct Collectives {
     spare_scratch: RefCell<Vec<Arc<Block>>>,
     /// Memory of collectives that failed. A neighbour may yet write to it, so it is never reused.
     quarantine: RefCell<Vec<Arc<Block>>>,
+    berths: Census,
 }
 
 impl Collectives {
     pub fn new(histories: Histories, mapped: bool) -> Collectives {
-        let (teams, spare_scratch, quarantine) = Default::default();
-        Collectives { teams, histories, mapped, spare_scratch, quarantine }
+        let (teams, spare_scratch, quarantine, berths) = Default::default();
+        Collectives { teams, histories, mapped, spare_scratch, quarantine, berths }
     }
 }
 
@@ -64,13 +73,16 @@ pub struct Team {
     pes: Vec<u32>,
     by_rank: Tree,
     by_host: OnceCell<Tree>,
+    /// For a team that is to ignore hosts in an allreduce, or in an allgather.
+    allreduce_tree: RefCell<Option<Rc<Tree>>>,
+    direct_allgather: Cell<bool>,
+    berths: Berths,
     history: Arc<History>,
     /// Kept between calls, so that a small one allocates nothing for what it sends.
     message: Cell<Vec<u8>>,
     /// The program's memory and the scratch that neighbours may reach during the running task.
     exposed: RefCell<Vec<Arc<Block>>>,
     scratch: RefCell<Vec<Arc<Block>>>,
-    unpaused_bytes: Cell<usize>,
     /// The tags of the answers to the last inquiry, by rank.
     inquiry: RefCell<Vec<Tag>>,
 }
@@ -84,10 +96,24 @@ pub fn join(runtime: &Runtime, channel: u64, pes: Vec<u32>) -> Result<u64> {
     let state = &runtime.collectives;
     let site = |&pe: &u32| if state.mapped { runtime.host.leaders[pe as usize] } else { pe };
     let sites: Vec<u32> = pes.iter().map(site).collect();
-    let (by_host, message, exposed, scratch, unpaused_bytes, inquiry) = Default::default();
+    let (by_host, message, exposed, scratch, inquiry) = Default::default();
+    let (allreduce_tree, direct_allgather, berths) = Default::default();
     let (by_rank, history) = (Tree::by_rank(&pes, &sites, rank), state.histories.of(channel));
-    let team =
-        Team { channel, rank, pes, by_rank, by_host, history, message, exposed, scratch, unpaused_bytes, inquiry };
+    let team = Team {
+        channel,
+        rank,
+        pes,
+        by_rank,
+        by_host,
+        allreduce_tree,
+        direct_allgather,
+        berths,
+        history,
+        message,
+        exposed,
+        scratch,
+        inquiry,
+    };
     Ok(state.teams.insert(team))
 }
 
@@ -95,9 +121,20 @@ pub fn leave(runtime: &Runtime, number: u64) -> Result<()> {
     let state = &runtime.collectives;
     let team = state.teams.get(number)?;
     state.quarantine.borrow_mut().extend(team.exposed.take().into_iter().chain(team.scratch.take()));
+    if team.history.check().is_err() {
+        state.quarantine.borrow_mut().extend(team.berths.take_blocks());
+    }
     state.histories.forget(team.channel);
     state.teams.remove(number);
     Ok(())
+}
+
+impl Team {
+    /// Says whether large data of each collective is dealt with within each host first.
+    pub fn set_hierarchy(&self, allreduce: bool, allgather: bool) {
+        self.allreduce_tree.replace((!allreduce).then(|| Rc::new(Tree::by_rank(&self.pes, &self.pes, self.rank))));
+        self.direct_allgather.set(!allgather);
+    }
 }
 
 /// One member's side of one collective.
@@ -105,7 +142,10 @@ struct Call {
     runtime: Rc<Runtime>,
     team: Rc<Team>,
     signature: Signature,
-    shelf: Shelf,
+    /// The scratch of `offer` and of `push`, from their first use. The latter is None if it could not be registered.
+    shelf: OnceCell<Arc<Block>>,
+    harbour: OnceCell<Option<Harbour>>,
+    pace: Pace,
 }
 
 /// Enters the collective of the registers in its team's history, with one line of text.
@@ -145,8 +185,11 @@ fn start_task(
     signature: Signature,
     buffers: Buffers<'_>,
 ) -> Result<u64> {
-    team.unpaused_bytes.set(0);
-    let call = Call { runtime: runtime.clone(), team, signature, shelf: Shelf::new() };
+    if collective != Collective::Pair {
+        team.berths.renew();
+    }
+    let (shelf, harbour, pace) = Default::default();
+    let call = Call { runtime: runtime.clone(), team, signature, shelf, harbour, pace };
     // Each kind has a future of its own, since a small one is quicker to box.
     macro_rules! spawn {
         ($step:expr) => {
@@ -191,15 +234,5 @@ impl Call {
     /// For work whose result does not depend on the order of the members.
     fn by_host(&self) -> &Tree {
         self.team.by_host.get_or_init(|| self.team.by_rank.grouped_by_host())
-    }
-
-    /// Counts work, and now and then lets handlers and timers run.
-    async fn pace(&self, bytes: usize) {
-        let unpaused = &self.team.unpaused_bytes;
-        unpaused.set(unpaused.get() + bytes);
-        if unpaused.get() >= PAUSE_BYTES {
-            unpaused.set(0);
-            self.runtime.pause().await;
-        }
     }
 }

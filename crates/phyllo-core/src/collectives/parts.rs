@@ -1,5 +1,5 @@
 //! The collectives whose members send parts of any length. The first step tells everyone the lengths, and brings
-//! the parts too if all are small. If not, JavaScript makes room and a second step moves them.
+//! the parts too if all are small. If not, JavaScript makes room and a second step moves them (`deliver`).
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -7,19 +7,16 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 
 use super::Call;
-use super::bulk::Job;
 use super::header::{HEADER, Outcome, append, concatenate, corrupt};
 use super::memory::{DATA, LENGTHS, Memory, OUTPUT};
-use super::registers::Registers;
 use super::signature::{Collective, LARGE};
-use super::transfer::{Flow, Landing, Transfer};
-use crate::{Result, bail};
+use crate::Result;
 
 /// Up to this size, a team's members all get every part, which saves the rounds that routing takes.
 const UNROUTED_SIZE: usize = 4;
-/// Up to this size, a team without islands sends large parts from each member straight to each.
-const DIRECT_SIZE: usize = 8;
-const EVERYONE: u32 = u32::MAX;
+pub const EVERYONE: u32 = u32::MAX;
+/// The target of a label that is no part: its length is the room that its source has for what it receives.
+const ROOM: u32 = u32::MAX - 1;
 /// Set in a label's length if the part follows it.
 const ENCLOSED: u64 = 1 << 63;
 
@@ -31,11 +28,17 @@ struct Label {
     length: u64,
 }
 
+impl Label {
+    fn bytes(self) -> u64 {
+        self.length & !ENCLOSED
+    }
+}
+
 /// Calls `user` with each part's label, and with its bytes from the label on.
 fn each_part(mut bytes: &[u8], from: u32, mut user: impl FnMut(Label, &[u8]) -> Result<()>) -> Result<()> {
     while !bytes.is_empty() {
         let label: Label = bytemuck::pod_read_unaligned(bytes.get(..size_of::<Label>()).ok_or_else(|| corrupt(from))?);
-        let enclosed = if label.length & ENCLOSED != 0 { (label.length & !ENCLOSED) as usize } else { 0 };
+        let enclosed = if label.length & ENCLOSED != 0 { label.bytes() as usize } else { 0 };
         let (part, rest) = bytes.split_at_checked(size_of::<Label>() + enclosed).ok_or_else(|| corrupt(from))?;
         user(label, part)?;
         bytes = rest;
@@ -44,7 +47,7 @@ fn each_part(mut bytes: &[u8], from: u32, mut user: impl FnMut(Label, &[u8]) -> 
 }
 
 impl Call {
-    fn with_lengths<R>(&self, user: impl FnOnce(&[Cell<f64>], &[Cell<f64>]) -> Result<R>) -> Result<R> {
+    pub(super) fn with_lengths<R>(&self, user: impl FnOnce(&[Cell<f64>], &[Cell<f64>]) -> Result<R>) -> Result<R> {
         self.with(&Memory::Lent(LENGTHS), &(0..16 * self.size()), |table| {
             let (outgoing, incoming) = table.cells()?.split_at(self.size());
             user(outgoing, incoming)
@@ -52,7 +55,7 @@ impl Call {
     }
 
     /// Calls `user` with the target and the range of each of this member's parts. A single part has the first length.
-    fn each_outgoing(
+    pub(super) fn each_outgoing(
         &self,
         collective: Collective,
         mut user: impl FnMut(u32, Range<usize>) -> Result<()>,
@@ -67,9 +70,12 @@ impl Call {
 
     /// Parts arrive in the output if none is over its share of that, which all members make the same size.
     pub(super) async fn announce_parts(&self, collective: Collective) -> Result<Outcome> {
-        let room = self.runtime.with_buffers(|buffers| buffers[OUTPUT].len());
-        let limit = if collective == Collective::Broadcast { room } else { room / self.size() };
-        let mut large = false;
+        let inbox = self.runtime.with_buffers(|buffers| buffers[OUTPUT].len());
+        let limit = if collective == Collective::Broadcast { inbox } else { inbox / self.size() };
+        let routed = matches!(collective, Collective::Scatter | Collective::Alltoall) && self.size() > UNROUTED_SIZE;
+        // Too little room must reject on all members. Either all can tell from the labels, or it takes a second step.
+        let room = Some(self.room()?).filter(|&room| room < inbox as u64);
+        let mut large = routed && room.is_some();
         self.each_outgoing(collective, |_, range| {
             large |= range.len() > limit;
             Ok(())
@@ -81,15 +87,53 @@ impl Call {
             let enclosed = if large { 0..0 } else { range };
             self.with(&Memory::Lent(DATA), &enclosed, |part| append(&mut message, part))
         })?;
-        let routed = matches!(collective, Collective::Scatter | Collective::Alltoall) && self.size() > UNROUTED_SIZE;
+        if let Some(length) = room.filter(|_| !routed) {
+            message.extend_from_slice(bytemuck::bytes_of(&Label {
+                source: self.team.rank as u32,
+                target: ROOM,
+                length,
+            }));
+        }
         let held = if routed { message.split_off(HEADER) } else { Vec::new() };
-        let outcome = self.exchange(&self.team.by_rank.levels, &mut message, concatenate).await?;
+        let mut outcome = self.exchange(&self.team.by_rank.levels, &mut message, concatenate).await?;
+        if outcome == Outcome::Done && !self.all_have_room(&message[HEADER..])? {
+            outcome = Outcome::Announced;
+        }
         if outcome != Outcome::Refused {
             let arrived = if routed { &self.route(held).await?[..] } else { &message[HEADER..] };
             self.unpack(arrived, outcome == Outcome::Done)?;
         }
         self.recycle(message);
         Ok(outcome)
+    }
+
+    /// The bytes that this member can take. JavaScript gives infinity for a result that it has yet to make.
+    fn room(&self) -> Result<u64> {
+        let place = 16 * self.size();
+        self.with(&Memory::Lent(LENGTHS), &(place..place + 8), |room| Ok(room.cells::<f64>()?[0].get() as u64))
+    }
+
+    fn all_have_room(&self, parts: &[u8]) -> Result<bool> {
+        let (mut rooms, mut for_each) = (Vec::new(), 0);
+        each_part(parts, self.last_source(), |label, _| {
+            rooms.extend((label.target == ROOM).then_some(label));
+            for_each += if label.target == EVERYONE { label.bytes() } else { 0 };
+            Ok(())
+        })?;
+        if rooms.is_empty() {
+            return Ok(true);
+        }
+        let mut received = vec![for_each; self.size()];
+        each_part(parts, self.last_source(), |label, _| {
+            received.get_mut(label.target as usize).into_iter().for_each(|total| *total += label.bytes());
+            Ok(())
+        })?;
+        Ok(rooms.iter().all(|room| received.get(room.source as usize).is_some_and(|&total| total <= room.length)))
+    }
+
+    /// Whom to blame for a corrupt message.
+    fn last_source(&self) -> u32 {
+        self.team.by_rank.levels.last().map_or(self.runtime.host.pe, |level| level.from)
     }
 
     /// From the top of the tree down, hands the other side what is meant for it.
@@ -112,14 +156,14 @@ impl Call {
 
     /// Notes the lengths of the parts for this member, and with `complete` lays them out in the order of their sources.
     fn unpack(&self, parts: &[u8], complete: bool) -> Result<()> {
-        let from = self.team.by_rank.levels.last().map_or(self.runtime.host.pe, |level| level.from);
+        let from = self.last_source();
         let is_ours = |label: Label| label.target == EVERYONE || label.target as usize == self.team.rank;
         self.with_lengths(|_, incoming| {
             incoming.iter().for_each(|length| length.set(0.0));
             each_part(parts, from, |label, _| {
                 let length = incoming.get(label.source as usize).ok_or_else(|| corrupt(from))?;
                 if is_ours(label) {
-                    length.set((label.length & !ENCLOSED) as f64);
+                    length.set(label.bytes() as f64);
                 }
                 Ok(())
             })?;
@@ -133,76 +177,10 @@ impl Call {
             })
         })
     }
-
-    pub(super) async fn deliver_parts(&self, collective: Collective) -> Result<Outcome> {
-        if self.agree().await? == Outcome::Refused {
-            return Ok(Outcome::Refused);
-        }
-        let (rank, size) = (self.team.rank, self.size());
-        let incoming: Vec<_> = self.with_lengths(|_, incoming| Ok(laid_out(incoming).collect()))?;
-        let mut outgoing = vec![0..0; size];
-        self.each_outgoing(collective, |target, range| {
-            match target {
-                EVERYONE => outgoing.fill(range),
-                _ => outgoing[target as usize] = range,
-            }
-            Ok(())
-        })?;
-        if outgoing[rank].len() != incoming[rank].len() {
-            bail!(Runtime, "the lengths of a collective's parts changed between its steps");
-        }
-        let (source, target) = (self.buffer(DATA), self.buffer(OUTPUT));
-        // The root of a broadcast keeps its source, and needs no copy of it.
-        let source_only = collective == Collective::Broadcast && self.is_root();
-        if self.spreads(collective) {
-            let tree = self.by_host();
-            let mut holders: Vec<_> = incoming.iter().map(|range| (0, range.clone())).collect();
-            tree.ranks.iter().enumerate().for_each(|(place, &rank)| holders[rank].0 = place);
-            if !source_only {
-                self.copy(&source, outgoing[rank].clone(), &target, incoming[rank].start).await?;
-            }
-            let data = if source_only { source } else { target };
-            return self.bulk(tree, &Job::Spread(holders), data, incoming[size - 1].end).await.map(|()| Outcome::Done);
-        }
-        // Each member starts with a different one, so that none is swamped.
-        let flows = |ranges: &[Range<usize>]| {
-            let others = (1..size).map(|distance| (rank + distance) % size);
-            others.map(|other| Flow::new(self.team.pes[other], ranges[other].clone())).collect()
-        };
-        let (sends, receives, landing) = (flows(&outgoing), flows(&incoming), Landing::Copy);
-        self.transfer(Transfer { source: &source, sends, target: &target, receives, landing, senders: size }).await?;
-        self.copy(&source, outgoing[rank].clone(), &target, incoming[rank].start).await.map(|()| Outcome::Done)
-    }
-
-    /// Sends all of the data to the member some distance ahead, and fills the output from the one as far behind.
-    pub(super) async fn swap_with_pair(&self) -> Result<()> {
-        let (rank, size, distance) = (self.team.rank, self.size(), self.signature.root as usize);
-        let flow = |other: usize, range| vec![Flow::new(self.team.pes[other % size], range)];
-        let (sent, received) = self.with_lengths(|outgoing, incoming| Ok((outgoing[0].get(), incoming[0].get())))?;
-        let (sends, receives) =
-            (flow(rank + distance, 0..sent as usize), flow(rank + size - distance, 0..received as usize));
-        let (source, target, landing) = (&self.buffer(DATA), &Memory::Lent(OUTPUT), Landing::Copy);
-        self.transfer(Transfer { source, sends, target, receives, landing, senders: size }).await?;
-        self.reclaim_memory();
-        Registers::of(&self.runtime).set_outcome(Outcome::Done);
-        Ok(())
-    }
-
-    /// Whether the tree is worth its copies: it sends to each host once, and in few rounds.
-    fn spreads(&self, collective: Collective) -> bool {
-        match collective {
-            Collective::Broadcast => true,
-            Collective::Allgather => {
-                let tree = self.by_host();
-                !tree.is_one_island() && (self.size() > DIRECT_SIZE || tree.has_neighbours())
-            }
-            _ => false,
-        }
-    }
 }
 
 /// Parts of these lengths, one after the other.
-fn laid_out(lengths: &[Cell<f64>]) -> impl Iterator<Item = Range<usize>> {
+pub fn laid_out(lengths: &[Cell<f64>]) -> impl Iterator<Item = Range<usize>> {
     lengths.iter().scan(0, |end: &mut usize, length| {
         let start = std::mem::replace(end, end.saturating_add(length.get() as usize));
         Some(start..*end)
