@@ -28,7 +28,9 @@ const FULL = {
   custom_ops: null,
 };
 
-const YAML = `controller: gloo
+const YAML = `autotune:
+  enabled: false
+  warmup_samples: 5
 params:
   fusion_threshold_mb: 32
   cycle_time_ms: 10
@@ -85,7 +87,7 @@ test("Horovod's YAML, with a warning for what has no effect here", () => {
     cycleTimeMs: 10,
     timeline: { path: resolve("out.json"), markCycles: true },
     stall: { warningMs: 120_000, shutdownMs: 240_000 },
-    warnings: [expect.stringContaining("horovod.yaml: ignoring controller, params.hierarchical_allreduce")],
+    warnings: [],
   });
 });
 
@@ -110,6 +112,11 @@ test("variables override the configuration", () => {
     warningMs: Infinity,
     shutdownMs: Infinity,
   });
+  expect(settingsOf(file, { HOROVOD_HIERARCHICAL_ALLGATHER: "0" }).shared.hierarchy).toEqual({
+    allreduce: false,
+    allgather: false,
+  });
+  expect(() => settingsOf({}, { HOROVOD_AUTOTUNE: "1" })).toThrow("HOROVOD_AUTOTUNE must be off");
   expect(() => settingsOf({}, { HOROVOD_CYCLE_TIME: "soon" })).toThrow(
     /HOROVOD_CYCLE_TIME must be a number .* but is 'soon'/,
   );
@@ -155,6 +162,11 @@ test.each([
   [{ custom_ops: { mine: "unheard of" } }, "custom_ops.mine must be a reduction given to registerTensorReduction"],
   [{ custom_ops: { sum: "x" } }, "custom_ops.sum would hide a built-in op"],
   [{ params: { cycle_time_ms: 1 }, optimizer_fusion: { cycle_time_ms: 2 } }, "are the same setting, but differ"],
+  [{ controller: "gloo" }, "controller must be left out, as Phyllo finds its launcher by itself"],
+  [{ autotune: { enabled: true } }, "autotune.enabled must be off, as Phyllo does not tune itself, but is true"],
+  [{ library_options: { num_nccl_streams: 2 } }, "library_options must be left out"],
+  [{ logging: { level: "INFO" } }, "logging must be left out"],
+  [{ params: { hierarchical_allgather: 2 } }, "params.hierarchical_allgather must be true or false"],
   [[], "the whole must be a section with gradient_compression"],
 ])("an error names the file, the key and what is allowed: %j", (config, message) => {
   const file = saved("bad.json", JSON.stringify(config));

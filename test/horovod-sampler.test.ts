@@ -41,6 +41,7 @@ test("batches keep the order, and bad arguments are refused", () => {
   expect([...sampler.batches(0, 2)].map(String)).toEqual(["1,3", "5,7", "9"]);
   expect(() => [...sampler.batches(0, 0)]).toThrow(/batch size/);
   expect(() => samplerOf(0, 1, -1)).toThrow(/whole number/);
+  expect(() => samplerOf(0, 1, 1, { shuffle: "no" })).toThrow(/true or false/);
   expect(() => samplerOf(0, 1, 1, { remainder: "keep" })).toThrow(/pad, drop, uneven/);
 });
 

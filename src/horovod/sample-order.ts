@@ -23,6 +23,9 @@ export function sampleOrder(samples: number, { shuffle = true, seed = 0 }: Sampl
   if (checkCount(samples, "a sampler's number of samples") > MOST_SAMPLES) {
     throw new DistributedError("tensor", `a sampler takes at most ${MOST_SAMPLES} samples, not ${samples}`);
   }
+  if (typeof shuffle !== "boolean") {
+    throw new DistributedError("configuration", `a sampler's shuffle must be true or false, but is ${show(shuffle)}`);
+  }
   checkCount(seed, "a sampler's seed");
   return (epoch: number): Uint32Array<ArrayBuffer> => {
     checkCount(epoch, "an epoch");

@@ -78,6 +78,7 @@ const KEYS: Record<keyof HorovodSettings["shared"], string> = {
   compression: "gradient_compression",
   fusionBytes: "the fusion threshold",
   cacheCapacity: "cache_capacity",
+  hierarchy: "hierarchical_allreduce and hierarchical_allgather",
   backwardPasses: "backward_passes_per_step",
   accumulationSteps: "gradient_accumulation_steps",
   customOps: "custom_ops",

@@ -42,6 +42,14 @@ const scenes = {
     const w = new Float32Array(1e6).map((_, index) => Math.sin(index));
     for (let step = 0; step < 3; step++) await optimizer.step({ w });
   },
+  async "large allgather"() {
+    await hvd.allgather("all", new Float32Array(1e6));
+  },
+  async "frames of a large allreduce"() {
+    const before = hvd.team.stats().framesSent;
+    await hvd.allreduce("sum", hvd.team.buffer("f32", 1e6));
+    if (hvd.rank() === 0) console.log(hvd.team.stats().framesSent - before);
+  },
   async crash() {
     await hvd.distributedOptimizer(() => {}).step({ w: new Float32Array(8) });
     await Bun.sleep(150);

@@ -39,6 +39,29 @@ await suite({
     assert.equal(big[0], BigInt(size) << 55n);
   }),
 
+  "fused tensors may change their lengths and types from step to step": using({}, async (hvd) => {
+    for (const lengths of [[3, 5, 2], [3, 5, 2], [3, 4, 3], [3], [3, 4, 3, 900], [0, 4, 3], [3, 5, 2]]) {
+      const make = (factor) =>
+        [Float32Array, Int16Array].flatMap((Type) => lengths.map((n, at) => new Type(n).fill((at + n) * factor)));
+      const tensors = make(hvd.rank() + 1);
+      await Promise.all(tensors.map((tensor, index) => hvd.allreduce(`t${index}`, tensor, { op: "sum" })));
+      assert.deepEqual(tensors, make(triangle(hvd)));
+    }
+  }),
+
+  "the hierarchical settings change no result": async (world) => {
+    const run = (hierarchical) =>
+      withHorovod(
+        world,
+        { params: { hierarchical_allreduce: hierarchical, hierarchical_allgather: hierarchical } },
+        (hvd) => {
+          const tensor = () => new Float32Array(50_000).map((_, index) => Math.sin(index + hvd.rank()));
+          return Promise.all([hvd.allreduce("sum", tensor()), hvd.allgather("all", tensor())]);
+        },
+      );
+    assert.deepEqual(await run(false), await run(true));
+  },
+
   "fusion follows its settings": async (world) => {
     const exchanges = (optimizer_fusion) =>
       withHorovod(world, { optimizer_fusion }, (hvd) => manyTensors(hvd).then(() => hvd.stats().allreduceExchanges));

@@ -58,10 +58,9 @@ const compression = section({
   seed: whole(0),
 });
 
-/** What only Horovod's own controllers use. A file that has them still loads, with a warning. */
-const foreign = z.unknown().optional();
-export const FOREIGN_SECTIONS = ["controller", "autotune", "library_options", "logging"] as const;
-export const FOREIGN_PARAMS = ["hierarchical_allreduce", "hierarchical_allgather"] as const;
+/** A key of Horovod's that could have no effect here. */
+const refused = (reason: string) => z.null(`left out, as ${reason}`).optional();
+const noAutotuning = flag.refine((enabled) => !enabled, "off, as Phyllo does not tune itself");
 
 export const configSchema = section({
   gradient_compression: compression,
@@ -92,14 +91,15 @@ export const configSchema = section({
     fusion_threshold_mb: amount,
     cycle_time_ms: milliseconds,
     cache_capacity: whole(0),
-    hierarchical_allreduce: foreign,
-    hierarchical_allgather: foreign,
+    hierarchical_allreduce: flag,
+    hierarchical_allgather: flag,
   }),
   stall_check: section({ enabled: flag, warning_time_seconds: secondsOrNever, shutdown_time_seconds: secondsOrNever }),
-  controller: foreign,
-  autotune: foreign,
-  library_options: foreign,
-  logging: foreign,
+  // Its other keys say how to tune, and so mean nothing to Horovod either while it is off.
+  autotune: z.looseObject({ enabled: noAutotuning }, "a section with enabled").nullish(),
+  controller: refused("Phyllo finds its launcher by itself and uses neither MPI nor Gloo"),
+  library_options: refused("Phyllo uses none of MPI, Gloo, NCCL and oneCCL"),
+  logging: refused("Phyllo keeps no log; stall_check governs its stall reports"),
 });
 export type Config = NonNullable<z.output<typeof configSchema>>;
 
@@ -111,6 +111,9 @@ export const environmentSchema = z.object({
   HOROVOD_FUSION_THRESHOLD: variable(whole(0)),
   HOROVOD_CYCLE_TIME: variable(milliseconds),
   HOROVOD_CACHE_CAPACITY: variable(whole(0)),
+  HOROVOD_HIERARCHICAL_ALLREDUCE: flag,
+  HOROVOD_HIERARCHICAL_ALLGATHER: flag,
+  HOROVOD_AUTOTUNE: noAutotuning,
   HOROVOD_TIMELINE: text,
   HOROVOD_TIMELINE_MARK_CYCLES: flag,
   HOROVOD_STALL_CHECK_DISABLE: flag,

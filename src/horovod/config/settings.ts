@@ -2,17 +2,10 @@
 import { resolve } from "node:path";
 import { show } from "../../base/format.ts";
 import { didYouMean } from "../../base/suggest.ts";
+import type { Hierarchy } from "../../collectives/hierarchy.ts";
 import { BUILT_IN_OPS, registeredReductions } from "../reductions.ts";
 import { configError, readConfigFile, validate } from "./read.ts";
-import {
-  type CompressionType,
-  type Config,
-  configSchema,
-  environmentSchema,
-  FOREIGN_PARAMS,
-  FOREIGN_SECTIONS,
-  PARAMETERS,
-} from "./schema.ts";
+import { type CompressionType, type Config, configSchema, environmentSchema, PARAMETERS } from "./schema.ts";
 
 const MIB = 1024 * 1024;
 
@@ -48,6 +41,7 @@ export interface HorovodSettings {
     /** The most bytes that travel as one; 0 when fusion is off. */
     fusionBytes: number;
     cacheCapacity: number;
+    hierarchy: Hierarchy;
     backwardPasses: number;
     accumulationSteps: number;
     /** From an op's name to a registered reduction's. */
@@ -93,6 +87,10 @@ export function resolveHorovodSettings(input?: unknown, environment = process.en
       compression: resolveCompression(config.gradient_compression, source),
       fusionBytes: fusion?.enabled === false ? 0 : Math.min(threshold, fusionBufferBytes),
       cacheCapacity: env.HOROVOD_CACHE_CAPACITY ?? params?.cache_capacity ?? 16384,
+      hierarchy: {
+        allreduce: env.HOROVOD_HIERARCHICAL_ALLREDUCE ?? params?.hierarchical_allreduce ?? true,
+        allgather: env.HOROVOD_HIERARCHICAL_ALLGATHER ?? params?.hierarchical_allgather ?? true,
+      },
       backwardPasses: config.backward_passes_per_step ?? 1,
       accumulationSteps: config.gradient_accumulation_steps ?? 1,
       customOps: resolveCustomOps(config.custom_ops ?? {}, source),
@@ -113,7 +111,7 @@ export function resolveHorovodSettings(input?: unknown, environment = process.en
         }
       : undefined,
     elastic: config.elastic ? resolveElastic(config.elastic, source) : undefined,
-    warnings: warningsAbout(config, Object.keys(variables), source),
+    warnings: warningsAbout(Object.keys(variables)),
   };
 }
 
@@ -184,18 +182,10 @@ function resolveElastic(section: NonNullable<Config["elastic"]>, source: string)
   };
 }
 
-/** What tunes Horovod's own machinery changes no result, so a file or a job script that has it still runs. */
-function warningsAbout(config: Config, variables: string[], source: string): string[] {
-  const given = (value: unknown) => value !== undefined && value !== null;
-  const keys = [
-    ...FOREIGN_SECTIONS.filter((key) => given(config[key])),
-    ...FOREIGN_PARAMS.filter((key) => given(config.params?.[key])).map((key) => `params.${key}`),
-  ];
+/** Not an error, since images and job scripts set HOROVOD_* variables for other programs too. */
+function warningsAbout(variables: string[]): string[] {
   const known = Object.keys(environmentSchema.shape);
-  return [
-    ...(keys.length > 0 ? [`${source}: ignoring ${keys.join(", ")}, which only Horovod's own controllers use`] : []),
-    ...variables
-      .filter((name) => name.startsWith("HOROVOD_") && !known.includes(name))
-      .map((name) => `ignoring ${name}, which is not a setting here.${didYouMean(name, known)}`),
-  ];
+  return variables
+    .filter((name) => name.startsWith("HOROVOD_") && !known.includes(name))
+    .map((name) => `ignoring ${name}, which is not a setting here.${didYouMean(name, known)}`);
 }

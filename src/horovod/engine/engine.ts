@@ -1,6 +1,7 @@
 // Runs the named operations of one set of ranks, in cycles: wait for more, agree, exchange.
 import { DistributedError, type ErrorKind } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
+import { setHierarchy } from "../../collectives/hierarchy.ts";
 import type { Team } from "../../collectives/team.ts";
 import { type ActiveMessage, activeMessage } from "../../messages/active-message.ts";
 import { contextOf } from "../../runtime/team-context.ts";
@@ -12,12 +13,11 @@ import { Exchange } from "./exchange.ts";
 import { failureOn, isMismatch, shareFailure } from "./failure.ts";
 import { type Name, Names } from "./names.ts";
 import { Negotiation, type Round, type Standing } from "./negotiation.ts";
+import { Schedule } from "./schedule.ts";
 import { StallCheck } from "./stall.ts";
 import { SteadySteps } from "./steady.ts";
 import { type Kind, Task } from "./task.ts";
 import { dataParallelError } from "./verdict.ts";
-
-const LONGEST_RETRY_MS = 32;
 
 /** What all the engines of a process share, whatever their world. */
 export interface EngineContext {
@@ -49,16 +49,12 @@ export class Engine {
   readonly #negotiation: Negotiation;
   readonly #exchange: Exchange;
   readonly #stalls: StallCheck;
+  readonly #schedule = new Schedule(() => this.#cycle());
   readonly #steady = new SteadySteps();
   readonly #giveUp: ActiveMessage<[ErrorKind, string, readonly number[]], void>;
   readonly #ended = Promise.withResolvers<void>();
   #join: PromiseWithResolvers<number> | undefined;
   #failure: { error: unknown } | undefined;
-  #state: "idle" | "cycling" | "ended" = "idle";
-  #timer: Timer | undefined;
-  /** When the cycle ends that the newest submissions belong to. */
-  #cycleEnd = Infinity;
-  #fruitlessRounds = 0;
   #operations = 0;
   #unnamed = 0;
 
@@ -68,6 +64,7 @@ export class Engine {
     this.settings = settings;
     this.#timeline = timeline;
     this.#label = label;
+    setHierarchy(contextOf(team), settings.shared.hierarchy);
     this.#negotiation = new Negotiation(team, this.#standing, settings.shared.cacheCapacity, counters);
     this.#exchange = new Exchange(team, settings, counters);
     this.#giveUp = activeMessage(team, "horovod.giveUp", (kind: ErrorKind, message: string, pes: readonly number[]) =>
@@ -99,7 +96,9 @@ export class Engine {
     }
     this.#names.add(task);
     this.#stalls.watch();
-    this.#endCycleBy(this.#steady.completes(task.entry) || urgent ? 0 : task.submittedAt + this.settings.cycleTimeMs);
+    this.#schedule.cycleBy(
+      this.#steady.completes(task.entry) || urgent ? 0 : task.submittedAt + this.settings.cycleTimeMs,
+    );
     return task.promise();
   }
 
@@ -123,14 +122,14 @@ export class Engine {
     this.checkOpen("join");
     this.#standing.joined = { after: this.#operations, at: performance.now() };
     this.#join = Promise.withResolvers();
-    this.#endCycleBy(0);
+    this.#schedule.cycleBy(0);
     return this.#join.promise;
   }
 
   /** Collective. Finishes what can still be matched, rejects the rest, and frees the team. */
   stop(): Promise<void> {
     this.#standing.stopping = true;
-    this.#endCycleBy(0);
+    this.#schedule.cycleBy(0);
     return this.#ended.promise;
   }
 
@@ -152,27 +151,8 @@ export class Engine {
     }
   }
 
-  #endCycleBy(time: number): void {
-    this.#fruitlessRounds = 0;
-    if (time >= this.#cycleEnd) return;
-    this.#cycleEnd = time;
-    this.#startCycleIn(time - performance.now());
-  }
-
-  #startCycleIn(delay: number): void {
-    if (this.#state !== "idle") return;
-    clearTimeout(this.#timer);
-    if (delay >= 0.5) this.#timer = setTimeout(() => this.#cycle(), Math.round(delay));
-    else {
-      this.#state = "cycling";
-      (delay > 0 ? setImmediate : queueMicrotask)(() => this.#cycle());
-    }
-  }
-
   async #cycle(): Promise<void> {
-    if (this.#hasEnded()) return;
-    this.#state = "cycling";
-    this.#cycleEnd = Infinity;
+    let fruitful = false;
     this.#steady.endCycle();
     try {
       const start = performance.now();
@@ -180,6 +160,7 @@ export class Engine {
       this.#operations += round.ready.length;
       await this.#exchange.run(round.ready, this.#timeline.cycle(this.#label, start, round.ready));
       this.#settle(round);
+      fruitful = round.ready.length + round.refused.length > 0;
       if (round.finished) {
         await this.team.free();
         this.#end();
@@ -187,12 +168,13 @@ export class Engine {
     } catch (error) {
       await this.#fail(error);
     }
-    if (!this.#hasEnded()) this.#planNextCycle();
+    const { joined, stopping } = this.#standing;
+    this.#schedule.finishCycle(fruitful, this.#names.pending.length > 0 || joined !== undefined || stopping);
   }
 
   async #fail(error: unknown): Promise<void> {
     // The other ranks learn of a lost peer by themselves, but not of what went wrong here alone.
-    if (this.#hasEnded() || (error instanceof DistributedError && error.requiresReinit)) return this.abandon(error);
+    if (this.#schedule.ended || (error instanceof DistributedError && error.requiresReinit)) return this.abandon(error);
     // At once, since the others may not come to another round for a long time.
     if (!isMismatch(error)) this.#rejectAll(failureOn(this.team, this.team.pe, error));
     this.abandon(await shareFailure(this.team, error));
@@ -200,7 +182,7 @@ export class Engine {
 
   /** A round tells those who wait for this rank that it has left their step. With nobody waiting it would never end. */
   readonly #releaseOthers = async (): Promise<void> => {
-    if (this.#state === "idle" && (await this.#stalls.anyoneWaits()) && departures.underWay) this.#endCycleBy(0);
+    if (this.#schedule.idle && (await this.#stalls.anyoneWaits()) && departures.underWay) this.#schedule.cycleBy(0);
   };
 
   #settle({ ready, refused, join }: Round): void {
@@ -217,17 +199,6 @@ export class Engine {
       this.#standing.joined = undefined;
       // The ranks that joined early missed some of the calls that this counts.
       this.#unnamed = 0;
-    }
-    this.#fruitlessRounds = ready.length + refused.length > 0 ? 0 : this.#fruitlessRounds + 1;
-  }
-
-  #planNextCycle(): void {
-    const { joined, stopping } = this.#standing;
-    this.#state = "idle";
-    if (this.#cycleEnd !== Infinity) this.#startCycleIn(this.#cycleEnd - performance.now());
-    else if (this.#names.pending.length > 0 || joined || stopping) {
-      // When all ranks wait for different things, rounds would otherwise follow each other at full speed.
-      this.#startCycleIn(Math.min(2 ** Math.max(this.#fruitlessRounds - 1, 0) - 1, LONGEST_RETRY_MS));
     }
   }
 
@@ -250,13 +221,8 @@ export class Engine {
     this.#join?.reject(error);
   }
 
-  #hasEnded(): boolean {
-    return this.#state === "ended";
-  }
-
   #end(): void {
-    this.#state = "ended";
-    clearTimeout(this.#timer);
+    this.#schedule.end();
     this.#stalls.stop();
     departures.listeners.delete(this.#releaseOthers);
     this.#ended.resolve();
