@@ -97,6 +97,21 @@ const scenarios = {
     Bun.sleepSync(Number(argument));
   },
 
+  /**
+   * Two PEs take turns at `shutdown`'s three exchanges, so that PE 1 has sent its last frame, and still lacks PE 0's,
+   * when it begins to compute for that many milliseconds.
+   */
+  async straggle() {
+    await world.barrier();
+    const blockSoon = (ms) => Bun.sleep(100).then(() => Bun.sleepSync(ms));
+    if (world.pe === 0) {
+      await Bun.sleep(200);
+      blockSoon(600);
+    } else {
+      blockSoon(400).then(() => blockSoon(Number(argument)));
+    }
+  },
+
   async huge() {
     const length = 2 ** 31 + 2 ** 20;
     const region = await Region.create(world, "u8", length);

@@ -16,6 +16,11 @@ export function mustRun(command: string[], stdin?: string): string {
   return result.stdout.toString();
 }
 
+/** For the `launcher` option of `runJob`: starts PE n with `prefixes[n]` before its command. */
+export function launcherBehind(prefixes: string[][], passive = false): string[] {
+  return [process.execPath, resolve(import.meta.dir, "place-pes.ts"), JSON.stringify({ prefixes, passive })];
+}
+
 /** A namespace has no name, and lasts only while its holder's input is open, so even a killed test leaves none. */
 async function openNamespace() {
   const holder = Bun.spawn(["unshare", "--net", "sh", "-c", "echo; exec cat"], { stdin: "pipe", stderr: "inherit" });
@@ -66,8 +71,10 @@ export class Hosts {
    * A `passive` launcher never ends a PE, so each must notice a failure itself.
    */
   launcher(placement = this.holders.flatMap((_, host) => [host, host]), { passive = false } = {}): string[] {
-    const plan = { prefixes: placement.map((host) => this.prefix(host)), passive };
-    return [process.execPath, resolve(import.meta.dir, "place-pes.ts"), JSON.stringify(plan)];
+    return launcherBehind(
+      placement.map((host) => this.prefix(host)),
+      passive,
+    );
   }
 
   /** Registers the cases of a suite of test/spmd as one job, with mapped memory within a host and TCP between. */

@@ -134,3 +134,9 @@ test("a computation longer than the time-out is not taken for a death", async ()
   const job = await startJob("compute", 1500, 4000);
   await job.expectSuccess();
 }, 60_000);
+
+test("a PE that has finished is not taken for dead by one that still computes", async () => {
+  const options = { launcher: hosts.launcher([0, 1]), settings: { heartbeatTimeoutMs: 1000 } };
+  const { exitCode, stderr } = await runJob("fabric", { args: ["straggle", "3000"], ...options });
+  expect({ exitCode, stderr }).toEqual({ exitCode: 0, stderr: "" });
+}, 60_000);

@@ -1,7 +1,7 @@
 // libfabric 2, and the modes that only providers with hardware enforce.
 import { describe, expect, test } from "bun:test";
 import { mkdirSync, realpathSync } from "node:fs";
-import { Hosts, mustRun } from "../support/hosts.ts";
+import { Hosts, launcherBehind, mustRun } from "../support/hosts.ts";
 import { ROOT, runJob, runSuite } from "../support/jobs.ts";
 import { BROAD, CACHE, report, scratchFolder, TOUR } from "./support/common.ts";
 
@@ -18,6 +18,14 @@ describe("libfabric 2", () => {
       "2.",
     );
     expect((await report("describe", { config: "tcp", env })).library).toStartWith(realpathSync(env.LD_LIBRARY_PATH));
+  }, 60_000);
+
+  test("beside 1.17 is refused at once, and works with the remedy that the error gives", async () => {
+    const launcher = launcherBehind([[], ["env", `LD_LIBRARY_PATH=${env.LD_LIBRARY_PATH}`]]);
+    const options = { args: ["connections"], launcher, settings: { transport: "fabric" } } as const;
+    expect((await runJob("fabric", options)).stderr).toContain("set FI_OFI_RXM_EAGER_LIMIT=16384 on all");
+    const { exitCode, stderr } = await runJob("fabric", { ...options, env: { FI_OFI_RXM_EAGER_LIMIT: "16384" } });
+    expect({ exitCode, stderr }).toEqual({ exitCode: 0, stderr: "" });
   }, 60_000);
 
   for (const suite of BROAD) {

@@ -2,10 +2,11 @@
 
 use std::net::IpAddr;
 
+use crate::handlers::KeptHandlers;
 use crate::info::InfoList;
 use crate::library::Library;
-use crate::signals::KeptHandlers;
-use crate::{Error, Offer, Result, interfaces};
+use crate::refusal::{reason, refusal};
+use crate::{Offer, Result, interfaces};
 
 const TCP: &str = "tcp;ofi_rxm";
 /// Tried in turn between hosts. `psm3` also runs on plain Ethernet, and `verbs` covers its RDMA devices.
@@ -20,12 +21,18 @@ pub struct Options {
     pub interface: Option<String>,
     /// How many endpoints the job has.
     pub peers: usize,
-    /// The bytes of the longest send, which goes in one step where the provider allows it.
+    /// The bytes of the longest send, which goes in one step where the provider can be told to.
     pub longest_send: usize,
     /// With no domain or interface named, such a job stays on loopback.
     pub one_host: bool,
     /// The same in all of a job's processes, and different between jobs.
     pub job: u128,
+}
+
+impl Options {
+    fn is_placed(&self) -> bool {
+        self.domain.is_some() || self.interface.is_some()
+    }
 }
 
 /// What this host's libfabric can do.
@@ -46,7 +53,7 @@ pub fn survey(options: &Options) -> Result<Survey> {
     Ok(Survey { version: library.version.clone(), offers: usable(library), choice })
 }
 
-fn usable(library: &'static Library) -> Vec<Offer> {
+pub fn usable(library: &'static Library) -> Vec<Offer> {
     let offers = InfoList::query(library, None, true).map(|list| list.offers()).unwrap_or_default();
     let is_fit = |offer: &Offer| is_sound(offer) && !offer.provider.split(';').any(|layer| UNFIT.contains(&layer));
     distinct(offers.into_iter().filter(is_fit))
@@ -59,10 +66,9 @@ fn is_sound(offer: &Offer) -> bool {
 
 /// The list, and the position and description of the entry to open.
 pub fn choose(library: &'static Library, options: &Options) -> Result<(InfoList, usize, Offer)> {
-    let placed = options.domain.is_some() || options.interface.is_some();
     let attempts = match options.provider.as_deref() {
         Some(name) => vec![(name, true), (name, false)],
-        None if options.one_host && !placed => vec![(TCP, true)],
+        None if options.one_host && !options.is_placed() => vec![(TCP, true)],
         None => PREFERRED.map(|name| (name, true)).to_vec(),
     };
     let default_route = interfaces::default_route();
@@ -82,8 +88,8 @@ pub fn choose(library: &'static Library, options: &Options) -> Result<(InfoList,
     Err(refusal(library, options, &reason(&seen, options)))
 }
 
+/// The position of the offer to open.
 fn best(offers: &[Offer], options: &Options, default_route: Option<&str>) -> Option<usize> {
-    let placed = options.domain.is_some() || options.interface.is_some();
     let fits = |offer: &Offer| {
         let on_interface = match (&options.interface, offer.ip) {
             (None, _) => true,
@@ -92,7 +98,7 @@ fn best(offers: &[Offer], options: &Options, default_route: Option<&str>) -> Opt
         };
         let reaches = match offer.ip {
             None => options.one_host || offer.provider != "shm",
-            Some(ip) => placed || options.one_host || !ip.is_loopback(),
+            Some(ip) => options.is_placed() || options.one_host || !ip.is_loopback(),
         };
         is_sound(offer) && on_interface && reaches && options.domain.as_ref().is_none_or(|name| offer.domain == *name)
     };
@@ -105,45 +111,7 @@ fn best(offers: &[Offer], options: &Options, default_route: Option<&str>) -> Opt
     (0..offers.len()).filter(|&index| fits(&offers[index])).min_by_key(|&index| rank(&offers[index]))
 }
 
-fn reason(seen: &[Offer], options: &Options) -> String {
-    if let Some(name) = &options.interface {
-        let addresses = interfaces::addresses();
-        if !addresses.iter().any(|(interface, _)| interface == name) {
-            let names = list(addresses.into_iter().map(|(interface, _)| interface));
-            return format!("this host has no interface \"{name}\" with an address, only {names}");
-        }
-    }
-    match (&options.domain, &options.interface) {
-        _ if seen.is_empty() => "it is not built in, finds no device, or lacks reliable sends and RMA".into(),
-        _ if !options.one_host && seen.iter().all(|offer| offer.provider == "shm") => {
-            "it works only within one host".into()
-        }
-        (Some(domain), Some(interface)) => format!("it has no domain \"{domain}\" on interface \"{interface}\""),
-        (Some(domain), None) => format!("it has no domain \"{domain}\""),
-        (None, Some(interface)) => format!("it does not run on interface \"{interface}\""),
-        (None, None) => "the job spans hosts, and this one has no interface but loopback".into(),
-    }
-}
-
-/// Says why the provider cannot be used, and which can.
-pub fn refusal(library: &'static Library, options: &Options, reason: &str) -> Error {
-    let subject =
-        options.provider.as_ref().map_or("the default provider".into(), |name| format!("provider \"{name}\""));
-    let offers = usable(library);
-    let with_domains = |offer: &Offer| {
-        let siblings = offers.iter().filter(|other| other.provider == offer.provider);
-        format!("\"{}\" (domains: {})", offer.provider, list(siblings.map(|other| other.domain.clone())))
-    };
-    let listed = if offers.is_empty() { "none".into() } else { list(offers.iter().map(with_domains)) };
-    let filter = std::env::var("FI_PROVIDER").map(|value| format!(" FI_PROVIDER={value} hides the others."));
-    Error::unusable(format!(
-        "libfabric {} cannot use {subject}: {reason}. Usable providers: {listed}.{}",
-        library.version,
-        filter.unwrap_or_default()
-    ))
-}
-
-fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+pub fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
     let mut kept = Vec::new();
     for item in items {
         if !kept.contains(&item) {
@@ -151,10 +119,6 @@ fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
         }
     }
     kept
-}
-
-fn list(names: impl Iterator<Item = String>) -> String {
-    distinct(names).join(", ")
 }
 
 #[cfg(test)]

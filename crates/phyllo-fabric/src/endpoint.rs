@@ -4,12 +4,13 @@ use std::os::fd::RawFd;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use crate::choice::{choose, refusal};
+use crate::choice::choose;
+use crate::handlers::KeptHandlers;
 use crate::info::InfoList;
 use crate::library::Library;
 use crate::objects::{self, Domain, Object};
+use crate::refusal::refusal;
 use crate::registry::{Registry, locked_memory_advice};
-use crate::signals::KeptHandlers;
 use crate::slots::{Pinned, Slots};
 use crate::sys::*;
 use crate::wakers::Wakers;
@@ -95,8 +96,7 @@ impl Endpoint {
         let pages = Pages::new((transmits + receives) * size_of::<Pinned>())?;
         let slots = Slots::new(registry.register(&domain.domain, &ep, pages, Access::Local)?, transmits, receives);
         let (reads_back, unconfirmed) = (offer.provider.starts_with("verbs"), Vec::new());
-        let signals_often = offer.is_tcp() && library.version == "1.17";
-        let wakers = domain.wait_fd.filter(|_| signals_often).map(Wakers::find).unwrap_or_default();
+        let wakers = domain.wait_fd.filter(|_| library.is_old_tcp(&offer)).map(Wakers::find).unwrap_or_default();
         Ok(Endpoint {
             ep,
             slots,
@@ -126,6 +126,11 @@ impl Endpoint {
     /// The most bytes that one operation may move.
     pub fn max_transfer(&self) -> usize {
         self.max_transfer
+    }
+
+    /// Whether `Options::longest_send` took effect. Two endpoints that differ in this cannot connect.
+    pub fn sends_eagerly(&self) -> bool {
+        self.library.is_old_tcp(&self.offer) && self.library.raised_eager_limit
     }
 
     /// Makes an address usable. Providers that have connections make them at the first operation.

@@ -3,9 +3,11 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
-use crate::signals::KeptHandlers;
+use crate::handlers::KeptHandlers;
 use crate::sys::*;
-use crate::{Error, ErrorKind, Options, Result};
+use crate::{Error, ErrorKind, Offer, Options, Result};
+
+const EAGER_LIMIT: &str = "FI_OFI_RXM_EAGER_LIMIT";
 
 type GetInfo = unsafe extern "C" fn(u32, *const c_char, *const c_char, u64, *const fi_info, *mut *mut fi_info) -> c_int;
 
@@ -17,6 +19,8 @@ pub struct Library {
     strerror: extern "C" fn(c_int) -> *const c_char,
     /// Such as "1.17".
     pub version: String,
+    /// Whether the eager limit is ours, and not the user's.
+    pub raised_eager_limit: bool,
 }
 
 impl Library {
@@ -24,6 +28,11 @@ impl Library {
     pub fn get(options: &Options) -> Result<&'static Library> {
         static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
         LIBRARY.get_or_init(|| load(options)).as_ref().map_err(Error::clone)
+    }
+
+    /// Whether this is the TCP provider that 1.18 replaced, which gains from some tuning of its own.
+    pub fn is_old_tcp(&self, offer: &Offer) -> bool {
+        offer.is_tcp() && self.version == "1.17"
     }
 
     pub fn describe(&self, code: c_int) -> String {
@@ -63,8 +72,8 @@ fn defaults(options: &Options) -> Vec<(&'static str, String)> {
         ("FI_OFI_RXM_MSG_RX_SIZE", depth.to_string()),
         // In microseconds. The default would make each first contact wait up to 10 ms.
         ("FI_OFI_RXM_CM_PROGRESS_INTERVAL", "1000".into()),
-        // Over TCP, a longer send would wait for the receiver to ask for it. Other providers ignore this.
-        ("FI_OFI_RXM_EAGER_LIMIT", options.longest_send.to_string()),
+        // Over TCP, a longer send would wait for the receiver to ask for it. Only 1.17 reads this.
+        (EAGER_LIMIT, options.longest_send.to_string()),
         // Only long-lived mappings are registered, and the cache would patch the process's allocator to watch them.
         ("FI_MR_CACHE_MAX_COUNT", "0".into()),
         ("FI_MR_CACHE_MONITOR", "disabled".into()),
@@ -76,6 +85,7 @@ fn defaults(options: &Options) -> Vec<(&'static str, String)> {
 
 fn load(options: &Options) -> Result<Library> {
     let _handlers = KeptHandlers::save();
+    let raised_eager_limit = std::env::var_os(EAGER_LIMIT).is_none();
     for (name, value) in defaults(options) {
         if std::env::var_os(name).is_none() {
             // SAFETY: libfabric can be configured in no other way. Bun works from its own copy of the environment,
@@ -107,6 +117,7 @@ fn load(options: &Options) -> Result<Library> {
             fabric: symbol(handle, c"fi_fabric", c"FABRIC_1.1")?,
             strerror: symbol(handle, c"fi_strerror", c"FABRIC_1.0")?,
             version,
+            raised_eager_limit,
         })
     }
 }

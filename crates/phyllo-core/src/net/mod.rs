@@ -5,6 +5,7 @@ mod backlog;
 mod direct;
 mod fabric;
 pub mod port;
+mod transports;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,10 +14,10 @@ use std::time::Instant;
 use self::backlog::Backlog;
 pub use self::fabric::FailureService;
 use self::port::{Replies, Service};
+use self::transports::Transports;
 use crate::host::Host;
 use crate::transport::fabric::Fabric;
-use crate::transport::mapped::Mapped;
-use crate::transport::{Lane, MAX_BODY, Rest, Tag, Transport};
+use crate::transport::{Lane, MAX_BODY, Rest, Tag};
 use crate::{Error, Result, bail};
 
 /// What this PE has sent to others.
@@ -24,22 +25,6 @@ use crate::{Error, Result, bail};
 pub struct Traffic {
     pub frames: u64,
     pub bytes: u64,
-}
-
-pub struct Transports {
-    host: Arc<Host>,
-    mapped: Mapped,
-    pub fabric: Option<Fabric>,
-}
-
-impl Transports {
-    #[inline]
-    fn try_send(&mut self, pe: u32, lane: Lane, tag: Tag, body: &[u8]) -> Result<bool> {
-        match &mut self.fabric {
-            Some(fabric) if self.host.mapped(pe).is_none() => fabric.try_send(pe, lane, tag, body),
-            _ => self.mapped.try_send(pe, lane, tag, body),
-        }
-    }
 }
 
 pub struct Net {
@@ -62,7 +47,7 @@ impl Net {
     pub fn new(host: Arc<Host>, fabric: Option<Fabric>) -> Net {
         Net {
             mailbox: vec![VecDeque::new(); host.size()],
-            transports: Transports { mapped: Mapped::new(host.clone()), fabric, host },
+            transports: Transports::new(host, fabric),
             traffic: Traffic::default(),
             events: 0,
             polls: 0,
@@ -154,10 +139,7 @@ impl Net {
                 _ => bail!(Communication, "PE {source} sent a corrupt frame, for the unknown port {}", tag.port),
             }
         };
-        let mut worked = transports.mapped.poll(&mut deliver)?;
-        if let Some(fabric) = &mut transports.fabric {
-            worked |= fabric.poll(&mut deliver)?;
-        }
+        let mut worked = transports.poll(&mut deliver)?;
         if served || *deferring {
             *deferring = false;
             for service in services.iter_mut().flatten() {
@@ -179,27 +161,18 @@ impl Net {
 
     #[inline]
     pub fn has_messages(&mut self) -> bool {
-        let Transports { mapped, fabric, .. } = &mut self.transports;
-        self.failure.is_none() && (mapped.has_messages() || fabric.as_mut().is_some_and(|fabric| fabric.has_messages()))
+        self.failure.is_none() && self.transports.has_messages()
     }
 
     /// Offers batches of messages with their source, after a flag that is set for those from the fabric.
-    pub fn take_messages(&mut self, mut accept: impl FnMut(bool, u32, &[u8]) -> bool) {
-        let Transports { mapped, fabric, .. } = &mut self.transports;
-        let mut taken = mapped.take_messages(&mut |source, body| accept(false, source, body));
-        if let Some(fabric) = fabric {
-            taken = taken.and_then(|()| fabric.take_messages(&mut |source, body| accept(true, source, body)));
-        }
+    pub fn take_messages(&mut self, accept: impl FnMut(bool, u32, &[u8]) -> bool) {
+        let taken = self.transports.take_messages(accept);
         self.or_fail(taken);
     }
 
     /// Arms the doorbell, and says how the progress thread may wait.
     pub fn rest(&mut self) -> Rest {
-        let Transports { mapped, fabric, .. } = &mut self.transports;
-        let rest = match (mapped.rest(), fabric) {
-            (Ok(Rest::Doorbell), Some(fabric)) => fabric.rest(),
-            (rest, _) => rest,
-        };
+        let rest = self.transports.rest();
         self.or_fail(rest).unwrap_or(Rest::NotYet)
     }
 
@@ -208,9 +181,10 @@ impl Net {
         self.deferring || self.backlogs.iter().any(|backlog| !backlog.is_empty())
     }
 
+    /// Gives the time of the next call, if one is needed.
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
         let next = self.transports.fabric.as_mut()?.tick(now);
-        self.or_fail(next)?
+        self.or_fail(next)
     }
 
     /// The first failure stands, and nothing is sent or served after it.

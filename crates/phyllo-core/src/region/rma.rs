@@ -18,7 +18,8 @@ const SMALLEST_STRIDED_BLOCK: usize = 8 << 10;
 const SMALLEST_UNCOPIED: usize = 16 << 10;
 /// Heartbeats share the connection, so no one operation may fill it for long.
 const UNCOPIED_PIECE_BYTES: usize = 2 << 20;
-const PIECES_IN_FLIGHT: usize = 4;
+/// A transfer keeps about this much under way, in 2 to 16 pieces.
+const BYTES_IN_FLIGHT: usize = 2 << 20;
 
 pub fn suits(part: Part, shape: Shape) -> bool {
     part.registered != 0 && (shape.count <= 1 || shape.block >= SMALLEST_STRIDED_BLOCK)
@@ -102,10 +103,11 @@ async fn transfer_in_pieces(runtime: &Runtime, direction: Direction, part: Part,
         let fabric = net.fabric()?;
         if heap.is_some() { UNCOPIED_PIECE_BYTES.min(fabric.max_transfer) } else { fabric.piece_bytes }
     };
-    let mut pieces = shape.pieces(limit.min(shape.block.max(1)));
+    let limit = limit.min(shape.block.max(1));
+    let (mut pieces, most) = (shape.pieces(limit), (BYTES_IN_FLIGHT / limit).clamp(2, 16));
     let mut in_flight = VecDeque::new();
     loop {
-        while in_flight.len() < PIECES_IN_FLIGHT
+        while in_flight.len() < most
             && let Some(piece) = pieces.next()
         {
             in_flight.push_back(Piece::start(runtime, direction, part, piece, heap.as_ref()).await?);

@@ -4,7 +4,6 @@ pub mod fabric;
 pub mod mapped;
 
 use std::os::fd::RawFd;
-use std::time::Instant;
 
 use crate::Result;
 
@@ -81,11 +80,6 @@ pub trait Transport: Send {
 
     /// Called just before the progress thread sleeps.
     fn rest(&mut self) -> Result<Rest>;
-
-    /// Called by the progress thread at the time that the last call returned, whatever JavaScript is doing.
-    fn tick(&mut self, _now: Instant) -> Result<Option<Instant>> {
-        Ok(None)
-    }
 }
 
 #[cfg(test)]

@@ -56,10 +56,12 @@ impl Fabric {
         self.contacts.iter().filter(is_remote).filter_map(|&pe| Some((pe, &self.links[pe as usize].as_ref()?.pulse)))
     }
 
-    pub(super) fn beat(&mut self, now: Instant) -> Result<Option<Instant>> {
-        if self.queue.finishing {
-            return Ok(None);
+    /// Does nothing before `next_beat`.
+    pub(super) fn beat(&mut self, now: Instant) -> Result<()> {
+        if now < self.next_beat {
+            return Ok(());
         }
+        self.next_beat = now + self.timeout / TICKS;
         // JavaScript may hold the lease, and a stopped PE must read what came meanwhile.
         self.drive()?;
         self.note_senders();
@@ -71,6 +73,10 @@ impl Fabric {
                 self.link(pe).pulse.spoke = false;
             }
         }
+        // A PE that has finished still beats, since a slower one still listens.
+        if self.queue.finishing {
+            return Ok(());
+        }
         if self.watched().any(|(_, pulse)| pulse.silence >= TICKS) {
             self.found_silence = true;
             return Err(self.silence());
@@ -80,10 +86,7 @@ impl Fabric {
             let message = format!("PE {own} could not reach PE {pe} through \"{}\" for {time}", self.provider);
             return Err(Error::new(Kind::Network, message).blaming([pe]));
         }
-        if self.queue.is_idle() {
-            self.pool.trim();
-        }
-        Ok(now.checked_add(self.timeout / TICKS))
+        Ok(())
     }
 
     /// Blames the silent PEs, and with them the rest of their hosts unless one of those is still heard.

@@ -1,7 +1,5 @@
 //! The two lanes, as sends into posted buffers.
 
-use std::time::Instant;
-
 use phyllo_fabric::Registration;
 
 use super::Fabric;
@@ -153,9 +151,5 @@ impl Transport for Fabric {
             self.drive()?;
         }
         Ok(if self.unreported { Rest::NotYet } else { rest })
-    }
-
-    fn tick(&mut self, now: Instant) -> Result<Option<Instant>> {
-        self.beat(now)
     }
 }

@@ -1,6 +1,7 @@
 //! The transport over libfabric: frames, RMA and atomics on one endpoint.
 
 pub mod atomics;
+mod card;
 mod flow;
 mod heartbeat;
 mod lanes;
@@ -11,7 +12,7 @@ mod wire;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use phyllo_fabric::{Registration, Window};
 use rustc_hash::FxHashSet;
@@ -29,6 +30,9 @@ use crate::heap::Block;
 use crate::host::Host;
 use crate::{DType, Error, Result};
 
+/// Spare buffers go this soon after a burst, even in a job without heartbeats.
+const TRIM_AFTER: Duration = Duration::from_secs(3);
+
 /// What is kept for a peer, from the first contact on.
 #[derive(Default)]
 struct Link {
@@ -45,6 +49,7 @@ pub struct Fabric {
     pub piece_bytes: usize,
     /// The heartbeats' time-out.
     timeout: Duration,
+    next_beat: Instant,
     /// Whether the failure came from that time-out, which no launcher would know of.
     pub found_silence: bool,
     host: Arc<Host>,
@@ -77,6 +82,15 @@ impl Fabric {
     fn drive(&mut self) -> Result<()> {
         self.unreported |= self.queue.drive()?;
         Ok(())
+    }
+
+    /// The progress thread calls this at the time that the last call returned, whatever JavaScript is doing.
+    pub fn tick(&mut self, now: Instant) -> Result<Instant> {
+        self.beat(now)?;
+        if self.queue.is_idle() {
+            self.pool.trim();
+        }
+        Ok(self.next_beat.min(now + TRIM_AFTER))
     }
 
     /// Whether another operation for this PE may start.
@@ -126,7 +140,7 @@ impl Fabric {
         !self.unheard.is_empty()
     }
 
-    /// From here on, a peer that goes is no failure.
+    /// From here on, a peer that goes or falls silent is no failure.
     pub fn finish(&mut self) {
         self.queue.finishing = true;
     }

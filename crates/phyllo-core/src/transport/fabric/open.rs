@@ -1,40 +1,22 @@
 //! Opens the endpoint, and joins it to the other PEs'.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::Instant;
 
-use bytemuck::{Pod, Zeroable};
 use parking_lot::Mutex;
 use phyllo_fabric::{Endpoint, ErrorKind, Options};
 
+use super::card::{self, Terms};
 use super::memory::{FRAME_BYTES, LARGE_PIECE_BYTES, PIECE_BYTES, Pool, new_buffer};
 use super::queue::{Queue, Work};
 use super::wire::CONTROL;
-use super::{Fabric, atomics, flow, heartbeat};
+use super::{Fabric, flow, heartbeat};
 use crate::host::Host;
 use crate::runtime::start::Settings;
 use crate::{Error, Kind, Result, bail};
 
 /// Shared by all peers. Frames leave them at once, and the provider keeps any that find none.
 const RECEIVE_BUFFERS: usize = 32;
-
-/// The provider's name and the endpoint's address follow.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Card {
-    timeout_ms: u32,
-    /// A bit for each element type that has every atomic.
-    atomic_types: u16,
-    provider_length: u16,
-}
-
-fn parse(pe: usize, bytes: &[u8]) -> Result<(Card, &[u8], &[u8])> {
-    let parts = bytes.split_at_checked(size_of::<Card>()).and_then(|(card, rest)| {
-        let card: Card = bytemuck::pod_read_unaligned(card);
-        rest.split_at_checked(card.provider_length.into()).map(|(provider, address)| (card, provider, address))
-    });
-    parts.ok_or_else(|| Error::new(Kind::Communication, format!("PE {pe} sent a corrupt address")).blaming([pe as u32]))
-}
 
 /// An error of this PE's own endpoint.
 pub fn local_error(pe: u32, error: phyllo_fabric::Error) -> Error {
@@ -65,13 +47,7 @@ impl Opened {
             job: u128::from(host.job) << 64 | u128::from(host.job),
         };
         let endpoint = Endpoint::open(&options).map_err(|error| local_error(host.pe, error))?;
-        let provider = endpoint.offer().provider.as_bytes();
-        let card = Card {
-            timeout_ms: settings.heartbeat_timeout.as_millis().try_into().unwrap_or(u32::MAX),
-            atomic_types: atomics::complete_types(&endpoint),
-            provider_length: provider.len() as u16,
-        };
-        let card = [bytemuck::bytes_of(&card), provider, endpoint.address()].concat();
+        let card = card::describe(&endpoint, settings.heartbeat_timeout);
         Ok(Opened { endpoint, host, card })
     }
 
@@ -86,21 +62,9 @@ impl Opened {
             bail!(Topology, "{} PEs gave an address, but the job has {}", cards.len(), host.size());
         }
         let (own, provider) = (host.pe, endpoint.offer().provider.clone());
-        let (mut peers, mut timeout_ms, mut atomic_types) = (Vec::new(), u32::MAX, u16::MAX);
-        for (pe, card) in cards.iter().enumerate() {
-            let (card, theirs, address) = parse(pe, card)?;
-            if theirs != provider.as_bytes() {
-                let theirs = String::from_utf8_lossy(theirs);
-                bail!(
-                    Configuration,
-                    "PE {own} uses the provider \"{provider}\", but PE {pe} uses \"{theirs}\". \
-                     Name one that every host has (--provider)."
-                );
-            }
-            // All must beat at one rate, and take one path for a type's atomics.
-            (timeout_ms, atomic_types) = (timeout_ms.min(card.timeout_ms), atomic_types & card.atomic_types);
-            peers.push(endpoint.insert(address).map_err(|error| local_error(own, error))?);
-        }
+        let Terms { heartbeat_timeout, atomic_types, addresses } = card::agree(own, &endpoint, cards)?;
+        let insert = |address| endpoint.insert(address).map_err(|error| local_error(own, error));
+        let peers = addresses.into_iter().map(insert).collect::<Result<_>>()?;
         let (has_file, max_transfer) = (endpoint.has_file(), endpoint.max_transfer());
         if max_transfer < FRAME_BYTES {
             bail!(
@@ -118,7 +82,8 @@ impl Opened {
             senders: Default::default(),
             window: flow::window(host.size()),
             stamp: [a, b, c],
-            timeout: Duration::from_millis(timeout_ms.into()),
+            timeout: heartbeat_timeout,
+            next_beat: Instant::now(),
             unheard: if has_file { (0..host.size() as u32).collect() } else { Default::default() },
             found_silence: false,
             unreported: false,

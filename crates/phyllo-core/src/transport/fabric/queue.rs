@@ -203,8 +203,8 @@ impl Queue {
     /// Counts a tick, and gives a PE whose work the provider has refused for more than `limit` of them.
     pub fn age(&mut self, limit: u32) -> Option<u32> {
         let mut stuck = None;
-        for &token in &self.refused {
-            let flight = self.flights[token].as_mut()?;
+        for token in self.refused.clone() {
+            let flight = self.flight(token);
             flight.age += 1;
             stuck = stuck.or((flight.age > limit).then_some(flight.pe));
         }
