@@ -88,9 +88,7 @@ impl Heap {
 
     /// Zero-filled memory for a user's data.
     pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Arc<Block>> {
-        let block = self.allocate_in(&self.data, bytes)?;
-        self.mapping.prefer_huge_pages(block.offset(), bytes);
-        Ok(block)
+        self.allocate_in(&self.data, bytes)
     }
 
     /// Zero-filled memory for the runtime's own buffers, which a static heap's size leaves out.
@@ -138,12 +136,21 @@ impl Heap {
     }
 
     fn commit(&self, range: Range<usize>) -> Result<()> {
+        let take = |start: usize, len: usize| {
+            rustix::io::retry_on_intr(|| fallocate(&self.file, FallocateFlags::empty(), start as u64, len as u64))
+                .map_err(|cause| Error::system(&format!("allocate {}", format_bytes(range.len() as u64)), cause))
+        };
         for start in range.clone().step_by(COMMIT_STEP) {
             let left = range.end - start;
             check_machine(self.pe, range.len(), left)?;
-            let step = || fallocate(&self.file, FallocateFlags::empty(), start as u64, left.min(COMMIT_STEP) as u64);
-            rustix::io::retry_on_intr(step)
-                .map_err(|cause| Error::system(&format!("allocate {}", format_bytes(range.len() as u64)), cause))?;
+            let len = left.min(COMMIT_STEP);
+            let huge = start.next_multiple_of(HUGE_PAGE)..(start + len) / HUGE_PAGE * HUGE_PAGE;
+            if start >= DATA_START && !huge.is_empty() {
+                // The kernel makes a huge page out of one small one far sooner than out of 512.
+                huge.clone().step_by(HUGE_PAGE).try_for_each(|page| take(page, 1))?;
+                self.mapping.prefer_huge_pages(huge.start, huge.len());
+            }
+            take(start, len)?;
         }
         Ok(())
     }
