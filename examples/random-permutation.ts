@@ -6,6 +6,8 @@ import { AtomicArray, init } from "phyllo";
 import { randomIndices, readCounts, timed } from "./counts.ts";
 
 const EMPTY = -1;
+/** Darts in one batch: enough to keep every owner busy, and few enough to stay in the cache. */
+const HANDFUL = 1 << 14;
 
 const world = await init();
 const { elements } = readCounts(world, { elements: 1_000_000 });
@@ -23,11 +25,12 @@ function pack(values: Int32Array, wanted: (at: number) => boolean): Int32Array {
 
 async function permute(): Promise<AtomicArray<"i32">> {
   using board = await AtomicArray.create(world, "i32", 2 * elements * world.size, { fill: EMPTY });
-  let darts: Int32Array = new Int32Array(elements);
-  for (let at = 0; at < elements; at++) darts[at] = world.pe * elements + at;
-  while (darts.length > 0) {
-    const previous = await board.batchCompareExchange(randomIndices(darts.length, board.length), EMPTY, darts);
-    darts = pack(darts, (at) => previous[at] !== EMPTY);
+  const [darts, found] = [new Int32Array(HANDFUL), new Int32Array(HANDFUL)];
+  for (let taken = 0, held = 0; taken < elements || held > 0; ) {
+    while (held < HANDFUL && taken < elements) darts[held++] = world.pe * elements + taken++;
+    const hand = darts.subarray(0, held);
+    await board.batchCompareExchange(randomIndices(held, board.length), EMPTY, hand, found.subarray(0, held));
+    held = pack(hand, (at) => found[at] !== EMPTY).length;
   }
   await world.barrier();
   const slots = board.local;

@@ -9,6 +9,7 @@ import { checkEach, fillRandom, randomIndices } from "../harness/tools.ts";
 import { randomAccess } from "./random-access.ts";
 
 const UPDATES = 1e7;
+const HANDFUL = 1 << 14;
 const CYCLIC = { distribution: "cyclic" } as const;
 
 const halvesOf = (words: BigInt64Array) => new Uint32Array(words.buffer, words.byteOffset, 2 * words.length);
@@ -65,8 +66,8 @@ const indexGather: Kernel = async (world, size) => {
 };
 
 /**
- * Throws darts at a board of twice their number until each has a slot to itself, then closes the gaps. As in bale, the
- * slots are 8 bytes, and making the board and the result is timed.
+ * Throws darts, a handful at a time, at a board of twice their number until each has a slot to itself, then closes the
+ * gaps. As in bale, the slots are 8 bytes, and making the board and the result is timed.
  */
 const randomPermutation: Kernel = async (world, size) => {
   const total = size * world.size;
@@ -76,11 +77,18 @@ const randomPermutation: Kernel = async (world, size) => {
     operations: size,
     async run() {
       const board = await AtomicArray.create(world, "f64", 2 * total, CYCLIC);
-      const slots = new Uint32Array(size);
+      const [darts, found, aims] = [new Float64Array(HANDFUL), new Float64Array(HANDFUL), new Uint32Array(HANDFUL)];
       // Darts count from 1, as 0 marks a free slot.
-      for (let darts = countFrom(world.pe * size + 1, size); darts.length > 0; ) {
-        const aims = fillRandom(slots.subarray(0, darts.length), throws++ * world.size + world.pe, board.length);
-        darts = keepWhere(darts, await board.batchCompareExchange(aims, 0, darts), 0);
+      for (let taken = 0, missed = 0; taken < size || missed > 0; ) {
+        const hand = darts.subarray(0, Math.min(HANDFUL, missed + size - taken));
+        countFrom(hand.subarray(missed), world.pe * size + taken + 1);
+        taken += hand.length - missed;
+        const slots = fillRandom(aims.subarray(0, hand.length), throws++ * world.size + world.pe, board.length);
+        missed = keepWhere(
+          hand,
+          await board.batchCompareExchange(slots, 0, hand, found.subarray(0, hand.length)),
+          0,
+        ).length;
       }
       await world.barrier();
       permutation = await ReadOnlyArray.fromLocal(world, "f64", keepWhere(board.local, board.local, -1));
@@ -96,10 +104,8 @@ const randomPermutation: Kernel = async (world, size) => {
   };
 };
 
-function countFrom(first: number, length: number): Float64Array {
-  const values = new Float64Array(length);
-  for (let i = 0; i < length; i++) values[i] = first + i;
-  return values;
+function countFrom(values: Float64Array, first: number): void {
+  for (let i = 0; i < values.length; i++) values[i] = first + i;
 }
 
 /** Moves the values whose flag is not 0 to the front, plus `shift`. A branch would be mispredicted half the time. */
