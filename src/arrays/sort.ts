@@ -1,20 +1,19 @@
 // The exchanges of a sample sort. Its steps on each PE are native, in `array/sort`.
-import { type Elements, elementType } from "../base/dtype.ts";
-import { OP } from "../base/operations.ts";
+import type { Elements } from "../base/dtype.ts";
 import type { Steps } from "../collectives/index.ts";
 import { native } from "../native/index.ts";
-import { batch, concat } from "./batch.ts";
+import { concat } from "./batch.ts";
 import type { View } from "./view.ts";
 
 /** Up to here, one PE sorts it all sooner than the PEs could share the work out. */
 const MOST_SORTED_ALONE = 4096;
-/** With these, the PEs' shares come within a few percent of each other. */
+/** With these, no bucket is more than about a fifth of a PE's share. */
+const RANGES_A_PE = 16;
 const SAMPLES_A_PE = 256;
 const FEWEST_SAMPLES = 4096;
-/** A bucket should fit the cache twice over, but dealing to more than these at once misses it too. */
-const BUCKET_BYTES = 128 << 10;
-const MOST_DIGITS = 2048;
-const NONE = new Float64Array(0);
+/** Short buckets are sorted soonest, but dealing to more than these at once misses the cache. */
+const BUCKET_KEYS = 32 << 10;
+const MOST_RANGES = 2048;
 
 /** Ranges of the array. */
 interface Buckets {
@@ -34,57 +33,38 @@ export function sort(array: View): Promise<void> {
   return array.collective("sort", () => "", body);
 }
 
-function run(view: View, buffers: ArrayBufferView[], start: () => number, finish = () => {}): Promise<void> {
-  return view.live.operations.run({ name: "sort", buffers, start, finish });
+function run(view: View, buffers: ArrayBufferView[], start: () => number): Promise<void> {
+  return view.live.operations.run({ name: "sort", buffers, start, finish() {} });
 }
 
 /** Moves every element into the range of its bucket, and resolves to the buckets that this PE must sort. */
 export async function exchange(steps: Steps, view: View): Promise<Buckets> {
-  const { id, type, team, runtime } = view.core;
+  const { id, type, team } = view.core;
   const { begin, length } = view;
-  let position = 0;
-  for (let pe = 0; pe < team.pe; pe++) position += view.part(pe).length;
-  const all = await steps.gatherAttempts(() => sample(view, position));
-  const samples = concat(
-    type,
-    all.map(({ values }) => values),
-  );
-  const positions = concat(
-    elementType("f64"),
-    all.map((own) => own.positions),
-  ) as Float64Array;
-  const digits = 2 ** Math.ceil(Math.log2((length * type.width) / BUCKET_BYTES));
-  const lengths = new Float64Array(Math.min(Math.max(digits, 2), MOST_DIGITS) + team.size - 1);
-  let [first, end] = [0, 0];
+  const samples = concat(type, await steps.gatherAttempts(() => sample(view)));
+  const ranges = Math.max(Math.min(length / BUCKET_KEYS, MOST_RANGES), RANGES_A_PE * team.size);
+  // A range of keys may need a second bucket for its last key.
+  const totals = new Float64Array(2 * 2 ** Math.ceil(Math.log2(ranges)));
+  const [lengths, begins] = [totals.slice(), totals.slice()];
   try {
-    const partition = () => native.arraySortPartition(id, begin, length, position, samples, positions, lengths);
-    const finish = () => {
-      [first, end] = runtime.registers.f64;
-    };
-    await steps.gatherAttempts(() => run(view, [samples, positions, lengths], partition, finish));
+    const deal = () => native.arraySortDeal(id, begin, length, samples, totals);
+    await steps.gatherAttempts(() => run(view, [samples, totals], deal));
   } catch (error) {
-    if (!view.core.ended) native.arraySortSpread(id, begin, length, NONE, NONE);
+    if (!view.core.ended) native.arraySortAbandon(id);
     throw error;
   }
-  const totals = await steps.allreduce(lengths.slice());
-  const begins = new Float64Array(totals.length);
-  for (let bucket = 1; bucket < begins.length; bucket++) begins[bucket] = begins[bucket - 1] + totals[bucket - 1];
-  const before = await steps.scan(lengths.slice(), "sum", { exclusive: true });
-  const places = before.map((count, bucket) => begins[bucket] + count);
-  const spread = () => native.arraySortSpread(id, begin, length, lengths, places);
-  await steps.gatherAttempts(() => run(view, [lengths, places], spread));
-  return { lengths: totals.subarray(first, end), begins: begins.subarray(first, end) };
+  const lower = await steps.scan(totals.slice(), "sum", { exclusive: true });
+  await steps.allreduce(totals);
+  const spread = () => native.arraySortSpread(id, begin, length, totals, lower, lengths, begins);
+  await steps.gatherAttempts(() => run(view, [totals, lower, lengths, begins], spread));
+  return { lengths, begins };
 }
 
-/** One element from a random place in each of some equal stretches, so that no pattern in the keys can skew it. */
-async function sample(view: View, position: number): Promise<{ values: Elements; positions: Float64Array }> {
-  const { layout, team, operations } = view.core;
-  const { offset, length } = view.part();
+/** Each PE gives samples in proportion to its elements. */
+async function sample(view: View): Promise<Elements> {
+  const { id, type, team } = view.core;
   const wanted = Math.max(FEWEST_SAMPLES, SAMPLES_A_PE * team.size);
-  const count = Math.min(length, Math.ceil((wanted * length) / view.length));
-  const pick = (stretch: number) => Math.min(Math.floor(((stretch + Math.random()) * length) / count), length - 1);
-  const picks = Float64Array.from({ length: count }, (_, stretch) => pick(stretch));
-  const indices = picks.map((pick) => layout.index(team.pe, offset + pick) - view.begin);
-  const values = await operations.run(batch(view, { name: "sort", op: OP.load, indices, fetches: true }));
-  return { values: values as Elements, positions: picks.map((pick) => position + pick) };
+  const samples = new type.Array(Math.ceil((wanted * view.part().length) / view.length));
+  await run(view, [samples], () => native.arraySortSample(id, view.begin, view.length, samples));
+  return samples;
 }

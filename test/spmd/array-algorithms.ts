@@ -183,6 +183,25 @@ await suite({
     }
   },
 
+  "a sort of many buckets agrees with a typed array's, also where one is too long for the cache": async (world) => {
+    const next = random(7);
+    const bell = () => (next() - next()) / (1 + (next() % 1000));
+    // A digit of the keys has 33 values, and the first of them has far more than its due.
+    const lumpy = (index) => next() % (index % 50 === 0 ? 2 ** 20 : 33 * 2 ** 20);
+    const cases = [
+      ["i32", 2_000_000, (index) => lumpy(index) - 2 ** 24],
+      ["f64", 100_003, bell],
+      ["f32", 100_003, bell],
+      ["i16", 100_003, next],
+    ];
+    for (const [round, [dtype, length, key]] of cases.entries()) {
+      const whole = new TYPED[dtype](length).map((_, index) => key(index));
+      using array = await makeArray(world, WRITABLE[round], LAYOUTS[round], whole);
+      await array.sort();
+      if (world.pe === 0) assert.deepEqual(await array.get(0, length), whole.sort(), dtype);
+    }
+  },
+
   "scan agrees with a loop, for every type, layout and operator": async (world) => {
     let round = 0;
     for (const dtype of DTYPES) {

@@ -126,24 +126,33 @@ pub fn array_scan(
     })
 }
 
-#[napi(ts_args_type = "array: number, begin: number, length: number, position: number, \
-    samples: ArrayBufferView, positions: Float64Array, lengths: Float64Array")]
-pub fn array_sort_partition(
+#[napi(ts_args_type = "array: number, begin: number, length: number, samples: ArrayBufferView")]
+pub fn array_sort_sample(array: i64, begin: i64, length: i64, samples: Elements) -> Result<f64> {
+    spawn((array, begin, length), [Some(&samples)], |slice| Ok(array::sort_sample(slice)))
+}
+
+#[napi(ts_args_type = "array: number, begin: number, length: number, samples: ArrayBufferView, lengths: Float64Array")]
+pub fn array_sort_deal(array: i64, begin: i64, length: i64, samples: Elements, lengths: Elements) -> Result<f64> {
+    spawn((array, begin, length), [Some(&samples), Some(&lengths)], |slice| Ok(array::sort_deal(slice)))
+}
+
+#[napi]
+pub fn array_sort_abandon(array: i64) -> Result<()> {
+    with_runtime(|runtime| runtime.arrays.get(array as u64).map(|array| array::sort_abandon(&array)))
+}
+
+#[napi(ts_args_type = "array: number, begin: number, length: number, \
+    totals: Float64Array, lower: Float64Array, lengths: Float64Array, begins: Float64Array")]
+pub fn array_sort_spread(
     array: i64,
     begin: i64,
     length: i64,
-    position: i64,
-    samples: Elements,
-    positions: Elements,
+    totals: Elements,
+    lower: Elements,
     lengths: Elements,
+    begins: Elements,
 ) -> Result<f64> {
-    let buffers = [Some(&samples), Some(&positions), Some(&lengths)];
-    spawn((array, begin, length), buffers, |slice| Ok(array::sort_partition(slice, size(position) as u64)))
-}
-
-#[napi(ts_args_type = "array: number, begin: number, length: number, lengths: Float64Array, begins: Float64Array")]
-pub fn array_sort_spread(array: i64, begin: i64, length: i64, lengths: Elements, begins: Elements) -> Result<f64> {
-    spawn((array, begin, length), [Some(&lengths), Some(&begins)], |slice| Ok(array::sort_spread(slice)))
+    spawn((array, begin, length), [&totals, &lower, &lengths, &begins].map(Some), |slice| Ok(array::sort_spread(slice)))
 }
 
 #[napi(ts_args_type = "array: number, begin: number, length: number, lengths: Float64Array, begins: Float64Array")]

@@ -19,7 +19,7 @@ use crate::span::Span;
 use crate::transport::Tag;
 use crate::{Result, bail};
 
-/// Enough for a full stage of scalar calls to go out in one step.
+/// Enough for the work between two pauses to go out without a wait.
 const FRAMES_IN_FLIGHT: usize = 32;
 /// Work between two pauses, where an element reached at random counts as 1. It takes under a millisecond.
 pub const BUDGET: usize = 1 << 16;

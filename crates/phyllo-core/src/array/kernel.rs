@@ -118,7 +118,7 @@ unsafe fn dispatch(update: &Update<'_>, addresses: &[*mut u8]) {
         return;
     }
     let (width, integer) = (update.dtype.width(), !update.dtype.is_float());
-    let (operands, fetches) = (update.operands, !update.results.is_empty());
+    let (operands, expected, fetches) = (update.operands, update.expected, !update.results.is_empty());
     macro_rules! by_width {
         ($writes:literal, |$T:ident, $atom:ident, $entry:pat_param| $step:expr) => {
             // SAFETY: the caller vouches for the addresses, and the type has the elements' width.
@@ -135,6 +135,9 @@ unsafe fn dispatch(update: &Update<'_>, addresses: &[*mut u8]) {
             by_width!(true, |T, atom, entry| T::update(atom, Op::Add, operands.get(entry)))
         }
         Some(Op::Add) if integer => by_width!(true, |T, atom, entry| plain::<T>(atom, Op::Add, operands.get(entry))),
+        Some(Op::CompareExchange) if update.tolerance < 0.0 => {
+            by_width!(true, |T, atom, entry| T::compare_exchange(atom, expected.get(entry), operands.get(entry)))
+        }
         // SAFETY: the caller vouches for the addresses.
         _ => with_dtype!(update.dtype, T => unsafe {
             each::<T, true>(update, addresses, |atom, entry| any::<T>(update, atom, entry))

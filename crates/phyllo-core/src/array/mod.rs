@@ -16,6 +16,7 @@ mod service;
 mod sort;
 mod table;
 mod transfer;
+mod tuned;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -26,9 +27,8 @@ pub use self::batch::{Batch, Calls, batch};
 use self::layout::Layout;
 pub use self::reduce::reduce;
 pub use self::scan::{Scan, scan};
-use self::scratch::Scratch;
 pub use self::service::ArrayService;
-pub use self::sort::{sort_buckets, sort_partition, sort_spread};
+pub use self::sort::{sort_abandon, sort_buckets, sort_deal, sort_sample, sort_spread};
 pub use self::transfer::transfer;
 use crate::runtime::Runtime;
 use crate::span::Span;
@@ -89,15 +89,15 @@ pub struct Array {
     /// The locks that JavaScript's `read` and `write` bodies have been granted, oldest first.
     granted: RefCell<VecDeque<Vec<access::Grant>>>,
     /// This PE's elements, between two steps of a sort.
-    partitioned: RefCell<Option<Scratch>>,
+    sorting: RefCell<Option<sort::Sorting>>,
 }
 
 impl Array {
     /// The window's parts give the lengths. A `block_size` of 0 lays them end to end.
     pub fn new(window: Rc<Window>, dtype: DType, policy: Policy, block_size: u64) -> Result<Array> {
         let lengths: Vec<u64> = window.parts().iter().map(|part| part.len / dtype.width() as u64).collect();
-        let (layout, (moved, turns, granted, partitioned)) = (Layout::new(&lengths, block_size)?, Default::default());
-        Ok(Array { layout, moved, window, dtype, policy, turns, granted, partitioned })
+        let (layout, (moved, turns, granted, sorting)) = (Layout::new(&lengths, block_size)?, Default::default());
+        Ok(Array { layout, moved, window, dtype, policy, turns, granted, sorting })
     }
 
     #[inline]
@@ -134,6 +134,12 @@ impl Slice {
     /// `begin` is relative to this slice.
     fn narrow(&self, begin: u64, len: u64) -> Result<Slice> {
         Slice::new(self.runtime.clone(), self.array.clone(), self.begin.saturating_add(begin), len)
+    }
+
+    /// One after another, with at most `size` elements each.
+    fn pieces(&self, size: u64) -> impl Iterator<Item = Slice> {
+        let piece = move |first| Slice { begin: self.begin + first, len: size.min(self.len - first), ..self.clone() };
+        (0..self.len).step_by(size as usize).map(piece)
     }
 
     pub fn dtype(&self) -> DType {

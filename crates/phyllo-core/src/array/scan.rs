@@ -26,13 +26,12 @@ pub async fn scan(slice: Slice, Scan { op, writes, mean_after }: Scan) -> Result
     let (dtype, width) = (slice.dtype(), slice.dtype().width());
     let mut carry = slice.runtime.with_buffers(|[earlier, ..]| accumulate(dtype, op, earlier, None))?;
     let scratch = Scratch::new(slice.len.min(PIECE) as usize * width)?;
-    for first in (0..slice.len).step_by(PIECE as usize) {
-        let piece = slice.narrow(first, PIECE.min(slice.len - first))?;
+    for piece in slice.pieces(PIECE) {
         let memory = scratch.span().slice(0, piece.len as usize * width)?;
         whole(&piece, Op::Load, Local::Unraced(memory)).await?;
         carry = accumulate(dtype, op, memory, carry)?;
         if let Some(before) = mean_after {
-            average(dtype, memory, before + first)?;
+            average(dtype, memory, before + piece.begin - slice.begin)?;
         }
         if writes {
             whole(&piece, Op::Store, Local::Unraced(memory)).await?;

@@ -1,214 +1,158 @@
 //! One PE's steps of a sample sort, in which the array itself is where the PEs exchange their elements.
 //!
-//! Each PE deals its elements into buckets (`sort_partition`), and puts each where that bucket belongs in the
-//! array (`sort_spread`). Then each sorts a run of buckets (`sort_buckets`). Buckets are cut by the keys' top
-//! digit, which makes most of them fit the cache, and by splitters from a sample, which give every PE about the
-//! same share. A splitter tells equal keys apart by their positions, so that holds whatever the keys are.
+//! Each PE deals its elements into buckets (`sort_deal`), and puts each where that bucket belongs in the array
+//! (`sort_spread`). Then each sorts a run of buckets (`sort_buckets`). A sample (`sort_sample`) cuts the buckets
+//! so that most fit the cache. A common key gets a bucket to itself, which needs no sorting, so the work divides
+//! evenly whatever the keys are.
 
+mod buckets;
+mod deal;
 mod order;
 mod radix;
+mod sorter;
 
+use std::hash::{BuildHasher, RandomState};
+
+use self::buckets::Buckets;
+use self::deal::Dealt;
 use self::order::Order;
-use super::access::{Access, BUDGET};
+use self::sorter::Sorter;
+use super::access::Access;
 use super::scratch::Scratch;
-use super::transfer::{Local, transfer_with, whole};
-use super::{Slice, with_width};
+use super::transfer::{BYTES_A_UNIT, Local, transfer_with, whole};
+use super::{Array, Slice, with_width};
 use crate::element::{Element, Op};
-use crate::runtime::Runtime;
 use crate::span::Span;
 use crate::{Result, bail};
 
-/// A key above a position.
-type Rank = u128;
+/// The most of a bucket that is put in one go.
+const PUT_BYTES: usize = 128 << 10;
 
-#[inline(always)]
-fn rank(key: u64, position: u64) -> Rank {
-    u128::from(key) << 64 | u128::from(position)
+/// A PE's elements, between `sort_deal` and `sort_spread`.
+pub struct Sorting {
+    buckets: Buckets,
+    dealt: Dealt,
 }
 
-/// A digit that spans the sampled keys. Those outside them get the first or the last value.
-#[derive(Clone, Copy)]
-struct Digit {
-    shift: u32,
-    low: u64,
-    last: u64,
+fn own_elements(slice: &Slice) -> Result<Span<'_>> {
+    let ((own, memory), width) = (slice.array.own_part(&slice.runtime)?, slice.dtype().width());
+    let offsets = slice.within(own);
+    memory.slice(offsets.start as usize * width, (offsets.end - offsets.start) as usize * width)
 }
 
-impl Digit {
-    fn spanning(least: u64, most: u64, values: usize) -> Digit {
-        let last = values as u64 - 1;
-        let shift = (0..63).find(|shift| (most >> shift) - (least >> shift) <= last).unwrap_or(63);
-        Digit { shift, low: least >> shift, last }
-    }
-
-    #[inline(always)]
-    fn of(self, key: u64) -> usize {
-        (key >> self.shift).saturating_sub(self.low).min(self.last) as usize
-    }
+/// Fills the task's first buffer from this PE's elements: one from a random place in each of some equal stretches, so
+/// that no pattern in the keys can skew it.
+pub async fn sort_sample(slice: Slice) -> Result<()> {
+    let (elements, width, random) = (own_elements(&slice)?, slice.dtype().width(), RandomState::new());
+    slice.runtime.with_buffers(|[samples, ..]| {
+        let (len, count) = (elements.len() / width, samples.len() / width);
+        (0..count).try_for_each(|stretch| {
+            let pick = (stretch * len + random.hash_one(stretch) as usize % len.max(1)) / count;
+            samples.slice(stretch * width, width)?.copy_from(elements.slice(pick * width, width)?)
+        })
+    })
 }
 
-/// An element's bucket is its digit plus the splitters that it is not below, which ascends with its rank.
-///
-/// While elements are dealt, buckets go by their slots: the digit, or for the bucket that a splitter begins, the
-/// splitter's number after all the digits. Most elements then need no table to find theirs.
-struct Buckets {
-    digit: Digit,
-    splitters: Vec<Rank>,
-    /// For each digit, whether a splitter has it.
-    split: Vec<bool>,
+/// The task's first buffer holds every PE's samples. The second, whose length is a power of two, takes this PE's
+/// length of each bucket. Here and below, lengths and indices are f64s.
+pub async fn sort_deal(slice: Slice) -> Result<()> {
+    let (runtime, array, order) = (&*slice.runtime, &slice.array, Order::new(slice.dtype()));
+    let sorting = with_width!(slice.dtype().width(), T => {
+        let buckets = runtime.with_buffers(|[samples, lengths, ..]| {
+            let keys: Vec<u64> = samples.cells::<T>()?.iter().map(|cell| order.key(cell.get()).to_word()).collect();
+            match lengths.len() / size_of::<f64>() {
+                room @ 4.. if room.is_power_of_two() && !keys.is_empty() => Ok(Buckets::new(keys, room / 2, array.parts().len())),
+                room => bail!(Tensor, "a sort cannot make {room} buckets from {} samples", keys.len()),
+            }
+        })?;
+        Sorting { dealt: Dealt::new::<T>(runtime, own_elements(&slice)?.cells()?, order, &buckets).await?, buckets }
+    });
+    runtime.with_buffers(|[_, lengths, ..]| set(lengths, sorting.dealt.lengths.iter().map(|&length| length as u64)))?;
+    array.sorting.replace(Some(sorting));
+    Ok(())
 }
 
-impl Buckets {
-    fn new(mut samples: Vec<Rank>, shares: usize, digits: usize) -> Buckets {
-        samples.sort_unstable();
-        let sample = |index: usize| samples.get(index).copied().unwrap_or(0);
-        let key = |rank: Rank| (rank >> 64) as u64;
-        let digit = Digit::spanning(key(sample(0)), key(sample(samples.len().wrapping_sub(1))), digits);
-        let splitters: Vec<Rank> = (1..shares).map(|share| sample(share * samples.len() / shares)).collect();
-        let mut split = vec![false; digits];
-        splitters.iter().for_each(|&splitter| split[digit.of(key(splitter))] = true);
-        Buckets { digit, splitters, split }
-    }
-
-    /// Deals elements, the first of which has `position`, and returns where each bucket ends.
-    async fn deal<T: Element>(
-        &self,
-        runtime: &Runtime,
-        [source, target]: [Span<'_>; 2],
-        position: u64,
-        key: impl Fn(T) -> T + Copy,
-    ) -> Result<Vec<usize>> {
-        let (Digit { shift, low, .. }, split, slots) = (self.digit, &self.split[..], self.slots());
-        let slot = move |index: usize, value: T| {
-            let key = key(value).to_word();
-            let digit = (key >> shift).wrapping_sub(low) as usize;
-            if split.get(digit) == Some(&false) { digit } else { self.slot(key, position + index as u64) }
-        };
-        let mut ends = vec![0; slots.len()];
-        radix::distribute(runtime, source.cells()?, target.cells()?, &mut ends, slots.iter().copied(), slot).await;
-        Ok(slots.iter().map(|&slot| ends[slot]).collect())
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn slot(&self, key: u64, position: u64) -> usize {
-        let digit = self.digit.of(key);
-        match self.splitters.partition_point(|&splitter| splitter <= rank(key, position)) {
-            passed @ 1.. if self.first_of(passed) == digit + passed => self.split.len() + passed - 1,
-            _ => digit,
-        }
-    }
-
-    /// In the order of their buckets.
-    fn slots(&self) -> Vec<usize> {
-        let mut slots: Vec<usize> = (0..self.split.len()).collect();
-        for number in 0..self.splitters.len() {
-            slots.insert(self.first_of(number + 1), self.split.len() + number);
-        }
-        slots
-    }
-
-    /// The first bucket of a PE's share, and past the last PE the number of buckets.
-    fn first_of(&self, share: usize) -> usize {
-        match share.checked_sub(1).map(|before| self.splitters.get(before)) {
-            None => 0,
-            Some(Some(&splitter)) => self.digit.of((splitter >> 64) as u64) + share,
-            Some(None) => self.split.len() + self.splitters.len(),
-        }
-    }
+/// Forgets what `sort_deal` made, when another PE has failed.
+pub fn sort_abandon(array: &Array) {
+    array.sorting.take();
 }
 
 fn numbers(span: Span<'_>) -> Result<Vec<u64>> {
     Ok(span.cells::<f64>()?.iter().map(|cell| cell.get() as u64).collect())
 }
 
-/// The task's buffers hold every PE's samples, their positions, and room for the length of each bucket, of which
-/// there are more than PEs. Positions run through the PEs' elements in PE order, and this PE's start at `position`.
-/// Leaves the range of the buckets that this PE must sort in the first two registers. All numbers are f64s.
-pub async fn sort_partition(slice: Slice, position: u64) -> Result<()> {
-    let (runtime, array, width) = (&*slice.runtime, &slice.array, slice.dtype().width());
-    let (order, shares, (own, memory)) = (Order::new(array.dtype), array.parts().len(), array.own_part(runtime)?);
-    let offsets = slice.within(own);
-    let source = memory.slice(offsets.start as usize * width, (offsets.end - offsets.start) as usize * width)?;
-    let buckets = runtime.with_buffers(|[values, positions, lengths, _]| {
-        let keys: Vec<u64> =
-            with_width!(width, T => values.cells::<T>()?.iter().map(|cell| order.key(cell.get()).to_word()).collect());
-        let samples = keys.into_iter().zip(numbers(positions)?).map(|(key, position)| rank(key, position)).collect();
-        match (lengths.len() / 8).checked_sub(shares - 1) {
-            Some(digits @ 2..) => Ok(Buckets::new(samples, shares, digits)),
-            _ => bail!(Tensor, "a sort needs more buckets than PEs"),
-        }
-    })?;
-    let target = Scratch::beside(source.len(), runtime.host.neighbours().len())?;
-    let spans = [source, target.span()];
-    let ends = with_width!(width, T => {
-        if size_of::<T>() >= 4 && array.dtype.is_float() {
-            buckets.deal::<T>(runtime, spans, position, move |value| order.key(value)).await?
-        } else {
-            buckets.deal::<T>(runtime, spans, position, move |value| order.integer_key(value)).await?
-        }
-    });
-    array.partitioned.replace(Some(target));
-    for (register, share) in runtime.registers().iter().zip([own, own + 1]) {
-        register.set((buckets.first_of(share) as f64).to_bits());
-    }
-    runtime.with_buffers(|[_, _, lengths, _]| {
-        let mut start = 0;
-        for (length, end) in lengths.cells()?.iter().zip(ends) {
-            length.set(end.saturating_sub(std::mem::replace(&mut start, end)) as f64);
-        }
-        Ok(())
-    })
+fn set(span: Span<'_>, numbers: impl IntoIterator<Item = u64>) -> Result<()> {
+    span.cells()?.iter().zip(numbers).for_each(|(cell, number)| cell.set(number as f64));
+    Ok(())
 }
 
-/// The ranges whose lengths and first indices the task's buffers hold, as f64s.
-fn ranges(slice: &Slice) -> Result<Vec<Slice>> {
-    slice.runtime.with_buffers(|[lengths, begins, ..]| {
-        let ranges = numbers(lengths)?.into_iter().zip(numbers(begins)?);
-        ranges.filter(|&(len, _)| len > 0).map(|(len, begin)| slice.narrow(begin, len)).collect()
-    })
+/// The part that holds all of a range, if one does, and the range's first byte there.
+fn holder(range: &Slice) -> Option<(usize, usize)> {
+    let (mut offset, mut part) = ([range.begin], [0]);
+    range.array.layout.locate(&mut offset, &mut part);
+    let (part, offsets) = (part[0] as usize, range.within(part[0] as usize));
+    (offsets.end - offsets.start == range.len).then_some((part, offsets.start as usize * range.dtype().width()))
 }
 
-/// Puts this PE's buckets into `ranges`. With none, the buckets are only dropped.
+/// Puts this PE's elements into the ranges of their buckets. The task's first two buffers hold each bucket's length on
+/// all PEs, and on the lower PEs. The others take the lengths and first indices that this PE's `sort_buckets` needs.
 pub async fn sort_spread(slice: Slice) -> Result<()> {
-    let (ranges, buckets, mut done) = (ranges(&slice)?, slice.array.partitioned.take(), 0);
-    let Some(buckets) = buckets.filter(|_| !ranges.is_empty()) else { return Ok(()) };
+    let Some(Sorting { buckets, mut dealt }) = slice.array.sorting.take() else {
+        bail!(Runtime, "a sort has no elements to spread");
+    };
+    let (width, (own, _), mut pieces) = (slice.dtype().width(), slice.array.own_part(&slice.runtime)?, Vec::new());
+    slice.runtime.with_buffers(|[totals, lower, lengths, begins]| {
+        let totals = numbers(totals)?;
+        let starts = totals.iter().scan(0, |end, total| Some(std::mem::replace(end, *end + total)));
+        for ((start, lower), &length) in starts.clone().zip(numbers(lower)?).zip(&dealt.lengths) {
+            pieces.extend(slice.narrow(start + lower, length as u64)?.pieces((PUT_BYTES / width) as u64));
+        }
+        set(lengths, buckets.share(&totals, own, slice.array.parts().len())).and(set(begins, starts))
+    })?;
+    let scratch = Scratch::new(PUT_BYTES)?;
     let mut access = Access::new(&slice, true)?;
     access.begin(true).await?;
-    for range in &ranges {
-        let bytes = range.len as usize * slice.dtype().width();
-        transfer_with(range, &mut access, Op::Store, Local::Unraced(buckets.span().slice(done, bytes)?)).await?;
-        done += bytes;
+    for piece in &pieces {
+        let bytes = piece.len as usize * width;
+        if let Some((part, start)) = holder(piece)
+            && let Some(memory) = access.in_place(part)
+        {
+            access.spend(bytes / BYTES_A_UNIT).await;
+            access.count_in_place(part, piece.len as usize);
+            dealt.take(memory.slice(start, bytes)?)?;
+        } else {
+            let copy = scratch.span().slice(0, bytes)?;
+            dealt.take(copy)?;
+            transfer_with(piece, &mut access, Op::Store, Local::Unraced(copy)).await?;
+        }
     }
     access.finish().await
 }
 
-/// Sorts each of `ranges`, wherever it lies, on this PE.
+/// Sorts, on this PE and wherever they lie, the ranges whose lengths and first indices the task's buffers hold.
 pub async fn sort_buckets(slice: Slice) -> Result<()> {
-    let (runtime, order, width) = (&*slice.runtime, Order::new(slice.dtype()), slice.dtype().width());
-    let (ranges, mut unpaused) = (ranges(&slice)?, 0);
-    let longest = ranges.iter().map(|range| range.len as usize * width).max().unwrap_or(0);
-    let scratch = Scratch::beside(2 * longest, runtime.host.neighbours().len())?;
+    let (runtime, width) = (&*slice.runtime, slice.dtype().width());
+    let ranges = runtime.with_buffers(|[lengths, begins, ..]| {
+        let ranges = numbers(lengths)?.into_iter().zip(numbers(begins)?);
+        ranges.filter(|&(len, _)| len > 0).map(|(len, begin)| slice.narrow(begin, len)).collect::<Result<Vec<_>>>()
+    })?;
     let (own, memory) = slice.array.own_part(runtime)?;
-    for range in &ranges {
-        let (bytes, offsets) = (range.len as usize * width, range.within(own));
-        let mut halves = [scratch.span().slice(0, bytes)?, scratch.span().slice(bytes, bytes)?];
-        let in_place = offsets.end - offsets.start == range.len;
-        if in_place {
-            halves[0] = memory.slice(offsets.start as usize * width, bytes)?;
-        } else {
-            whole(range, Op::Load, Local::Unraced(halves[0])).await?;
+    let own_start = |range: &Slice| holder(range).filter(|&(part, _)| part == own).map(|(_, start)| start);
+    let longest = ranges.iter().filter(|range| own_start(range).is_none()).map(|range| range.len as usize).max();
+    let scratch = Scratch::beside(longest.unwrap_or(0) * width, runtime.host.neighbours().len())?;
+    with_width!(width, T => {
+        let mut sorter = Sorter::<T>::new(runtime, Order::new(slice.dtype()));
+        for range in &ranges {
+            let bytes = range.len as usize * width;
+            if let Some(start) = own_start(range) {
+                sorter.sort(memory.slice(start, bytes)?).await?;
+            } else {
+                let copy = scratch.span().slice(0, bytes)?;
+                whole(range, Op::Load, Local::Unraced(copy)).await?;
+                sorter.sort(copy).await?;
+                whole(range, Op::Store, Local::Unraced(copy)).await?;
+            }
         }
-        let sorted =
-            with_width!(width, T => radix::sort::<T>(runtime, order, [halves[0].cells()?, halves[1].cells()?]).await);
-        if !in_place || sorted == 1 {
-            whole(range, Op::Store, Local::Unraced(halves[sorted])).await?;
-        }
-        unpaused += range.len as usize;
-        if unpaused >= BUDGET / 2 {
-            unpaused = 0;
-            runtime.pause().await;
-        }
-    }
+    });
     Ok(())
 }

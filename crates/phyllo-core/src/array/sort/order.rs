@@ -34,6 +34,10 @@ impl Order {
         self.sign == 0
     }
 
+    pub fn is_integer(self) -> bool {
+        self.magnitude == 0
+    }
+
     /// `T` is the unsigned integer of the elements' width.
     #[inline(always)]
     pub fn key<T: Element>(self, value: T) -> T {
