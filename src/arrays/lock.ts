@@ -11,6 +11,7 @@ export async function underLock(view: View, name: "read" | "write", body: Body):
   const core = view.live;
   checkFunction(body, `the body of a ${name}`);
   if (body.constructor.name === "AsyncFunction") throw notSynchronous(name);
+  const unlock = () => core.runtime.ended || native.arrayUnlock(core.id);
   const finish = () => {
     const { offset, length } = view.part();
     // An empty stage sends the body's own calls on the array the slow way, which refuses them.
@@ -24,10 +25,15 @@ export async function underLock(view: View, name: "read" | "write", body: Body):
       throw notSynchronous(name);
     } finally {
       if (--core.bodies === 0 && !core.ended) core.storage.window.detachViews();
-      if (!core.runtime.ended) native.arrayUnlock(core.id);
+      unlock();
     }
   };
-  return core.operations.run({ name, start: () => native.arrayLock(core.id, name === "write"), finish });
+  return core.operations.run({
+    name,
+    start: () => native.arrayLock(core.id, name === "write"),
+    finish,
+    withdraw: unlock,
+  });
 }
 
 function notSynchronous(name: string): DistributedError {

@@ -7,7 +7,15 @@ import type { Core } from "./core.ts";
 /** Native tasks take turns, so more than these would only be polled in vain, and crowd out other arrays' tasks. */
 const MOST_STARTED = 16;
 
-export type Operation<T> = Omit<Task<T>, "describe">;
+const WITHDRAWN = Symbol("withdrawn");
+
+/** The array whose call is blocking, if any is. */
+let blocking: Operations | undefined;
+
+export interface Operation<T> extends Omit<Task<T>, "describe"> {
+  /** For one whose `finish` runs the program's code: gives up what `start` obtained, so that it can start again. */
+  withdraw?(): void;
+}
 
 interface Flush {
   /** It waits for the operations with lower numbers. */
@@ -25,6 +33,9 @@ export class Operations implements Flushable {
   #submitted = 0;
   #started = 0;
   #starting = false;
+  /** Nothing may start after an operation that might yet be withdrawn. */
+  #held = false;
+  #restart: (() => void) | undefined;
 
   constructor(core: Core) {
     this.#core = core;
@@ -32,13 +43,8 @@ export class Operations implements Flushable {
 
   /** Scalar calls that were staged earlier go first. */
   run<T>(operation: Operation<T>): Promise<T> {
-    const { runtime, stage } = this.#core;
-    const { promise, resolve, reject } = Promise.withResolvers<T>();
-    let immediate = true;
-    stage.flush();
-    this.submit(operation, (value) => resolve(immediate ? runtime.fairly(value) : value), reject);
-    immediate = false;
-    return promise;
+    this.#core.stage.flush();
+    return this.#core.runtime.tasks.run<T, Operation<T>>(operation, this);
   }
 
   runSync<T>(operation: Operation<T>): T {
@@ -57,17 +63,29 @@ export class Operations implements Flushable {
         outcome = { error };
       },
     );
-    if (!outcome) this.#core.runtime.tasks.blockUntil(() => outcome !== undefined);
+    if (!outcome) this.blockUntil(() => outcome !== undefined);
     const settled = outcome as NonNullable<typeof outcome>;
     if ("error" in settled) throw settled.error;
     return settled.value;
+  }
+
+  /** The only code of the program's that runs meanwhile is this array's lock bodies, which the call must follow. */
+  blockUntil(done: () => boolean): void {
+    const outer = blocking;
+    blocking = this;
+    try {
+      this.#resume();
+      this.#core.runtime.tasks.blockUntil(done);
+    } finally {
+      blocking = outer;
+    }
   }
 
   /** One of the callbacks may run before this returns. */
   submit<T>(operation: Operation<T>, resolve: (value: T) => void, reject: (error: unknown) => void): void {
     const core = this.#core;
     const number = this.#submitted++;
-    const { name, buffers, start, finish } = operation;
+    const { name, buffers, start, finish, withdraw } = operation;
     const task = { name, buffers, start, finish, describe: () => core.stall(name) };
     const done = (value: T) => {
       const { tracer, ended } = core.runtime;
@@ -80,7 +98,8 @@ export class Operations implements Flushable {
       this.#finished(number);
     };
     this.pending++;
-    this.#waiting.push(() => core.runtime.tasks.submit(task, done, failed));
+    if (withdraw) this.#waiting.push(() => this.#attempt(task, withdraw, done, failed));
+    else this.#waiting.push(() => core.runtime.tasks.submit(task, done, failed));
     this.#startWaiting();
     if (this.pending > 0) core.team.markDirty(this);
   }
@@ -93,12 +112,42 @@ export class Operations implements Flushable {
     return promise;
   }
 
+  /** While another array's call blocks, it neither runs the program's code nor keeps a lock that peers may wait for. */
+  #attempt<T>(task: Task<T>, withdraw: () => void, done: (value: T) => void, failed: (error: unknown) => void): void {
+    const { tasks, pump } = this.#core.runtime;
+    const finish = () => {
+      if (blocking === undefined || blocking === this) return task.finish();
+      withdraw();
+      return WITHDRAWN;
+    };
+    this.#held = true;
+    tasks.submit<T | typeof WITHDRAWN>(
+      { ...task, finish },
+      (value) => {
+        this.#held = value === WITHDRAWN;
+        if (value !== WITHDRAWN) return done(value);
+        this.#restart = () => this.#attempt(task, withdraw, done, failed);
+        void pump.nextTurn().then(() => this.#resume());
+      },
+      (error) => {
+        this.#held = false;
+        failed(error);
+      },
+    );
+  }
+
+  #resume(): void {
+    const restart = this.#restart;
+    this.#restart = undefined;
+    restart?.();
+  }
+
   #startWaiting(): void {
     // Operations that finish at once would else start each other, to any depth.
     if (this.#starting) return;
     this.#starting = true;
     try {
-      while (this.#waiting.first && this.#started < MOST_STARTED) {
+      while (this.#waiting.first && !this.#held && this.#started < MOST_STARTED) {
         this.#started++;
         this.#waiting.shift()?.();
       }

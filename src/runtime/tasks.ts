@@ -28,6 +28,10 @@ export interface Task<T> extends Started<T> {
   start(patience?: number): number;
 }
 
+interface Submitter<T, Work> {
+  submit(task: Work, resolve: (value: T) => void, reject: (error: unknown) => void): void;
+}
+
 class Entry<T> implements Wait {
   id = 0;
   since: number | undefined;
@@ -83,10 +87,11 @@ export class Tasks {
     else this.#first = this.#last = entry;
   }
 
-  run<T>(task: Task<T>): Promise<T> {
+  /** `submit` with a promise. A caller with a `queue` of its own in front of this one may name that. */
+  run<T, Work = Task<T>>(task: Work & Pick<Task<T>, "finish">, queue: Submitter<T, Work> = this as never): Promise<T> {
     const { promise, resolve, reject } = Promise.withResolvers<T>();
     let immediate = true;
-    this.submit(task, (value) => resolve(immediate ? this.#runtime.fairly(value) : value), reject);
+    queue.submit(task, (value) => resolve(immediate ? this.#runtime.fairly(value) : value), reject);
     immediate = false;
     return promise;
   }

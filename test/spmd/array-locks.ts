@@ -135,6 +135,24 @@ await suite({
     }
   },
 
+  "a blocking call runs no body of another array, whose calls keep their order": async (world) => {
+    using first = await GlobalLockArray.create(world, "u32", world.size);
+    using second = await GlobalLockArray.create(world, "u32", world.size);
+    const [written, other] = world.pe % 2 ? [first, second] : [second, first];
+    for (let round = 0; round < 3; round++) {
+      let blocked = false;
+      const write = written.write((local) => {
+        local[0] = round;
+        return blocked;
+      });
+      const later = written.fetchAdd(world.pe, 100);
+      blocked = true;
+      for (let call = 0; call < 20; call++) other.loadSync(call % world.size);
+      blocked = false;
+      assert.deepEqual([await write, await later], [false, round]);
+    }
+  },
+
   "applies from a PE that then computes hold no lock": async (world) => {
     using count = await counters(world);
     using array = await GlobalLockArray.create(world, "u32", 100_000, { distribution: "cyclic" });
