@@ -58,7 +58,7 @@ export function fetch(view: View, op: number, index: unknown, value: unknown, ex
     const expected = op === OP.compareExchange ? checkOperand(core.type, expectation) : undefined;
     const previous = inPlace(core, op, place, value, expected);
     if (previous !== undefined) return core.runtime.settled(previous);
-    core.stage.add(op, place, value);
+    core.stage.cursor.add(view, op, index, value);
     return new Promise((resolve, reject) => core.stage.fetch(resolve, reject, expected));
   } catch (error) {
     return Promise.reject(error);
@@ -68,12 +68,13 @@ export function fetch(view: View, op: number, index: unknown, value: unknown, ex
 export function loadSync(view: View, index: unknown): Scalar {
   const core = view.live;
   const place = view.place(index);
-  return inPlace(core, OP.load, place, 0) ?? loadStaged(core, place);
+  return inPlace(core, OP.load, place, 0) ?? loadStaged(view, index);
 }
 
-function loadStaged({ stage, operations }: Core, place: number): Scalar {
+function loadStaged(view: View, index: unknown): Scalar {
+  const { stage, operations } = view.core;
   return operations.wait((resolve, reject) => {
-    stage.add(OP.load, place, 0);
+    stage.cursor.add(view, OP.load, index, 0);
     stage.fetch(resolve, reject);
     stage.flush();
   });

@@ -59,13 +59,18 @@ export class View {
 
   release(): void {
     this.#disposed = true;
+    this.core.stage.cursor.endRun();
     if (this.owns) this.handle.release();
+  }
+
+  /** Whether an index is in range and below 2³², as nearly all are. */
+  has(index: unknown): index is number {
+    return typeof index === "number" && index >>> 0 === index && index < this.length;
   }
 
   /** Checks an index, and counts it from the start of the whole array. The stage checks the rest of `live`. */
   place(index: unknown): number {
-    const common = typeof index === "number" && index >>> 0 === index && index < this.length;
-    return common && !this.#disposed && this.handle.live ? index + this.begin : this.#placeUnusual(index);
+    return this.has(index) && !this.#disposed && this.handle.live ? index + this.begin : this.#placeUnusual(index);
   }
 
   /** As `place`, for `length` elements. */

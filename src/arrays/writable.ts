@@ -4,9 +4,12 @@ import { checkEpsilon, put } from "./batch.ts";
 import { Readable, runBatch, VIEW } from "./readable.ts";
 import { fetch } from "./scalar.ts";
 import { scan } from "./scan.ts";
+import type { Cursor } from "./sheet.ts";
 import { sort } from "./sort.ts";
 
 type Scalar = Value<DType>;
+
+const CURSOR: unique symbol = Symbol("phyllo.cursor");
 
 /** Each operation's code and the names of its four forms. A store that fetches is a swap. */
 const FORMS = OPERATIONS.filter((name) => name !== "load" && name !== "compareExchange").map((name) => {
@@ -17,12 +20,14 @@ const FORMS = OPERATIONS.filter((name) => name !== "load" && name !== "compareEx
 
 /** The calls that change elements. `types.ts` describes them. */
 export class Writable extends Readable {
+  /** A loop of `apply*` calls is only as quick as its chain of loads is short. */
+  readonly [CURSOR]: Cursor = this[VIEW].core.stage.cursor;
+
   static {
     for (const { op, apply, many, fetchOne, fetchMany } of FORMS) {
       const methods: ThisType<Writable> & Record<string, (...args: unknown[]) => unknown> = {
         [apply](index: unknown, value: unknown) {
-          const view = this[VIEW];
-          view.core.stage.add(op, view.place(index), value);
+          this[CURSOR].add(this[VIEW], op, index, value);
         },
         [fetchOne](index: unknown, value: unknown) {
           return fetch(this[VIEW], op, index, value);

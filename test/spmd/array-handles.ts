@@ -119,6 +119,18 @@ await suite({
     await refuses(() => array.free(), "runtime", /freed/);
   },
 
+  "a run of alike applies still checks each call's view and index": async (world) => {
+    using array = await AtomicArray.create(world, "u32", 8);
+    const clone = array.clone();
+    const tail = clone.subarray(4);
+    for (const view of [array, array, tail, tail]) view.applyAdd(1, 1);
+    for (const index of [4, -1, 0.5, "1"]) assert.throws(() => tail.applyAdd(index, 1), /index/);
+    clone.release();
+    assert.throws(() => tail.applyAdd(1, 1), /released/);
+    await world.barrier();
+    assert.deepEqual([...(await array.get(0, 8))], [0, 2 * world.size, 0, 0, 0, 2 * world.size, 0, 0]);
+  },
+
   "memory goes once every PE has dropped its handle, and not before": async (world) => {
     const before = await heapUsed(world);
     const array = await AtomicArray.create(world, "u8", world.size << 20, { fill: 1 });
