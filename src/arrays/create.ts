@@ -13,7 +13,7 @@ import { collective, type Steps } from "../collectives/index.ts";
 import { Window } from "../memory/window.ts";
 import { SharedObject } from "../messages/shared-object.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
-import { checkAttached } from "./batch.ts";
+import { checkAttached } from "./checks.ts";
 import { KINDS, type Kind, Storage } from "./core.ts";
 import { Layout } from "./layout.ts";
 import { View } from "./view.ts";

@@ -1,7 +1,7 @@
 import type { Elements } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { native } from "../native/index.ts";
-import { checkFunction } from "./iterators/flow.ts";
+import { checkFunction } from "./checks.ts";
 import type { View } from "./view.ts";
 
 type Body = (local: Elements) => unknown;

@@ -5,7 +5,7 @@ import type { Route } from "../messages/route.ts";
 import { TeamMail } from "../messages/team-mail.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import type { TeamLike } from "../runtime/team-like.ts";
-import { checkFunction } from "./iterators/flow.ts";
+import { checkFunction } from "./checks.ts";
 import type { ReadableArray } from "./types.ts";
 import type { View } from "./view.ts";
 

@@ -3,9 +3,10 @@ import { DistributedError } from "../base/errors.ts";
 import { OP } from "../base/operations.ts";
 import { PACK, type Parcel } from "../codec/index.ts";
 import { HANDLE_TYPES } from "../messages/shared-object.ts";
-import { type Batch, batch, get } from "./batch.ts";
+import { get, runBatch } from "./batch.ts";
+import { checkPositive } from "./checks.ts";
 import type { Kind } from "./core.ts";
-import { checkPositive, source } from "./iterators/flow.ts";
+import { source } from "./iterators/flow.ts";
 import { LocalIterator } from "./iterators/local.ts";
 import { chunks, ElementIterator } from "./iterators/one-sided.ts";
 import { reduceByName } from "./named-reductions.ts";
@@ -16,10 +17,6 @@ import type { View } from "./view.ts";
 type Scalar = Value<DType>;
 
 export const VIEW: unique symbol = Symbol("phyllo.view");
-
-export async function runBatch(view: View, call: Batch): Promise<Elements | undefined> {
-  return view.core.operations.run(batch(view, call));
-}
 
 export function checkWhole(view: View, name: string): string {
   if (!view.isSubarray) return "";

@@ -3,8 +3,8 @@
 import { checkOperand, type DType, type Elements, type Value } from "../base/dtype.ts";
 import { OP } from "../base/operations.ts";
 import { fence } from "../memory/fence.ts";
+import { checkScalar } from "./checks.ts";
 import type { Core } from "./core.ts";
-import { checkScalar } from "./stage.ts";
 import type { View } from "./view.ts";
 
 type Scalar = Value<DType>;

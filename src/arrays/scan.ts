@@ -3,7 +3,7 @@ import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { isBitwise } from "../base/operations.ts";
 import { native } from "../native/index.ts";
-import { toElements } from "./batch.ts";
+import { toElements } from "./columns.ts";
 import { evenStart } from "./layout.ts";
 import { REDUCTIONS } from "./reductions.ts";
 import type { View } from "./view.ts";

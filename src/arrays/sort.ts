@@ -2,7 +2,7 @@
 import type { Elements } from "../base/dtype.ts";
 import type { Steps } from "../collectives/index.ts";
 import { native } from "../native/index.ts";
-import { concat } from "./batch.ts";
+import { concat } from "./columns.ts";
 import type { View } from "./view.ts";
 
 /** Up to here, one PE sorts it all sooner than the PEs could share the work out. */

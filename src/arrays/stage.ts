@@ -1,7 +1,8 @@
-import { checkOperand, type DType, type Elements, type ElementType, type Value } from "../base/dtype.ts";
-import { DistributedError } from "../base/errors.ts";
-import { isBitwise, OP } from "../base/operations.ts";
+import type { DType, Elements, Value } from "../base/dtype.ts";
+import type { DistributedError } from "../base/errors.ts";
+import { OP } from "../base/operations.ts";
 import { native } from "../native/index.ts";
+import { checkScalar } from "./checks.ts";
 import type { Core } from "./core.ts";
 import { Cursor, NO_ROOM, Sheet } from "./sheet.ts";
 import type { View } from "./view.ts";
@@ -20,13 +21,6 @@ interface Waiter {
   readonly entry: number;
   readonly resolve: (value: Scalar) => void;
   readonly reject: (error: unknown) => void;
-}
-
-export function checkScalar(type: ElementType, op: number, value: unknown): Scalar {
-  const operand = checkOperand(type, value, isBitwise(op));
-  if ((op === DIV || op === REM) && !type.float && !operand)
-    throw new DistributedError("tensor", "integer division by zero");
-  return operand;
 }
 
 /** Collects an array's scalar calls, in order, and sends them as one batch within a turn or when it is full. */

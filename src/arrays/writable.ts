@@ -1,7 +1,8 @@
 import type { DType, ReduceOp, Value } from "../base/dtype.ts";
 import { OP, OPERATIONS } from "../base/operations.ts";
-import { checkEpsilon, put } from "./batch.ts";
-import { Readable, runBatch, VIEW } from "./readable.ts";
+import { put, runBatch } from "./batch.ts";
+import { checkEpsilon } from "./checks.ts";
+import { Readable, VIEW } from "./readable.ts";
 import { fetch } from "./scalar.ts";
 import { scan } from "./scan.ts";
 import type { Cursor } from "./sheet.ts";

@@ -1,22 +1,14 @@
 import { type DType, elementType } from "../../base/dtype.ts";
 import { OP } from "../../base/operations.ts";
 import type { Steps } from "../../collectives/index.ts";
-import { batch, toElements } from "../batch.ts";
+import { runBatch } from "../batch.ts";
+import { checkFunction } from "../checks.ts";
+import { toElements } from "../columns.ts";
 import { allocate } from "../create.ts";
 import { Layout } from "../layout.ts";
 import type { View } from "../view.ts";
 import * as consume from "./consumers.ts";
-import {
-  ALL,
-  type Callback,
-  checkFunction,
-  type Flow,
-  keep,
-  type Piece,
-  type Pieces,
-  Stages,
-  selects,
-} from "./flow.ts";
+import { ALL, type Callback, type Flow, keep, type Piece, type Pieces, Stages, selects } from "./flow.ts";
 
 /** Enough to hide the network's latency. */
 const STORES_AT_ONCE = 16;
@@ -112,7 +104,7 @@ export class DistIterator extends Stages {
       const store = async (view: View) => {
         const stores: Promise<unknown>[] = [];
         for (const { ranks: indices, values } of pieces) {
-          stores.push(view.core.operations.run(batch(view, { name: "collect", op: OP.store, indices, values })));
+          stores.push(runBatch(view, { name: "collect", op: OP.store, indices, values }));
           if (stores.length === STORES_AT_ONCE) await Promise.all(stores.splice(0));
         }
         await Promise.all(stores);

@@ -1,9 +1,8 @@
 // What the local and the distributed iterators share: stages that pass elements on a piece at a time.
 import { checkCount, type Elements } from "../../base/dtype.ts";
-import { DistributedError } from "../../base/errors.ts";
-import { show } from "../../base/format.ts";
 import { OP } from "../../base/operations.ts";
-import { batch } from "../batch.ts";
+import { runBatch } from "../batch.ts";
+import { checkFunction, checkPositive } from "../checks.ts";
 import type { View } from "../view.ts";
 
 /** Also the most async bodies that a `forEach` has running. */
@@ -43,16 +42,6 @@ export interface Flow {
   open(selection: Selection, choose: Choose): Pieces | Promise<Pieces>;
 }
 
-export function checkFunction<F>(value: F, what: string): F {
-  if (typeof value === "function") return value;
-  throw new DistributedError("tensor", `${what} must be a function, but is ${show(value)}`);
-}
-
-export function checkPositive(value: unknown, what: string): number {
-  if (Number.isSafeInteger(value) && (value as number) > 0) return value as number;
-  throw new DistributedError("tensor", `${what} must be a whole number, 1 or more, but is ${show(value)}`);
-}
-
 /** This PE's elements of a view. Their indices, and their positions, are the view's or else `local` ones. */
 export function source(view: View, local: boolean): Flow {
   const { type, layout, team, runtime } = view.live;
@@ -73,9 +62,7 @@ export function source(view: View, local: boolean): Flow {
       }
       const indices = room.subarray(0, count);
       // A batch waits for this PE's earlier calls, and takes whatever lock the array has.
-      const values = await view.core.operations.run(
-        batch(view, { name: "iterate", op: OP.load, indices, fetches: true }),
-      );
+      const values = await runBatch(view, { name: "iterate", op: OP.load, indices, fetches: true });
       if (local) for (let at = 0; at < count; at++) indices[at] = first + at * stride;
       yield { values: values as Elements, indices };
     }
@@ -84,7 +71,7 @@ export function source(view: View, local: boolean): Flow {
   return { text: "", zero: type.big ? 0n : 0, open };
 }
 
-export function map(flow: Flow, f: Callback): Flow {
+function map(flow: Flow, f: Callback): Flow {
   checkFunction(f, "map's argument");
   async function* mapped(pieces: Pieces): AsyncIterable<Piece> {
     for await (const { values, indices } of pieces) {
@@ -119,7 +106,7 @@ export function keep({ values, indices }: Piece, wanted: (at: number) => unknown
   return kept;
 }
 
-export function filter(flow: Flow, f: Callback): Flow {
+function filter(flow: Flow, f: Callback): Flow {
   checkFunction(f, "filter's argument");
   return renumber(flow, "filter", async function* (pieces) {
     for await (const piece of pieces) yield keep(piece, (at) => f(piece.values[at], piece.indices[at]));

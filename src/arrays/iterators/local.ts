@@ -1,13 +1,12 @@
 import { type DType, type Elements, elementType } from "../../base/dtype.ts";
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
-import { concat, toElements } from "../batch.ts";
+import { checkFunction, checkPositive } from "../checks.ts";
+import { concat, toElements } from "../columns.ts";
 import * as consume from "./consumers.ts";
 import {
   ALL,
   type Callback,
-  checkFunction,
-  checkPositive,
   type Flow,
   keep,
   type Piece,

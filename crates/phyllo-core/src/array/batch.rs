@@ -79,12 +79,17 @@ impl<'a> Entries<'a> {
         Op::ALL.get(usize::from(self.only?[0])).copied()
     }
 
-    pub fn with_update<R>(&self, user: impl FnOnce(Update<'_>) -> Result<R>) -> Result<R> {
+    fn with_buffers<R>(&self, user: impl FnOnce([Span<'_>; 4]) -> Result<R>) -> Result<R> {
         self.slice.runtime.with_buffers(|buffers| {
             if buffers.map(Span::len) != self.lengths {
                 bail!(Tensor, "a typed array was detached or resized while a batch was using it");
             }
-            let [_, second, third, results] = buffers;
+            user(buffers)
+        })
+    }
+
+    pub fn with_update<R>(&self, user: impl FnOnce(Update<'_>) -> Result<R>) -> Result<R> {
+        self.with_buffers(|[_, second, third, results]| {
             let (dtype, atomic) = (self.slice.dtype(), self.slice.array.policy == Policy::Atomic);
             let width = dtype.width();
             let each = |span| match Span::len(span) {
@@ -105,8 +110,7 @@ impl<'a> Entries<'a> {
 
     fn with_indices(&self, first: usize, limit: usize, user: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
         let (width, count) = (self.batch.index_type.width(), limit.min(self.batch.count - first));
-        self.with_update(|_| Ok(()))?;
-        self.slice.runtime.with_buffers(|[indices, ..]| indices.slice(first * width, count * width)?.with_bytes(user))
+        self.with_buffers(|[indices, ..]| indices.slice(first * width, count * width)?.with_bytes(user))
     }
 
     fn indices(&self, begin: u64) -> Indices {

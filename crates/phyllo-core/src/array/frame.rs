@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::column::Column;
 use super::indices::Indices;
 use super::kernel::{self, BLOCK, Update};
-use super::{Array, Policy, reduce};
+use super::{Array, Policy, plain, reduce};
 use crate::element::Op;
 use crate::span::Span;
 use crate::transport::MAX_BODY;
@@ -87,7 +87,7 @@ pub fn carry_out(memory: Span<'_>, frame: &[u8]) -> Result<Vec<u8>> {
         BATCH if count * width <= MAX_BODY => batch(memory, &header, dtype, data),
         RANGE if op == Op::Load && count * width <= MAX_BODY => {
             let mut answer = vec![0u8; count * width];
-            kernel::copy(width, header.atomic != 0, (range()?, 1), (Span::of(&mut answer), 1), count)?;
+            plain::copy(width, header.atomic != 0, (range()?, 1), (Span::of(&mut answer), 1), count)?;
             Ok(answer)
         }
         RANGE if data.len() == count * width => {

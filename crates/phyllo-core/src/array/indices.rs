@@ -1,5 +1,6 @@
 //! Indices as users pass them, checked and brought to one type.
 
+use super::tuned::tuned;
 use crate::{DType, Result, bail};
 
 /// Adding this to a smaller number rounds it to an integer, and leaves that in the low bits.
@@ -20,6 +21,7 @@ fn values<const N: usize, T>(bytes: &[u8], parse: impl Fn([u8; N]) -> T) -> impl
 
 impl Indices {
     /// The loops have no early exit, so that they vectorise.
+    #[inline(always)]
     fn all_valid(self, bytes: &[u8]) -> bool {
         let Some(last) = self.len.checked_sub(1) else { return bytes.is_empty() };
         match self.dtype {
@@ -41,7 +43,7 @@ impl Indices {
 
     /// `first` is the position of these indices in their batch.
     pub fn check(self, bytes: &[u8], first: usize) -> Result<()> {
-        if self.all_valid(bytes) {
+        if tuned!(self.all_valid(bytes)) {
             return Ok(());
         }
         for (position, bytes) in (first..).zip(bytes.chunks_exact(self.dtype.width())) {

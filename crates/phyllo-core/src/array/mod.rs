@@ -8,6 +8,7 @@ mod frame;
 mod indices;
 mod kernel;
 mod layout;
+mod plain;
 mod reduce;
 mod route;
 mod scan;

@@ -9,7 +9,7 @@ use super::column::Column;
 use super::kernel::{self, AHEAD, BLOCK, Update};
 use super::scratch::Scratch;
 use super::transfer::{Local, transfer_with};
-use super::with_width;
+use super::{plain, with_width};
 use crate::element::{Element, Op};
 use crate::span::Span;
 use crate::{DType, Result, with_dtype};
@@ -108,8 +108,7 @@ fn look_up(update: Update<'_>, indices: &[u64], memory: Span<'_>) -> Result<()> 
 
 #[inline(never)]
 fn visit<T>(table: &[Cell<T>], indices: &[u64], visitor: impl Fn(usize, &Cell<T>)) {
-    let prefetch =
-        |&index: &u64| kernel::prefetch::<false>(table.as_ptr().wrapping_add(index as usize).cast_mut().cast());
+    let prefetch = |&index: &u64| plain::prefetch::<false>(table.as_ptr().wrapping_add(index as usize));
     indices.iter().take(2 * AHEAD).for_each(prefetch);
     for (entry, &index) in indices.iter().enumerate() {
         if let Some(later) = indices.get(entry + 2 * AHEAD) {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::access::Access;
 use super::frame::{self, Header, MAX_DATA, RANGE};
-use super::{Policy, Slice, kernel};
+use super::{Policy, Slice, plain};
 use crate::element::Op;
 use crate::span::Span;
 use crate::{Result, bail};
@@ -120,7 +120,7 @@ impl Piece<'_> {
                 let spread = (local.slice(start, local.len() - start)?, run.stride as usize);
                 let packed = (packed.slice(done * width, len * width)?, 1);
                 let (from, to) = if self.gets { (packed, spread) } else { (spread, packed) };
-                kernel::copy(width, whole_elements, from, to, len)?;
+                plain::copy(width, whole_elements, from, to, len)?;
                 done += len;
             }
             Ok(())

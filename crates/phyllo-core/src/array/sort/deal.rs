@@ -8,7 +8,7 @@ use super::buckets::{Buckets, Rule};
 use super::order::Order;
 use crate::Result;
 use crate::array::access::BUDGET;
-use crate::array::kernel::prefetch;
+use crate::array::plain::prefetch;
 use crate::array::scratch::Scratch;
 use crate::array::tuned::tuned;
 use crate::element::Element;
@@ -139,9 +139,7 @@ fn deal<T: Element>(
                 let place = std::mem::replace(next, *next + 1);
                 target[place].set(value);
                 if PREFETCH {
-                    prefetch::<true>(
-                        target.as_ptr().wrapping_add(place).wrapping_byte_add(LINE_BYTES).cast_mut().cast(),
-                    );
+                    prefetch::<true>(target.as_ptr().wrapping_add(place).wrapping_byte_add(LINE_BYTES));
                 }
                 if (place + 1) & mask == 0 {
                     *next = chunks.replace(bucket, place + 1);

@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use crate::array::kernel::prefetch;
+use crate::array::plain::prefetch;
 use crate::array::tuned::tuned;
 use crate::element::Element;
 
@@ -99,7 +99,7 @@ fn count<T: Element>(keys: &[Cell<T>], counters: &mut Counters, digit: Digit) {
         rest.iter().map(Cell::get).for_each(&mut note);
         for group in groups {
             // The keys that follow these are mostly the next to be sorted.
-            prefetch::<false>(group.as_ptr().wrapping_add(keys.len()).cast_mut().cast());
+            prefetch::<false>(group.as_ptr().wrapping_add(keys.len()));
             for key in group.each_ref().map(Cell::get) {
                 note(key);
             }
