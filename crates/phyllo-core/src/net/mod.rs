@@ -16,9 +16,12 @@ pub use self::fabric::FailureService;
 use self::port::{Replies, Service};
 use self::transports::Transports;
 use crate::host::Host;
+use crate::progress::Alarm;
 use crate::transport::fabric::Fabric;
 use crate::transport::{Lane, MAX_BODY, Rest, Tag};
 use crate::{Error, Result, bail};
+
+const POLLS_A_CLOCK_READ: u64 = 64;
 
 /// What this PE has sent to others.
 #[derive(Clone, Copy, Default)]
@@ -34,6 +37,7 @@ pub struct Net {
     pub events: u64,
     /// Counts the calls of `progress`.
     pub polls: u64,
+    pub alarm: Arc<Alarm>,
     backlogs: [Backlog; 2],
     /// By source. Tasks mostly take frames in the order of arrival, so a search ends at once.
     mailbox: Vec<VecDeque<(Tag, Vec<u8>)>>,
@@ -44,13 +48,14 @@ pub struct Net {
 }
 
 impl Net {
-    pub fn new(host: Arc<Host>, fabric: Option<Fabric>) -> Net {
+    pub fn new(host: Arc<Host>, fabric: Option<Fabric>, alarm: Alarm) -> Net {
         Net {
             mailbox: vec![VecDeque::new(); host.size()],
             transports: Transports::new(host, fabric),
             traffic: Traffic::default(),
             events: 0,
             polls: 0,
+            alarm: Arc::new(alarm),
             backlogs: Default::default(),
             services: Default::default(),
             replies: Replies::default(),
@@ -118,6 +123,9 @@ impl Net {
             return false;
         }
         self.polls += 1;
+        if self.polls.is_multiple_of(POLLS_A_CLOCK_READ) {
+            self.alarm.postpone();
+        }
         let worked = self.try_progress();
         let worked = self.or_fail(worked).unwrap_or(true);
         self.events += u64::from(worked);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 /// More than a few cache misses, and less than a system call that moves data.
 const MARGIN: Duration = Duration::from_micros(1);
 /// Guesses alone keep the thread awake for no longer than this, however noisy the machine.
-const TRUST: Duration = Duration::from_millis(10);
+const TRUST: Duration = Duration::from_millis(25);
 
 pub struct Activity {
     last_work: Instant,
@@ -80,6 +80,6 @@ mod tests {
 
     #[test]
     fn guesses_end_without_certain_work() {
-        assert_eq!(guesses([300, 999_700].repeat(100), false), 9);
+        assert_eq!(guesses([300, 999_700].repeat(100), false), 24);
     }
 }

@@ -4,6 +4,7 @@
 //! lease lapses, so that a PE needs only one core.
 
 mod activity;
+mod alarm;
 mod ending;
 mod seat;
 mod wait;
@@ -18,6 +19,7 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
+pub use self::alarm::Alarm;
 use self::watch::Watch;
 use self::worker::Worker;
 use crate::host::Host;
@@ -42,6 +44,7 @@ pub struct Shared {
     pub survivable: bool,
     /// Set once every PE has finished its work, after which a peer may go.
     pub finishing: AtomicBool,
+    alarm: Arc<Alarm>,
     lease: AtomicBool,
     /// Whether the progress thread sleeps with no time-out that would let it take over.
     parked: AtomicBool,
@@ -53,7 +56,18 @@ impl Shared {
     pub fn new(net: Net, host: Arc<Host>, survivable: bool) -> Shared {
         let (watch, finishing, lease, parked, stop) = Default::default();
         let sleep = AtomicU8::new(Sleep::UntilMessage as u8);
-        Shared { net: Mutex::new(net), host, watch, survivable, finishing, lease, parked, sleep, stop }
+        Shared {
+            alarm: net.alarm.clone(),
+            net: Mutex::new(net),
+            host,
+            watch,
+            survivable,
+            finishing,
+            lease,
+            parked,
+            sleep,
+            stop,
+        }
     }
 
     #[inline]

@@ -1,6 +1,6 @@
-//! What the progress thread sleeps on: its doorbell, the fabric's queue, and the loss of a neighbour.
+//! What the progress thread sleeps on: its doorbell, the fabric's queue or the alarm, and the loss of a neighbour.
 
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -9,15 +9,18 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::{Shared, ending};
 use crate::Result;
 
-/// True if the queue ended the wait. Fails if a neighbour has gone.
-pub fn wait(shared: &Shared, doorbell: &OwnedFd, queue: Option<RawFd>, timeout: Option<Duration>) -> Result<bool> {
+/// True if `source` ended the wait. Fails if a neighbour has gone.
+pub fn wait(
+    shared: &Shared,
+    doorbell: &OwnedFd,
+    source: Option<BorrowedFd<'_>>,
+    timeout: Option<Duration>,
+) -> Result<bool> {
     let finishing = || shared.finishing.load(SeqCst);
     let neighbours = if finishing() { &[] } else { shared.host.neighbours() };
     let mut set: Vec<_> = neighbours.iter().map(|peer| PollFd::new(&peer.doorbell, PollFlags::empty())).collect();
     set.push(PollFd::new(doorbell, PollFlags::IN));
-    // SAFETY: the fabric that owns the descriptor is closed only after this thread has ended.
-    let queue = queue.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) });
-    set.extend(queue.map(|queue| PollFd::from_borrowed_fd(queue, PollFlags::IN)));
+    set.extend(source.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)));
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
     // An interrupted wait is only a short one.
     let _ = poll(&mut set, timeout.as_ref());

@@ -1,6 +1,6 @@
 //! The progress thread's loop: it stands down, or polls, or sleeps.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -111,7 +111,9 @@ impl Worker {
         shared.lease.store(false, SeqCst);
         shared.host.own().disarm();
         shared.host.own().set_computing(false);
-        wait(shared, &self.doorbell, None, Some(LEASE))?;
+        let timeout = self.next_tick.map(|tick| tick - now);
+        wait(shared, &self.doorbell, Some(shared.alarm.set(LEASE)), timeout)?;
+        shared.alarm.dismiss();
         let Some(net) = shared.net.try_lock() else { return Ok(()) };
         self.covering = std::mem::replace(&mut self.polls, net.polls) == net.polls && now.elapsed() >= LEASE;
         check(&net)
@@ -176,7 +178,11 @@ impl Worker {
             (watches_memory && !host.own().is_watching()).then_some(WATCH_AGAIN),
             self.next_tick.map(|tick| tick - now),
         ];
-        let queue = if let Rest::Descriptor(queue) = findings.rest { Some(queue) } else { None };
+        let queue = match findings.rest {
+            // SAFETY: the fabric that owns the descriptor is closed only after this thread has ended.
+            Rest::Descriptor(queue) => Some(unsafe { BorrowedFd::borrow_raw(queue) }),
+            _ => None,
+        };
         shared.parked.store(!self.covering, SeqCst);
         let queued = (self.covering || !shared.lease.load(SeqCst))
             && wait(shared, &self.doorbell, queue, timeouts.into_iter().flatten().min())?;

@@ -13,7 +13,7 @@ use crate::collectives::{Collectives, Histories, HistoryService};
 use crate::heap::{Heap, HeapSettings};
 use crate::host::{Card, Host, MAX_NEIGHBOURS, TransportSetting};
 use crate::net::{FailureService, Net, port};
-use crate::progress::{Progress, Shared};
+use crate::progress::{Alarm, Progress, Shared};
 use crate::region::RegionService;
 use crate::transport::fabric::Opened;
 use crate::{Error, Result, bail};
@@ -91,7 +91,7 @@ impl Met {
 
     pub fn start(self, addresses: &[&[u8]], wake: Box<dyn Fn() + Send>) -> Result<Rc<Runtime>> {
         let fabric = self.fabric.map(|fabric| fabric.connect(addresses)).transpose()?;
-        let mut net = Net::new(self.host.clone(), fabric);
+        let mut net = Net::new(self.host.clone(), fabric, Alarm::new()?);
         net.add_service(port::FAILURE, FailureService);
         net.add_service(port::REGION, RegionService::new(self.heap.clone(), self.host.clone()));
         net.add_service(port::ARRAY, ArrayService::new(self.heap.clone()));
