@@ -42,6 +42,13 @@ test("any value makes the round trip, alone and in the general form", () => {
   fc.assert(fc.property(value, roundTrip), { seed: 1, numRuns: 1000 });
 });
 
+test("keys and strings that differ in one character are never mistaken for each other", () => {
+  const text = fc.string({ unit: fc.constantFrom("a", "b"), minLength: 6, maxLength: 7 });
+  const roundTrip = (sent) => assert.deepEqual(read(encode(sent, [])), sent);
+  const object = fc.dictionary(text, text, { maxKeys: 2, noNullPrototype: true });
+  fc.assert(fc.property(fc.array(object), roundTrip), { seed: 5, numRuns: 1000 });
+});
+
 test("an encoding that is cut short or has bytes added is refused", () => {
   const check = (sent, cut) => {
     const bytes = encode(sent, []);
@@ -72,7 +79,8 @@ test.each([
   ["a CBOR extension", [0xff, 0xd8, 27, 0x81, 0], "no tag"],
   ["endless nesting in the general form", [0xff, ...Array(100_000).fill(0x81)], "nests too deeply"],
   ["endless nesting in the compact form", Array(1000).fill([0xe9, 1, 0]).flat(), "nests too deeply"],
-  ["a compact __proto__ key", [0xea, 1, 0, 9, ...Buffer.from("__proto__"), 0xe1], "malformed"],
+  ["a compact __proto__ key", [0xea, 10, 0, 9, ...Buffer.from("__proto__"), 0xe1], "malformed"],
+  ["a key that runs past the list of keys", [0xea, 2, 0, 2, 0x61, 0x62, 0xe1], "malformed"],
   ["an unknown handle", [0xec, 0, 0, 199], "no handle type 199"],
 ])("bytes that claim %s are refused", (_, bytes, problem) => {
   expect(() => read(Uint8Array.from(bytes))).toThrow(problem);

@@ -3,7 +3,6 @@ import { DistributedError } from "../src/base/errors.ts";
 import {
   decode,
   encode,
-  encodeArgsInto,
   encodeInto,
   encodeThrown,
   MAX_VALUE_BYTES,
@@ -134,7 +133,7 @@ describe("the sender refuses", () => {
 
   test("with the path through arguments, a Map and an error", () => {
     const args = [0, new Map([["k", new Error("e", { cause: Symbol() })]])];
-    expect(failure(() => encodeArgsInto(args, [], new Uint8Array(99), 0)).message).toContain(
+    expect(failure(() => encodeInto(args, [], new Uint8Array(99), 0, "args")).message).toContain(
       "args[1].values()[0].cause",
     );
   });
@@ -236,10 +235,10 @@ describe("encodeInto", () => {
     (value) => {
       const whole = encode(value, []);
       for (let room = 0; room < whole.length + 4; room++) {
-        for (const write of [encodeInto, encodeArgsInto]) {
+        for (const root of ["value", "args"]) {
           const memory = new Uint8Array(whole.length + 20).fill(0xaa);
           const parcels = [];
-          const result = write(value, parcels, memory.subarray(0, 5 + room), 5);
+          const result = encodeInto(value, parcels, memory.subarray(0, 5 + room), 5, root);
           expect(result).toEqual(room < whole.length ? whole : 5 + whole.length);
           if (room >= whole.length) expect(memory.subarray(5, result)).toEqual(whole);
           expect([...memory.subarray(0, 5), ...memory.subarray(5 + room)].every((byte) => byte === 0xaa)).toBe(true);

@@ -1,145 +1,123 @@
+// Reads the compact form. Nothing past `end` goes into a result, and nothing is allocated ahead of its bytes.
 import { copyBinary, utf8Decoder } from "./binary.ts";
 import * as form from "./compact-write.ts";
 import { type Arrival, unpackHandle } from "./handles.ts";
+import { Recent } from "./recent.ts";
 
 const { UNDEFINED, NULL, FALSE, TRUE, INT32, FLOAT64, INT64, LATIN1, UTF8, ARRAY, OBJECT, BINARY, HANDLE } = form;
 const { MAX_COMPACT_DEPTH, wordHalves, wordAsFloat, wordAsBigInt } = form;
 
 const latin1Slice = (Buffer.prototype as { latin1Slice(start: number, end: number): string }).latin1Slice;
 
-/**
- * Keys and short strings repeat from message to message. Comparing one costs less than making it, and a string that the
- * engine has seen as a key is far quicker to store under.
- */
-const RECENT = 1024;
-const LONGEST_RECENT = 32;
-const recentTexts: string[] = new Array(RECENT).fill("");
-const recentBytes = new Uint8Array(RECENT * LONGEST_RECENT);
+const texts = new Recent(24, (bytes, start, end) => latin1Slice.call(bytes, start, end));
+const keyLists = new Recent(256, readKeys);
 
-/** Reads the compact form. Every read is checked against `end`, and nothing is allocated ahead of its bytes. */
-export class CompactReader {
-  constructor(
-    private readonly bytes: Uint8Array,
-    private at: number,
-    private readonly end: number,
-    private readonly arrival: Arrival,
-  ) {}
+type Container = Record<string | number, unknown>;
 
-  readAll(): unknown {
-    const value = this.item(0);
-    if (this.at !== this.end) throw new Error("bytes follow its end");
-    return value;
-  }
+/** Where the item that was read last ends. */
+const last = { end: 0 };
 
-  /** Claims the next bytes and returns their offset. */
-  private take(count: number): number {
-    const at = this.at;
-    if (at + count > this.end) throw new Error("it is cut short");
-    this.at = at + count;
-    return at;
-  }
+export function readCompact(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
+  const value =
+    bytes[start] === ARRAY || bytes[start] === OBJECT
+      ? readContainer(bytes, start, end, 0, arrival)
+      : readItems(new Array(1), undefined, 1, bytes, start, end, 0, arrival)[0];
+  if (last.end !== end) throw new Error("bytes follow its end");
+  return value;
+}
 
-  private count(): number {
-    const at = this.take(2);
-    return this.bytes[at] | (this.bytes[at + 1] << 8);
-  }
+function within(next: number, end: number): number {
+  if (next > end) throw new Error("it is cut short");
+  return next;
+}
 
-  private span(length: number): Uint8Array {
-    return this.bytes.subarray(this.take(length), this.at);
-  }
+function int32At(bytes: Uint8Array, at: number): number {
+  return bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24);
+}
 
-  private loadWord(): void {
-    wordHalves[0] = this.int32();
-    wordHalves[1] = this.int32();
-  }
+/** What follows the tag at `at`. Whatever it counts takes at least a byte each. */
+function countAt(bytes: Uint8Array, at: number, end: number): number {
+  const count = bytes[at + 1] | (bytes[at + 2] << 8);
+  within(at + 3 + count, end);
+  return count;
+}
 
-  private int32(): number {
-    const bytes = this.bytes;
-    const at = this.take(4);
-    return bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24);
-  }
+function readContainer(bytes: Uint8Array, at: number, end: number, depth: number, arrival: Arrival): unknown {
+  if (depth >= MAX_COMPACT_DEPTH) throw new Error("it nests too deeply");
+  const count = countAt(bytes, at, end);
+  if (bytes[at] === ARRAY) return readItems(new Array(count), undefined, count, bytes, at + 3, end, depth + 1, arrival);
+  const keys = keyLists.get(bytes, at + 3, count);
+  return readItems({}, keys, keys.length, bytes, at + 3 + count, end, depth + 1, arrival);
+}
 
-  private item(depth: number): unknown {
-    const tag = this.bytes[this.take(1)];
-    if (tag < UNDEFINED) return tag;
-    switch (tag) {
-      case INT32:
-        return this.int32();
-      case FLOAT64:
-        this.loadWord();
-        return wordAsFloat[0];
-      case LATIN1:
-        return this.latin1();
-      case ARRAY:
-        return this.items(this.count(), depth);
-      case OBJECT:
-        return this.object(this.count(), depth);
-      default:
-        return this.rarerItem(tag, depth);
+/** Fills an array, or an object under `keys`. The commonest items are read in place, as a call costs more than they do. */
+function readItems<T extends object>(
+  into: T,
+  keys: readonly string[] | undefined,
+  count: number,
+  bytes: Uint8Array,
+  start: number,
+  end: number,
+  depth: number,
+  arrival: Arrival,
+): T {
+  let next = start;
+  for (let index = 0; index < count; index++) {
+    const at = next;
+    next = within(at + 1, end);
+    const tag = bytes[at];
+    let item: unknown;
+    if (tag < UNDEFINED) {
+      item = tag;
+    } else if (tag === INT32) {
+      next = within(at + 5, end);
+      item = int32At(bytes, at + 1);
+    } else if (tag === FLOAT64 || tag === INT64) {
+      next = within(at + 9, end);
+      wordHalves[0] = int32At(bytes, at + 1);
+      wordHalves[1] = int32At(bytes, at + 5);
+      item = tag === FLOAT64 ? wordAsFloat[0] : wordAsBigInt[0];
+    } else if (tag === LATIN1) {
+      next = within(at + 2 + (bytes[at + 1] | 0), end);
+      item = texts.get(bytes, at + 2, bytes[at + 1]);
+    } else if (tag <= TRUE) {
+      item = tag >= FALSE ? tag === TRUE : tag === NULL ? null : undefined;
+    } else {
+      const nests = tag === ARRAY || tag === OBJECT;
+      item = nests ? readContainer(bytes, at, end, depth, arrival) : readRarer(bytes, at, end, depth, arrival);
+      next = last.end;
     }
+    if (keys) (into as Container)[keys[index]] = item;
+    else (into as Container)[index] = item;
   }
+  last.end = next;
+  return into;
+}
 
-  private rarerItem(tag: number, depth: number): unknown {
-    switch (tag) {
-      case UNDEFINED:
-        return undefined;
-      case NULL:
-        return null;
-      case FALSE:
-      case TRUE:
-        return tag === TRUE;
-      case INT64:
-        this.loadWord();
-        return wordAsBigInt[0];
-      case UTF8:
-        return utf8Decoder.decode(this.span(this.count()));
-      case BINARY: {
-        const length = this.count();
-        return copyBinary(this.bytes[this.take(1)], this.span(length));
-      }
-      case HANDLE: {
-        const numbers = this.items(this.count() + 1, depth);
-        if (!numbers.every((field) => typeof field === "number")) throw new Error("a handle is malformed");
-        return unpackHandle(numbers[0], numbers.slice(1), this.arrival);
-      }
-      default:
-        throw new Error(`there is no tag ${tag}`);
-    }
+function readRarer(bytes: Uint8Array, at: number, end: number, depth: number, arrival: Arrival): unknown {
+  const tag = bytes[at];
+  if (tag > HANDLE) throw new Error(`there is no tag ${tag}`);
+  const count = countAt(bytes, at, end);
+  if (tag === UTF8) {
+    last.end = at + 3 + count;
+    return utf8Decoder.decode(bytes.subarray(at + 3, last.end));
   }
+  if (tag === BINARY) {
+    last.end = within(at + 4 + count, end);
+    return copyBinary(bytes[at + 3], bytes.subarray(at + 4, last.end));
+  }
+  if (depth >= MAX_COMPACT_DEPTH) throw new Error("it nests too deeply");
+  const numbers: unknown[] = readItems([], undefined, count + 1, bytes, at + 3, end, depth + 1, arrival);
+  if (!numbers.every((field) => typeof field === "number")) throw new Error("a handle is malformed");
+  return unpackHandle(numbers[0], numbers.slice(1), arrival);
+}
 
-  private items(count: number, depth: number): unknown[] {
-    if (depth >= MAX_COMPACT_DEPTH) throw new Error("it nests too deeply");
-    if (count > this.end - this.at) throw new Error("it is cut short");
-    if (count === 1) return [this.item(depth + 1)];
-    const items = new Array(count);
-    for (let i = 0; i < count; i++) items[i] = this.item(depth + 1);
-    return items;
+function readKeys(bytes: Uint8Array, start: number, end: number): string[] {
+  const keys: string[] = [];
+  for (let at = start; at < end; at += 1 + bytes[at]) {
+    const key = at + 1 + bytes[at] <= end ? texts.get(bytes, at + 1, bytes[at]) : undefined;
+    if (key === undefined || key === "__proto__") throw new Error("a key is malformed");
+    keys.push(key);
   }
-
-  private object(count: number, depth: number): object {
-    if (depth >= MAX_COMPACT_DEPTH) throw new Error("it nests too deeply");
-    const object: Record<string, unknown> = {};
-    for (let i = 0; i < count; i++) {
-      const key = this.latin1();
-      if (key.length === 9 && key === "__proto__") throw new Error("a key is malformed");
-      object[key] = this.item(depth + 1);
-    }
-    return object;
-  }
-
-  private latin1(): string {
-    const bytes = this.bytes;
-    const length = bytes[this.take(1)];
-    const at = this.take(length);
-    if (length === 0 || length > LONGEST_RECENT) return latin1Slice.call(bytes, at, at + length);
-    const hash =
-      (length + 7 * bytes[at] + 61 * bytes[at + (length >> 1)] + 251 * bytes[at + length - 1]) & (RECENT - 1);
-    const kept = hash * LONGEST_RECENT;
-    let same = 0;
-    while (same < length && recentBytes[kept + same] === bytes[at + same]) same++;
-    if (same === length && recentTexts[hash].length === length) return recentTexts[hash];
-    for (let i = same; i < length; i++) recentBytes[kept + i] = bytes[at + i];
-    recentTexts[hash] = latin1Slice.call(bytes, at, at + length);
-    return recentTexts[hash];
-  }
+  return keys;
 }

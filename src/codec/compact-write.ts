@@ -19,6 +19,7 @@ export const LATIN1 = 0xe7;
 /** These are followed by a length or count in two bytes. */
 export const UTF8 = 0xe8;
 export const ARRAY = 0xe9;
+/** Counts the bytes of its keys, which all come before the values. */
 export const OBJECT = 0xea;
 export const BINARY = 0xeb;
 export const HANDLE = 0xec;
@@ -49,6 +50,10 @@ function writeItem(value: unknown, parcels: Parcel[], out: Uint8Array, at: numbe
   if (typeof value === "number") return writeNumber(value, out, at, limit);
   if (typeof value === "string") return writeString(value, out, at, limit);
   if (typeof value === "object" && value !== null) return writeObject(value, parcels, out, at, limit, depth);
+  return writeRarer(value, out, at, limit);
+}
+
+function writeRarer(value: unknown, out: Uint8Array, at: number, limit: number): number {
   if (typeof value === "bigint") {
     wordAsBigInt[0] = value;
     return wordAsBigInt[0] === value ? writeWord(INT64, out, at, limit) : GAVE_UP;
@@ -111,6 +116,10 @@ function writeString(text: string, out: Uint8Array, at: number, limit: number): 
     out[at] = LATIN1;
     return end;
   }
+  return writeUtf8(text, out, at, limit);
+}
+
+function writeUtf8(text: string, out: Uint8Array, at: number, limit: number): number {
   if (at + 3 + text.length > limit || !text.isWellFormed()) return GAVE_UP;
   const { read, written } = utf8Encoder.encodeInto(text, out.subarray(at + 3, limit));
   return read === text.length ? writeHead(UTF8, written, out, at) + written : GAVE_UP;
@@ -130,14 +139,16 @@ function writeObject(
     return writeElements(value, false, parcels, out, at, limit, depth);
   const keys = prototype === Object.prototype ? plainKeys(value) : undefined;
   if (!keys) return writeInstance(value, prototype, parcels, out, at, limit);
-  let end = writeHead(OBJECT, keys.length, out, at);
+  let end = at + 3;
   for (let i = 0; i < keys.length; i++) {
     const key = keys[i];
-    if (key === "__proto__" || mayHaveGetter(value, key)) return GAVE_UP;
+    if ((key.length === 9 && key === "__proto__") || mayHaveGetter(value, key)) return GAVE_UP;
     end = writeLatin1(key, out, end, limit);
     if (end === GAVE_UP) return GAVE_UP;
-    end = writeItem((value as Record<string, unknown>)[key], parcels, out, end, limit, depth + 1);
-    if (end === GAVE_UP) return GAVE_UP;
+  }
+  writeHead(OBJECT, end - at - 3, out, at);
+  for (let i = 0; i < keys.length && end !== GAVE_UP; i++) {
+    end = writeItem((value as Record<string, unknown>)[keys[i]], parcels, out, end, limit, depth + 1);
   }
   return end;
 }

@@ -1,6 +1,6 @@
 // Values to bytes and back. A small plain value takes the compact form, and any other the general form.
 import { DistributedError } from "../base/errors.ts";
-import { CompactReader } from "./compact-read.ts";
+import { readCompact } from "./compact-read.ts";
 import { GAVE_UP, MAX_COMPACT_BYTES, writeCompact } from "./compact-write.ts";
 import { GENERAL, readGeneral, writeGeneral } from "./general.ts";
 import type { Arrival, Parcel } from "./handles.ts";
@@ -9,6 +9,9 @@ import { Lowering } from "./lower.ts";
 export { type Arrival, PACK, type Parcel, registerHandleType } from "./handles.ts";
 export { MAX_VALUE_BYTES } from "./limits.ts";
 
+/** What errors call the value. "args" promises the array of a rest parameter, which needs fewer checks. */
+export type Root = "value" | "args" | "args[0]";
+
 const scratch = new Uint8Array(MAX_COMPACT_BYTES);
 const NO_ROOM = new Uint8Array(0);
 
@@ -16,7 +19,7 @@ const NO_ROOM = new Uint8Array(0);
  * The caller owns the result. Appends one parcel for each handle that `decode` will unpack, and none if it throws.
  */
 export function encode(value: unknown, parcels: Parcel[]): Uint8Array {
-  return write(value, false, parcels, NO_ROOM, 0) as Uint8Array;
+  return write(value, "value", parcels, NO_ROOM, 0) as Uint8Array;
 }
 
 /**
@@ -26,41 +29,37 @@ export function encode(value: unknown, parcels: Parcel[]): Uint8Array {
  * A getter in the value may re-enter the caller and use `target` itself. So once a getter may have run, `target` is left
  * alone and the whole encoding is returned, as though it did not fit.
  */
-export function encodeInto(value: unknown, parcels: Parcel[], target: Uint8Array, offset: number): number | Uint8Array {
-  return write(value, false, parcels, target, offset);
-}
-
-/** A quicker `encodeInto` for the array that a rest parameter made. Its errors speak of `args[0]` and so on. */
-export function encodeArgsInto(
-  args: unknown[],
+export function encodeInto(
+  value: unknown,
   parcels: Parcel[],
   target: Uint8Array,
   offset: number,
+  root: Root = "value",
 ): number | Uint8Array {
-  return write(args, true, parcels, target, offset);
+  return write(value, root, parcels, target, offset);
 }
 
-function write(value: unknown, isRest: boolean, parcels: Parcel[], target: Uint8Array, offset: number) {
+function write(value: unknown, root: Root, parcels: Parcel[], target: Uint8Array, offset: number) {
   const parcelCount = parcels.length;
   try {
-    const end = writeCompact(value, isRest, parcels, target, offset);
+    const end = writeCompact(value, root === "args", parcels, target, offset);
     if (end !== GAVE_UP) return end;
-    return writeOtherwise(value, isRest, parcels, target === NO_ROOM ? target : target.subarray(offset), offset);
+    return writeOtherwise(value, root, parcels, target === NO_ROOM ? target : target.subarray(offset), offset);
   } catch (error) {
     parcels.length = parcelCount;
     throw error;
   }
 }
 
-function writeOtherwise(value: unknown, isRest: boolean, parcels: Parcel[], room: Uint8Array, offset: number) {
-  const end = room.length < scratch.length ? writeCompact(value, isRest, parcels, scratch, 0) : GAVE_UP;
+function writeOtherwise(value: unknown, root: Root, parcels: Parcel[], room: Uint8Array, offset: number) {
+  const end = room.length < scratch.length ? writeCompact(value, root === "args", parcels, scratch, 0) : GAVE_UP;
   if (end !== GAVE_UP) {
     if (end > room.length) return scratch.slice(0, end);
     // The writer asks for a few spare bytes.
     room.set(scratch.subarray(0, end));
     return offset + end;
   }
-  const lowering = new Lowering(isRest ? "args" : "value", false);
+  const lowering = new Lowering(root, false);
   const tree = lowering.lower(value);
   const fits = (length: number) => length <= room.length && !lowering.ranUserCode;
   const out = writeGeneral(tree, lowering.attachments, (length) =>
@@ -79,7 +78,7 @@ export function decode(bytes: Uint8Array, start: number, end: number, arrival: A
   try {
     if (!(start >= 0 && start < end && end <= bytes.length)) throw new Error("it is cut short");
     if (bytes[start] === GENERAL) return readGeneral(bytes.subarray(start, end), arrival);
-    return new CompactReader(bytes, start, end, arrival).readAll();
+    return readCompact(bytes, start, end, arrival);
   } catch (cause) {
     // A handle's own complaint, such as that it was freed.
     if (cause instanceof DistributedError) throw cause;

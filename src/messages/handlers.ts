@@ -2,7 +2,6 @@ import { decode, encodeThrown } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Arrivals, Handler, Marker, Ticket } from "./channel.ts";
 import { giveBack } from "./handle.ts";
-import { corrupt } from "./inbox.ts";
 import type { Outboxes } from "./outbox.ts";
 import { NO_CALL, REPLY_ERROR, REPLY_NUMBER, REPLY_VALUE } from "./wire.ts";
 
@@ -70,10 +69,9 @@ export class Handlers {
     this.started++;
     try {
       const args = Array.isArray(payload) ? payload : decode(payload, start, end, { source: from.source, borrowed });
-      if (!Array.isArray(args)) throw corrupt(from.source, "a message's arguments are not a list");
       runtime.handler = from.channel.name;
       const handler = from.channel.handler as Handler;
-      const result = args.length === 1 ? handler(args[0]) : handler(...args);
+      const result = !Array.isArray(args) ? handler(args) : args.length === 1 ? handler(args[0]) : handler(...args);
       runtime.handler = undefined;
       if (isThenable(result)) {
         if (borrowed.length > 0) this.#borrowed = [];
@@ -139,7 +137,7 @@ export class Handlers {
     try {
       if (typeof result === "number") box.putFewNumbered(REPLY_NUMBER, call, 1, result, 0, 0);
       else if (result === undefined) box.putFewNumbered(REPLY_NUMBER, call, 0, 0, 0, 0);
-      else box.putValue(REPLY_VALUE, call, result, false);
+      else box.putValue(REPLY_VALUE, call, result, "value");
     } catch (error) {
       this.fail(from, call, error);
     }

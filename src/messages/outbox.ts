@@ -1,4 +1,4 @@
-import { encodeArgsInto, encodeInto, type Parcel } from "../codec/index.ts";
+import { encodeInto, type Parcel, type Root } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { DETACHED, MOST_NUMBERS, NO_CALL } from "./wire.ts";
 
@@ -120,13 +120,11 @@ export class Outbox {
     this.#commit(head, call, 8 * count);
   }
 
-  /** `isArguments` says that `value` is a rest parameter's array. Throws, with nothing written, if it cannot travel. */
-  putValue(head: number, call: number, value: unknown, isArguments: boolean): void {
+  /** Throws, with nothing written, if it cannot travel. */
+  putValue(head: number, call: number, value: unknown, root: Root): void {
     if (this.#used + VALUE_ROOM_WORDS > this.#room) this.#makeRoom(VALUE_ROOM_WORDS);
     const start = 8 * (this.#used + (call === NO_CALL ? 1 : 2));
-    const end = isArguments
-      ? encodeArgsInto(value as unknown[], packed, this.#bytes, start)
-      : encodeInto(value, packed, this.#bytes, start);
+    const end = encodeInto(value, packed, this.#bytes, start, root);
     const parcels = packed.length === 0 ? undefined : packed.splice(0);
     if (parcels) for (const parcel of parcels) parcel.checkTarget?.(this.#worldPe);
     if (typeof end === "number") this.#commit(head, call, end - start);

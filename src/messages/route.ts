@@ -43,15 +43,26 @@ export class Route implements Caller {
     this.#stamps = new Float64Array(team.size);
   }
 
-  /** `send` for one to three numbers, padded with zeros. Undefined, with nothing sent, for any other arguments. */
+  /**
+   * `send` for one to three numbers, padded with zeros, or for one value that is no array. Undefined, with nothing sent, for any other
+   * arguments.
+   */
   sendFew(pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean | undefined {
-    if (count > 3 || typeof a !== "number" || typeof b !== "number" || typeof c !== "number") return undefined;
+    if (count > 3 || typeof a !== "number" || typeof b !== "number" || typeof c !== "number") {
+      return count === 1 && !Array.isArray(a) ? this.#sendBare(pe, a) : undefined;
+    }
     this.#boxForSend(pe).putFew(this.#head | SEND_NUMBERS, count, a, b, c);
     this.team.sent++;
     return this.#outboxes.accepting;
   }
 
-  /** `call` for the arguments that `sendFew` takes, if the PE has heard of this route. */
+  #sendBare(pe: number, argument: unknown): boolean {
+    this.#boxForSend(pe).putValue(this.#head | SEND_VALUE, NO_CALL, argument, "args[0]");
+    this.team.sent++;
+    return this.#outboxes.accepting;
+  }
+
+  /** `call` for the numbers that `sendFew` takes, if the PE has heard of this route. */
   callFew(pe: number, count: number, a: unknown, b: unknown, c: unknown): Promise<unknown> | undefined {
     if (count > 3 || typeof a !== "number" || typeof b !== "number" || typeof c !== "number") return undefined;
     if (this.team.ended || !this.#isKnownTo(pe)) return undefined;
@@ -63,7 +74,7 @@ export class Route implements Caller {
   send(pe: number, args: unknown[]): boolean {
     const box = this.#boxForSend(pe);
     if (!box.putNumbers(this.#head | SEND_NUMBERS, NO_CALL, args)) {
-      box.putValue(this.#head | SEND_VALUE, NO_CALL, args, true);
+      box.putValue(this.#head | SEND_VALUE, NO_CALL, args, "args");
     }
     this.team.sent++;
     return this.#outboxes.accepting;
@@ -81,7 +92,7 @@ export class Route implements Caller {
       const box = this.#reach(pe);
       call = this.#open(pe);
       if (!box.putNumbers(this.#head | CALL_NUMBERS, call.id, args)) {
-        box.putValue(this.#head | CALL_VALUE, call.id, args, true);
+        box.putValue(this.#head | CALL_VALUE, call.id, args, "args");
       }
     } catch (error) {
       if (!call) return Promise.reject(error);

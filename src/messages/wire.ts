@@ -9,6 +9,7 @@ export const NUMBERED = 0x10;
 export const DETACHED = 0x20;
 
 export const SEND_NUMBERS = 1;
+/** The list of arguments, or the only one if that is no array. */
 export const SEND_VALUE = 2;
 /** Says what a route's number means from here on: an `Announcement`'s numbers as f64s, then its name as UTF-16. */
 export const ROUTE = 3;
