@@ -62,21 +62,32 @@ export function activeMessage<A extends unknown[], R>(
 export function activeMessage(team: TeamLike, name: string, handler: Handler, ..._: unknown[]): object {
   const context = contextOf(team);
   const route = Mail.of(context.runtime).forTeam(context).define(name, handler);
+  // Only indexed and spread, a rest parameter need not be allocated on the way of a few numbers or one value.
   const sendAny = (pe: number, ...args: unknown[]) => route.send(pe, args);
   const callAny = (pe: number, ...args: unknown[]) => route.call(pe, args);
-  // Only indexed and spread, `args` need not be allocated on the way of a few numbers.
   const message: ActiveMessage<unknown[], unknown> = {
-    call: (pe, ...args) =>
-      route.callFew(pe, args.length, args[0], args.length > 1 ? args[1] : 0, args.length > 2 ? args[2] : 0) ??
-      callAny(pe, ...args),
+    call: (pe, ...args) => callFew(route, pe, args.length, args[0], args[1], args[2]) ?? callAny(pe, ...args),
     callAll: (...args) => route.callAll(args),
-    send: (pe, ...args) =>
-      route.sendFew(pe, args.length, args[0], args.length > 1 ? args[1] : 0, args.length > 2 ? args[2] : 0) ??
-      sendAny(pe, ...args),
+    send: (pe, ...args) => sendFew(route, pe, args.length, args[0], args[1], args[2]) ?? sendAny(pe, ...args),
     sendAll: (...args) => route.sendAll(args),
   };
   routes.set(message, route);
   return message;
+}
+
+function areFewNumbers(count: number, a: unknown, b: unknown, c: unknown): boolean {
+  if (typeof a !== "number") return false;
+  return count === 1 || (typeof b === "number" && (count === 2 || (count === 3 && typeof c === "number")));
+}
+
+/** Undefined, with nothing sent, for arguments that have no quick way. */
+function sendFew(route: Route, pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean | undefined {
+  if (areFewNumbers(count, a, b, c)) return route.sendFew(pe, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
+  return count === 1 && !Array.isArray(a) ? route.sendBare(pe, a) : undefined;
+}
+
+function callFew(route: Route, pe: number, count: number, a: unknown, b: unknown, c: unknown) {
+  if (areFewNumbers(count, a, b, c)) return route.callFew(pe, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
 }
 
 export function routeOf(message: object): Route {

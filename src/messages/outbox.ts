@@ -66,12 +66,13 @@ export class Outboxes {
 
 /** The batch for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
 export class Outbox {
-  #bytes = new Uint8Array(8 * FIRST_WORDS);
-  #i32 = new Int32Array(this.#bytes.buffer);
-  #f64 = new Float64Array(this.#bytes.buffer);
-  #used = 0;
+  // Not # names, whose longer bytecode would keep `putFew` from being compiled into its callers.
+  private bytes = new Uint8Array(8 * FIRST_WORDS);
+  private i32 = new Int32Array(this.bytes.buffer);
+  private f64 = new Float64Array(this.bytes.buffer);
+  private used = 0;
   /** In words, and 0 while the box is closed, so that one test covers both. */
-  #room = 0;
+  private room = 0;
   readonly #owner: Outboxes;
   readonly #worldPe: number;
 
@@ -84,9 +85,9 @@ export class Outbox {
   putNumbers(head: number, call: number, values: readonly unknown[]): boolean {
     const count = values.length;
     if (count > MOST_NUMBERS) return false;
-    if (this.#used + count + 2 > this.#room) this.#makeRoom(count + 2);
-    const f64 = this.#f64;
-    const start = this.#used + (call === NO_CALL ? 1 : 2);
+    if (this.used + count + 2 > this.room) this.makeRoom(count + 2);
+    const f64 = this.f64;
+    const start = this.used + (call === NO_CALL ? 1 : 2);
     for (let index = 0; index < count; index++) {
       const value = values[index];
       if (typeof value !== "number") return false;
@@ -98,22 +99,27 @@ export class Outbox {
 
   /** The first `count` of three numbers, with no call. */
   putFew(head: number, count: number, a: number, b: number, c: number): void {
-    if (this.#used + 4 > this.#room) this.#makeRoom(4);
-    const f64 = this.#f64;
-    const at = this.#used;
+    const at = this.claimFew(head, count);
+    const { f64 } = this;
     f64[at + 1] = a;
     f64[at + 2] = b;
     f64[at + 3] = c;
-    this.#i32[2 * at] = head;
-    this.#i32[2 * at + 1] = 8 * count;
-    this.#used = at + 1 + count;
+  }
+
+  private claimFew(head: number, count: number): number {
+    if (this.used + 4 > this.room) this.makeRoom(4);
+    const { used, i32 } = this;
+    i32[2 * used] = head;
+    i32[2 * used + 1] = 8 * count;
+    this.used = used + 1 + count;
+    return used;
   }
 
   /** `putFew` for a call or its reply. */
   putFewNumbered(head: number, call: number, count: number, a: number, b: number, c: number): void {
-    if (this.#used + 5 > this.#room) this.#makeRoom(5);
-    const f64 = this.#f64;
-    const at = this.#used;
+    if (this.used + 5 > this.room) this.makeRoom(5);
+    const f64 = this.f64;
+    const at = this.used;
     f64[at + 2] = a;
     f64[at + 3] = b;
     f64[at + 4] = c;
@@ -122,9 +128,9 @@ export class Outbox {
 
   /** Throws, with nothing written, if it cannot travel. */
   putValue(head: number, call: number, value: unknown, root: Root): void {
-    if (this.#used + VALUE_ROOM_WORDS > this.#room) this.#makeRoom(VALUE_ROOM_WORDS);
-    const start = 8 * (this.#used + (call === NO_CALL ? 1 : 2));
-    const end = encodeInto(value, packed, this.#bytes, start, root);
+    if (this.used + VALUE_ROOM_WORDS > this.room) this.makeRoom(VALUE_ROOM_WORDS);
+    const start = 8 * (this.used + (call === NO_CALL ? 1 : 2));
+    const end = encodeInto(value, packed, this.bytes, start, root);
     const parcels = packed.length === 0 ? undefined : packed.splice(0);
     if (parcels) for (const parcel of parcels) parcel.checkTarget?.(this.#worldPe);
     if (typeof end === "number") this.#commit(head, call, end - start);
@@ -135,50 +141,50 @@ export class Outbox {
   putBytes(head: number, call: number, payload: Uint8Array): void {
     const words = 2 + Math.ceil(payload.length / 8);
     const detached = words > MOST_WORDS;
-    if (this.#used + words > this.#room) this.#makeRoom(detached ? 2 : words);
+    if (this.used + words > this.room) this.makeRoom(detached ? 2 : words);
     if (detached) {
-      const record = this.#used;
+      const record = this.used;
       this.#commit(head | DETACHED, call, 0);
-      this.#i32[2 * record + 1] = payload.length;
+      this.i32[2 * record + 1] = payload.length;
       this.#submit();
       this.#owner.submit(this.#worldPe, payload, payload.length);
     } else {
-      this.#bytes.set(payload, 8 * (this.#used + (call === NO_CALL ? 1 : 2)));
+      this.bytes.set(payload, 8 * (this.used + (call === NO_CALL ? 1 : 2)));
       this.#commit(head, call, payload.length);
     }
   }
 
   close(): void {
-    this.#room = 0;
+    this.room = 0;
     this.#submit();
   }
 
   /** Writes the header before a payload that is in place. */
   #commit(head: number, call: number, bytes: number): void {
-    let at = this.#used;
-    this.#i32[2 * at] = head;
-    this.#i32[2 * at + 1] = bytes;
-    if (call !== NO_CALL) this.#f64[++at] = call;
-    this.#used = at + 1 + ((bytes + 7) >>> 3);
+    let at = this.used;
+    this.i32[2 * at] = head;
+    this.i32[2 * at + 1] = bytes;
+    if (call !== NO_CALL) this.f64[++at] = call;
+    this.used = at + 1 + ((bytes + 7) >>> 3);
   }
 
-  #makeRoom(words: number): void {
-    if (this.#room === 0) this.#owner.opened(this);
-    const size = this.#f64.length;
-    if (this.#used + words > size) {
+  private makeRoom(words: number): void {
+    if (this.room === 0) this.#owner.opened(this);
+    const size = this.f64.length;
+    if (this.used + words > size) {
       this.#submit();
       if (size < MOST_WORDS) {
-        this.#f64 = new Float64Array(Math.min(Math.max(4 * size, words), MOST_WORDS));
-        this.#i32 = new Int32Array(this.#f64.buffer);
-        this.#bytes = new Uint8Array(this.#f64.buffer);
+        this.f64 = new Float64Array(Math.min(Math.max(4 * size, words), MOST_WORDS));
+        this.i32 = new Int32Array(this.f64.buffer);
+        this.bytes = new Uint8Array(this.f64.buffer);
       }
     }
-    this.#room = this.#f64.length;
+    this.room = this.f64.length;
   }
 
   #submit(): void {
-    const length = 8 * this.#used;
-    this.#used = 0;
-    if (length > 0) this.#owner.submit(this.#worldPe, this.#bytes, length, this.#i32);
+    const length = 8 * this.used;
+    this.used = 0;
+    if (length > 0) this.#owner.submit(this.#worldPe, this.bytes, length, this.i32);
   }
 }

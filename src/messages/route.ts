@@ -15,14 +15,15 @@ export class Route implements Caller {
   readonly name: string;
   readonly label: string;
   readonly teamMail: TeamMail;
-  readonly #mail: Mail;
-  readonly #outboxes: Outboxes;
-  readonly #head: number;
+  // A send is compiled into its caller only while each of its methods is short, and # names make for long bytecode.
+  private readonly mail: Mail;
+  private readonly outboxes: Outboxes;
+  private readonly head: number;
   readonly #announcement: Buffer;
   // By team PE: its outbox, `runtime.barriers` at the last announcement to it, and the stamp at the last send to it.
-  readonly #boxes: Outbox[];
+  private readonly boxes: Outbox[];
   readonly #announced: Float64Array;
-  readonly #stamps: Float64Array;
+  private readonly stamps: Float64Array;
 
   constructor(teamMail: TeamMail, name: string, group: number) {
     const { team, mail } = teamMail;
@@ -31,58 +32,52 @@ export class Route implements Caller {
     this.name = name;
     this.label = `call ${JSON.stringify(name.replace("\0", ""))} on team "${team.name}"`;
     this.teamMail = teamMail;
-    this.#mail = mail;
-    this.#outboxes = mail.outboxes;
-    this.#head = this.id << 8;
+    this.mail = mail;
+    this.outboxes = mail.outboxes;
+    this.head = this.id << 8;
     this.#announcement = Buffer.alloc(ROUTE_HEAD_BYTES + 2 * name.length);
     this.#announcement.writeDoubleLE(team.id, 0);
     this.#announcement.writeDoubleLE(group, 16);
     this.#announcement.write(name, ROUTE_HEAD_BYTES, "utf16le");
-    this.#boxes = new Array(team.size).fill(undefined);
+    this.boxes = new Array(team.size).fill(undefined);
     this.#announced = new Float64Array(team.size).fill(-1);
-    this.#stamps = new Float64Array(team.size);
+    this.stamps = new Float64Array(team.size);
   }
 
-  /**
-   * `send` for one to three numbers, padded with zeros, or for one value that is no array. Undefined, with nothing sent, for any other
-   * arguments.
-   */
-  sendFew(pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean | undefined {
-    if (count > 3 || typeof a !== "number" || typeof b !== "number" || typeof c !== "number") {
-      return count === 1 && !Array.isArray(a) ? this.#sendBare(pe, a) : undefined;
-    }
-    this.#boxForSend(pe).putFew(this.#head | SEND_NUMBERS, count, a, b, c);
+  /** `send` for one to three numbers, padded with zeros. */
+  sendFew(pe: number, count: number, a: number, b: number, c: number): boolean {
+    this.boxForSend(pe).putFew(this.head | SEND_NUMBERS, count, a, b, c);
     this.team.sent++;
-    return this.#outboxes.accepting;
+    return this.outboxes.accepting;
   }
 
-  #sendBare(pe: number, argument: unknown): boolean {
-    this.#boxForSend(pe).putValue(this.#head | SEND_VALUE, NO_CALL, argument, "args[0]");
+  /** `send` for one argument that is no array. */
+  sendBare(pe: number, argument: unknown): boolean {
+    this.boxForSend(pe).putValue(this.head | SEND_VALUE, NO_CALL, argument, "args[0]");
     this.team.sent++;
-    return this.#outboxes.accepting;
+    return this.outboxes.accepting;
   }
 
-  /** `call` for the numbers that `sendFew` takes, if the PE has heard of this route. */
-  callFew(pe: number, count: number, a: unknown, b: unknown, c: unknown): Promise<unknown> | undefined {
-    if (count > 3 || typeof a !== "number" || typeof b !== "number" || typeof c !== "number") return undefined;
-    if (this.team.ended || !this.#isKnownTo(pe)) return undefined;
+  /** `call` for one to three numbers, padded with zeros. */
+  callFew(pe: number, count: number, a: number, b: number, c: number): Promise<unknown> {
+    if (this.team.ended || !this.#isKnownTo(pe)) return this.call(pe, [a, b, c].slice(0, count));
     const call = this.#open(pe);
-    this.#boxes[pe].putFewNumbered(this.#head | CALL_NUMBERS, call.id, count, a, b, c);
+    this.boxes[pe].putFewNumbered(this.head | CALL_NUMBERS, call.id, count, a, b, c);
     return call.promise;
   }
 
   send(pe: number, args: unknown[]): boolean {
-    const box = this.#boxForSend(pe);
-    if (!box.putNumbers(this.#head | SEND_NUMBERS, NO_CALL, args)) {
-      box.putValue(this.#head | SEND_VALUE, NO_CALL, args, "args");
+    const box = this.boxForSend(pe);
+    if (!box.putNumbers(this.head | SEND_NUMBERS, NO_CALL, args)) {
+      box.putValue(this.head | SEND_VALUE, NO_CALL, args, "args");
     }
     this.team.sent++;
-    return this.#outboxes.accepting;
+    return this.outboxes.accepting;
   }
 
   /** A send of the runtime's own, which barriers wait for and flushes do not. */
   notify(pe: number, numbers: readonly number[]): void {
-    this.#reach(pe).putNumbers(this.#head | SEND_NUMBERS, NO_CALL, numbers);
+    this.#reach(pe).putNumbers(this.head | SEND_NUMBERS, NO_CALL, numbers);
     this.team.sent++;
   }
 
@@ -91,12 +86,12 @@ export class Route implements Caller {
     try {
       const box = this.#reach(pe);
       call = this.#open(pe);
-      if (!box.putNumbers(this.#head | CALL_NUMBERS, call.id, args)) {
-        box.putValue(this.#head | CALL_VALUE, call.id, args, "args");
+      if (!box.putNumbers(this.head | CALL_NUMBERS, call.id, args)) {
+        box.putValue(this.head | CALL_VALUE, call.id, args, "args");
       }
     } catch (error) {
       if (!call) return Promise.reject(error);
-      this.#mail.calls.withdraw(call, error);
+      this.mail.calls.withdraw(call, error);
     }
     return call.promise;
   }
@@ -105,16 +100,16 @@ export class Route implements Caller {
     this.#checkBacklog();
     this.#toAll(args, (pe, bytes) => {
       this.#noteSend(pe);
-      this.#boxes[pe].putBytes(this.#head | SEND_VALUE, NO_CALL, bytes);
+      this.boxes[pe].putBytes(this.head | SEND_VALUE, NO_CALL, bytes);
       this.team.sent++;
     });
-    return this.#outboxes.accepting;
+    return this.outboxes.accepting;
   }
 
   async callAll(args: unknown[]): Promise<unknown[]> {
     const calls = this.#toAll(args, (pe, bytes) => {
       const [box, call] = [this.#reach(pe), this.#open(pe)];
-      box.putBytes(this.#head | CALL_VALUE, call.id, bytes);
+      box.putBytes(this.head | CALL_VALUE, call.id, bytes);
       return call;
     });
     try {
@@ -135,26 +130,30 @@ export class Route implements Caller {
   }
 
   #open(pe: number): PendingCall {
-    return this.#mail.calls.open(this, this.team.worldPes[pe]);
+    return this.mail.calls.open(this, this.team.worldPes[pe]);
   }
 
   #noteSend(pe: number): void {
     this.#reach(pe);
-    this.#stamps[pe] = this.#mail.stamp;
+    this.stamps[pe] = this.mail.stamp;
     this.teamMail.noteSend(this.team.worldPes[pe]);
   }
 
-  #boxForSend(pe: number): Outbox {
-    if (typeof pe !== "number" || this.#stamps[pe] !== this.#mail.stamp) this.#noteSend(pe);
-    if (!this.#outboxes.accepting) this.#checkBacklog();
-    return this.#boxes[pe];
+  private boxForSend(pe: number): Outbox {
+    if (typeof pe !== "number" || this.stamps[pe] !== this.mail.stamp || !this.outboxes.accepting) this.admit(pe);
+    return this.boxes[pe];
+  }
+
+  private admit(pe: number): void {
+    if (typeof pe !== "number" || this.stamps[pe] !== this.mail.stamp) this.#noteSend(pe);
+    if (!this.outboxes.accepting) this.#checkBacklog();
   }
 
   #reach(pe: number): Outbox {
     const { team } = this;
     team.assertLive();
     if (!this.#isKnownTo(pe)) this.#announce(team.checkPe(pe));
-    return this.#boxes[pe];
+    return this.boxes[pe];
   }
 
   #isKnownTo(pe: number): boolean {
@@ -168,13 +167,13 @@ export class Route implements Caller {
     this.#announcement.writeDoubleLE(team.epoch, 8);
     this.#announcement.writeDoubleLE(other.id, 24);
     this.#announcement.writeDoubleLE(other.epoch, 32);
-    this.#boxes[pe] = this.#outboxes.to(worldPe);
-    this.#boxes[pe].putBytes(this.#head | ROUTE, NO_CALL, this.#announcement);
+    this.boxes[pe] = this.outboxes.to(worldPe);
+    this.boxes[pe].putBytes(this.head | ROUTE, NO_CALL, this.#announcement);
     this.#announced[pe] = team.runtime.barriers;
   }
 
   #checkBacklog(): void {
-    if (!this.#outboxes.overflowing) return;
+    if (!this.outboxes.overflowing) return;
     const text = `${formatBytes(MOST_BACKLOG_BYTES)} of messages wait to leave PE ${this.team.runtime.pe}, which is the limit. Await team.flush() when send returns false.`;
     throw new DistributedError("runtime", text, { pes: [this.team.runtime.pe] });
   }
