@@ -18,12 +18,17 @@ type Container = Record<string | number, unknown>;
 const last = { end: 0 };
 
 export function readCompact(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
-  const value =
-    bytes[start] === ARRAY || bytes[start] === OBJECT
-      ? readContainer(bytes, start, end, 0, arrival)
-      : readItems(new Array(1), undefined, 1, bytes, start, end, 0, arrival)[0];
+  const value = nests(bytes[start]) ? readContainer(bytes, start, end, 0, arrival) : readOne(bytes, start, end, arrival);
   if (last.end !== end) throw new Error("bytes follow its end");
   return value;
+}
+
+function readOne(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
+  return readItems(new Array(1), undefined, 1, bytes, start, end, 0, arrival)[0];
+}
+
+function nests(tag: number): boolean {
+  return tag === ARRAY || tag === OBJECT;
 }
 
 function within(next: number, end: number): number {
@@ -83,8 +88,7 @@ function readItems<T extends object>(
     } else if (tag <= TRUE) {
       item = tag >= FALSE ? tag === TRUE : tag === NULL ? null : undefined;
     } else {
-      const nests = tag === ARRAY || tag === OBJECT;
-      item = nests ? readContainer(bytes, at, end, depth, arrival) : readRarer(bytes, at, end, depth, arrival);
+      item = nests(tag) ? readContainer(bytes, at, end, depth, arrival) : readRarer(bytes, at, end, depth, arrival);
       next = last.end;
     }
     if (keys) (into as Container)[keys[index]] = item;

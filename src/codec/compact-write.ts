@@ -4,7 +4,7 @@
 import { isProxy } from "node:util/types";
 import { binaryCode, bytesOf, utf8Encoder } from "./binary.ts";
 import { isHandle, PACK, type Parcel } from "./handles.ts";
-import { hasOnlyElements, mayHaveGetter, plainKeys } from "./shape.ts";
+import { hasGetter, hasOnlyElements, mayHaveGetter } from "./shape.ts";
 
 /** The first byte of each item. Bytes below `UNDEFINED` stand for themselves, as integers. */
 export const UNDEFINED = 0xe0;
@@ -31,26 +31,29 @@ export const MAX_COMPACT_DEPTH = 16;
 const MAX_LOOPED_STRING = 40;
 export const GAVE_UP = -1;
 
+const { hasOwnProperty } = Object.prototype;
+
 export const wordHalves = new Int32Array(2);
 export const wordAsFloat = new Float64Array(wordHalves.buffer);
 export const wordAsBigInt = new BigInt64Array(wordHalves.buffer);
 
-/** Returns the end offset, or `GAVE_UP` with `parcels` as they were. */
+/** Returns the end offset, or `GAVE_UP`, perhaps with some parcels added. */
 export function writeCompact(value: unknown, isRest: boolean, parcels: Parcel[], out: Uint8Array, at: number): number {
-  const parcelCount = parcels.length;
   const limit = Math.min(out.length, at + MAX_COMPACT_BYTES);
-  const end = isRest
+  return isRest
     ? writeElements(value as unknown[], true, parcels, out, at, limit, 0)
     : writeItem(value, parcels, out, at, limit, 0);
-  if (end === GAVE_UP) parcels.length = parcelCount;
-  return end;
 }
 
+// The functions that an item passes through are kept short enough for the engine to inline.
 function writeItem(value: unknown, parcels: Parcel[], out: Uint8Array, at: number, limit: number, depth: number) {
-  if (typeof value === "number") return writeNumber(value, out, at, limit);
-  if (typeof value === "string") return writeString(value, out, at, limit);
   if (typeof value === "object" && value !== null) return writeObject(value, parcels, out, at, limit, depth);
-  return writeRarer(value, out, at, limit);
+  return writePrimitive(value, out, at, limit);
+}
+
+function writePrimitive(value: unknown, out: Uint8Array, at: number, limit: number): number {
+  if (typeof value === "number") return writeNumber(value, out, at, limit);
+  return typeof value === "string" ? writeString(value, out, at, limit) : writeRarer(value, out, at, limit);
 }
 
 function writeRarer(value: unknown, out: Uint8Array, at: number, limit: number): number {
@@ -64,10 +67,12 @@ function writeRarer(value: unknown, out: Uint8Array, at: number, limit: number):
 }
 
 function writeNumber(value: number, out: Uint8Array, at: number, limit: number): number {
-  if ((value | 0) !== value || (value === 0 && 1 / value < 0)) {
-    wordAsFloat[0] = value;
-    return writeWord(FLOAT64, out, at, limit);
-  }
+  if ((value | 0) === value && (value !== 0 || 1 / value > 0)) return writeInteger(value | 0, out, at, limit);
+  wordAsFloat[0] = value;
+  return writeWord(FLOAT64, out, at, limit);
+}
+
+function writeInteger(value: number, out: Uint8Array, at: number, limit: number): number {
   if (value >= 0 && value < UNDEFINED && at < limit) {
     out[at] = value;
     return at + 1;
@@ -112,11 +117,9 @@ function writeLatin1(text: string, out: Uint8Array, at: number, limit: number): 
 
 function writeString(text: string, out: Uint8Array, at: number, limit: number): number {
   const end = text.length <= MAX_LOOPED_STRING ? writeLatin1(text, out, at + 1, limit) : GAVE_UP;
-  if (end !== GAVE_UP) {
-    out[at] = LATIN1;
-    return end;
-  }
-  return writeUtf8(text, out, at, limit);
+  if (end < 0) return writeUtf8(text, out, at, limit);
+  out[at] = LATIN1;
+  return end;
 }
 
 function writeUtf8(text: string, out: Uint8Array, at: number, limit: number): number {
@@ -137,18 +140,21 @@ function writeObject(
   const prototype = Object.getPrototypeOf(value);
   if (prototype === Array.prototype && Array.isArray(value))
     return writeElements(value, false, parcels, out, at, limit, depth);
-  const keys = prototype === Object.prototype ? plainKeys(value) : undefined;
-  if (!keys) return writeInstance(value, prototype, parcels, out, at, limit);
+  if (prototype !== Object.prototype) return writeInstance(value, prototype, parcels, out, at, limit);
+  // A for-in loop makes no list of the keys, and reads each value without looking it up.
   let end = at + 3;
-  for (let i = 0; i < keys.length; i++) {
-    const key = keys[i];
-    if ((key.length === 9 && key === "__proto__") || mayHaveGetter(value, key)) return GAVE_UP;
+  let unlisted = Reflect.ownKeys(value).length;
+  for (const key in value) {
+    if (!hasOwnProperty.call(value, key) || key === "__proto__" || hasGetter(value, key)) return GAVE_UP;
     end = writeLatin1(key, out, end, limit);
     if (end === GAVE_UP) return GAVE_UP;
+    unlisted--;
   }
+  if (unlisted !== 0) return GAVE_UP;
   writeHead(OBJECT, end - at - 3, out, at);
-  for (let i = 0; i < keys.length && end !== GAVE_UP; i++) {
-    end = writeItem((value as Record<string, unknown>)[keys[i]], parcels, out, end, limit, depth + 1);
+  for (const key in value) {
+    end = writeItem((value as Record<string, unknown>)[key], parcels, out, end, limit, depth + 1);
+    if (end === GAVE_UP) return GAVE_UP;
   }
   return end;
 }

@@ -19,7 +19,7 @@ const NO_ROOM = new Uint8Array(0);
  * The caller owns the result. Appends one parcel for each handle that `decode` will unpack, and none if it throws.
  */
 export function encode(value: unknown, parcels: Parcel[]): Uint8Array {
-  return write(value, "value", parcels, NO_ROOM, 0) as Uint8Array;
+  return encodeInto(value, parcels, NO_ROOM, 0) as Uint8Array;
 }
 
 /**
@@ -36,14 +36,11 @@ export function encodeInto(
   offset: number,
   root: Root = "value",
 ): number | Uint8Array {
-  return write(value, root, parcels, target, offset);
-}
-
-function write(value: unknown, root: Root, parcels: Parcel[], target: Uint8Array, offset: number) {
   const parcelCount = parcels.length;
   try {
     const end = writeCompact(value, root === "args", parcels, target, offset);
     if (end !== GAVE_UP) return end;
+    parcels.length = parcelCount;
     return writeOtherwise(value, root, parcels, target === NO_ROOM ? target : target.subarray(offset), offset);
   } catch (error) {
     parcels.length = parcelCount;
@@ -52,6 +49,7 @@ function write(value: unknown, root: Root, parcels: Parcel[], target: Uint8Array
 }
 
 function writeOtherwise(value: unknown, root: Root, parcels: Parcel[], room: Uint8Array, offset: number) {
+  const parcelCount = parcels.length;
   const end = room.length < scratch.length ? writeCompact(value, root === "args", parcels, scratch, 0) : GAVE_UP;
   if (end !== GAVE_UP) {
     if (end > room.length) return scratch.slice(0, end);
@@ -59,6 +57,7 @@ function writeOtherwise(value: unknown, root: Root, parcels: Parcel[], room: Uin
     room.set(scratch.subarray(0, end));
     return offset + end;
   }
+  parcels.length = parcelCount;
   const lowering = new Lowering(root, false);
   const tree = lowering.lower(value);
   const fits = (length: number) => length <= room.length && !lowering.ranUserCode;
@@ -77,14 +76,17 @@ function allocate(length: number): Uint8Array {
 export function decode(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
   try {
     if (!(start >= 0 && start < end && end <= bytes.length)) throw new Error("it is cut short");
-    if (bytes[start] === GENERAL) return readGeneral(bytes.subarray(start, end), arrival);
-    return readCompact(bytes, start, end, arrival);
+    return bytes[start] === GENERAL ? readGeneral(bytes.subarray(start, end), arrival) : readCompact(bytes, start, end, arrival);
   } catch (cause) {
-    // A handle's own complaint, such as that it was freed.
-    if (cause instanceof DistributedError) throw cause;
-    const message = `a value from PE ${arrival.source} is corrupt: ${(cause as Error).message}`;
-    throw new DistributedError("communication", message, { pes: [arrival.source], cause });
+    throw blame(arrival.source, cause);
   }
+}
+
+function blame(source: number, cause: unknown): DistributedError {
+  // A handle's own complaint, such as that it was freed.
+  if (cause instanceof DistributedError) return cause;
+  const message = `a value from PE ${source} is corrupt: ${(cause as Error).message}`;
+  return new DistributedError("communication", message, { pes: [source], cause });
 }
 
 /** Whatever a handler threw, with descriptions in place of handles and of what cannot be carried. Never throws. */

@@ -11,8 +11,12 @@ const lookupGetter = (Object.prototype as { __lookupGetter__?: unknown }).__look
 /** Looking up a higher index costs many times what encoding its element does. */
 const MAX_CHECKED_INDEX = 500;
 
+export function hasGetter(value: object, key: string | number): boolean {
+  return lookupGetter.call(value, key) !== undefined;
+}
+
 export function mayHaveGetter(value: object, key: string | number): boolean {
-  return (typeof key === "number" && key > MAX_CHECKED_INDEX) || lookupGetter.call(value, key) !== undefined;
+  return (typeof key === "number" && key > MAX_CHECKED_INDEX) || hasGetter(value, key);
 }
 
 /** Undefined if the object also has symbol keys or properties that are not enumerable. */

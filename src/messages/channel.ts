@@ -26,7 +26,10 @@ export class Arrivals {
 
   /** Whether this PE has passed the barriers that the sender had. */
   isPastBarriers(): boolean {
-    if (this.#past) return true;
+    return this.#past || this.#hasCaughtUp();
+  }
+
+  #hasCaughtUp(): boolean {
     this.#past = this.#epoch <= this.channel.team.epoch && this.#otherEpoch <= (this.#other?.epoch ?? Infinity);
     return this.#past;
   }

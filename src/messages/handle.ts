@@ -24,7 +24,7 @@ export class Handle<R extends Resource> {
     if (this.live) return this.#object;
     this.#object.team.assertLive();
     const fate = this.#released
-      ? `this handle to a ${this.#noun} has been released. A handler must clone() a handle to keep it, and must hold one that it returns until its reply has left.`
+      ? `this handle to a ${this.#noun} has been released, perhaps by a top-level \`using\` as its module ended. A handler must clone() a handle to keep it, and must hold one that it returns until its reply has left.`
       : `this ${this.#noun} has been freed`;
     throw new DistributedError("runtime", fate);
   }

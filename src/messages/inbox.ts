@@ -76,6 +76,8 @@ export class Inbox {
         this.#sink.numbersRun(this.#source, head >>> 8, this.#f64, start, length >> 3, repeats);
       } else if (kind === wire.CALL_NUMBERS && few) {
         this.#sink.numbersCall(this.#source, head >>> 8, this.#f64[at + 1], this.#f64, start, length >> 3);
+      } else if (kind === wire.SEND_VALUE) {
+        this.#sink.value(this.#source, head >>> 8, wire.NO_CALL, this.#bytes, 8 * start, 8 * start + length);
       } else if (kind === wire.REPLY_NUMBER && (length === 0 || length === 8)) {
         this.#sink.replyNumber(this.#source, this.#f64[at + 1], length === 0 ? undefined : this.#f64[start]);
       } else this.#record(head, head & wire.NUMBERED ? this.#f64[at + 1] : wire.NO_CALL, start, length);

@@ -8,6 +8,8 @@ const MOST_WORDS = 4096;
 const VALUE_ROOM_WORDS = 32;
 /** `send` asks for a flush after this many bytes. */
 const HIGH_WATER_BYTES = 1 << 20;
+/** And after this many once a receiver's queue is full, as what waits for room must be copied once more. */
+const CONGESTED_BYTES = 1 << 18;
 /** `send` refuses while this many wait to go out. */
 export const MOST_BACKLOG_BYTES = 2 ** 30;
 
@@ -55,7 +57,7 @@ export class Outboxes {
     const { shortcut, exchange } = this.#runtime;
     if (!(words && shortcut.send(worldPe, words, length))) exchange.submit(worldPe, bytes, length, words);
     this.#unflushedBytes += length;
-    if (this.#unflushedBytes >= HIGH_WATER_BYTES) this.accepting = false;
+    if (this.#unflushedBytes >= (exchange.backlog > 0 ? CONGESTED_BYTES : HIGH_WATER_BYTES)) this.accepting = false;
     this.#runtime.tracer?.instant("messages", "batch sent", { to: worldPe, bytes: length });
   }
 

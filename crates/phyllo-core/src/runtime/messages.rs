@@ -39,6 +39,10 @@ impl Runtime {
     #[inline]
     pub fn submit(&self, pe: u32, bytes: &[u8]) -> Result<()> {
         let mut net = self.net();
+        // A sender that never awaits renews the lease, and so must itself keep its backlog moving.
+        if net.backlog_bytes(Lane::Messages) > 0 {
+            net.progress();
+        }
         for body in bytes.chunks(MAX_BODY) {
             net.send(pe, Lane::Messages, Tag::default(), body)?;
         }
