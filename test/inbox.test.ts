@@ -16,7 +16,10 @@ function framesOf(records) {
   const box = new Outbox({ opened() {}, submit }, 0);
   for (const { route, call, payload } of records) {
     const numbered = call === wire.NO_CALL ? 0 : wire.NUMBERED;
-    if (Array.isArray(payload)) box.putNumbers((route << 8) | numbered | wire.SEND_NUMBERS, call, payload);
+    const [a, b = 0, c = 0] = payload;
+    const count = Array.isArray(payload) && !numbered ? payload.length : 0;
+    if (count >= 1 && count <= 3) box.putFew((route << 8) | (wire.SEND_RUN + count), count, a, b, c);
+    else if (Array.isArray(payload)) box.putNumbers((route << 8) | numbered | wire.SEND_NUMBERS, call, payload);
     else box.putBytes((route << 8) | numbered | wire.SEND_VALUE, call, payload);
   }
   box.close();
@@ -39,7 +42,7 @@ function read(frames) {
   const inbox = new Inbox(buffer, 0, {
     numbersCall,
     numbersRun(source, route, words, start, count, repeats) {
-      for (let i = 0; i < repeats; i++) numbersCall(source, route, wire.NO_CALL, words, start + i * (count + 1), count);
+      for (let i = 0; i < repeats; i++) numbersCall(source, route, wire.NO_CALL, words, start + i * count, count);
     },
     value: (_, route, call, ...bytes) => records.push({ route, call, payload: bytesOf(...bytes) }),
     replyValue: (_source, _call, _failed, ...bytes) => bytesOf(...bytes),
@@ -80,22 +83,24 @@ test("runs of like sends come out one by one, whatever lies between them", () =>
   const send = fc.record({
     route: fc.nat(1),
     call: fc.constantFrom(wire.NO_CALL, wire.NO_CALL, 7),
-    payload: fc.array(fc.double(), { maxLength: 2 }),
+    payload: fc.array(fc.double(), { maxLength: 4 }),
   });
-  const runs = fc.array(fc.tuple(send, fc.integer({ min: 1, max: 40 })), { minLength: 1, maxLength: 12 });
+  const runs = fc.array(fc.tuple(send, fc.integer({ min: 1, max: 400 })), { minLength: 1, maxLength: 12 });
   const roundTrip = (groups) => {
     const records = groups.flatMap(([first, repeats]) =>
       Array.from({ length: repeats }, (_, i) => ({ ...first, payload: first.payload.map((x) => x + i) })),
     );
     expect(read(framesOf(records))).toEqual(records);
   };
-  fc.assert(fc.property(runs, roundTrip), { seed: 3, numRuns: 100 });
+  fc.assert(fc.property(runs, roundTrip), { seed: 3, numRuns: 40 });
 });
 
 test("a truncated frame is an error that names its sender", () => {
-  const [frame] = framesOf([{ route: 1, call: 2, payload: [1, 2, 3] }]);
-  for (let length = 1; length < frame.length; length++) {
-    expect(() => read([frame.slice(0, length)])).toThrow("PE 3 sent a corrupt frame");
+  for (const call of [2, wire.NO_CALL]) {
+    const [frame] = framesOf([{ route: 1, call, payload: [1, 2, 3] }]);
+    for (let length = 1; length < frame.length; length++) {
+      expect(() => read([frame.slice(0, length)])).toThrow("PE 3 sent a corrupt frame");
+    }
   }
 });
 

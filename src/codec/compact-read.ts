@@ -18,7 +18,9 @@ type Container = Record<string | number, unknown>;
 const last = { end: 0 };
 
 export function readCompact(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
-  const value = nests(bytes[start]) ? readContainer(bytes, start, end, 0, arrival) : readOne(bytes, start, end, arrival);
+  const value = nests(bytes[start])
+    ? readContainer(bytes, start, end, 0, arrival)
+    : readOne(bytes, start, end, arrival);
   if (last.end !== end) throw new Error("bytes follow its end");
   return value;
 }

@@ -31,7 +31,7 @@ export const MAX_COMPACT_DEPTH = 16;
 const MAX_LOOPED_STRING = 40;
 export const GAVE_UP = -1;
 
-const { hasOwnProperty } = Object.prototype;
+const isOwn = Object.prototype.hasOwnProperty;
 
 export const wordHalves = new Int32Array(2);
 export const wordAsFloat = new Float64Array(wordHalves.buffer);
@@ -145,7 +145,7 @@ function writeObject(
   let end = at + 3;
   let unlisted = Reflect.ownKeys(value).length;
   for (const key in value) {
-    if (!hasOwnProperty.call(value, key) || key === "__proto__" || hasGetter(value, key)) return GAVE_UP;
+    if (!isOwn.call(value, key) || key === "__proto__" || hasGetter(value, key)) return GAVE_UP;
     end = writeLatin1(key, out, end, limit);
     if (end === GAVE_UP) return GAVE_UP;
     unlisted--;

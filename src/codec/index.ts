@@ -76,7 +76,9 @@ function allocate(length: number): Uint8Array {
 export function decode(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
   try {
     if (!(start >= 0 && start < end && end <= bytes.length)) throw new Error("it is cut short");
-    return bytes[start] === GENERAL ? readGeneral(bytes.subarray(start, end), arrival) : readCompact(bytes, start, end, arrival);
+    return bytes[start] === GENERAL
+      ? readGeneral(bytes.subarray(start, end), arrival)
+      : readCompact(bytes, start, end, arrival);
   } catch (cause) {
     throw blame(arrival.source, cause);
   }

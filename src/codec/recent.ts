@@ -20,7 +20,8 @@ export class Recent<T> {
   /** What `read` gives. The caller has checked the range, and does not change the result. */
   get(bytes: Uint8Array, at: number, length: number): T {
     if (length === 0 || length > this.#longest) return this.#read(bytes, at, at + length);
-    const place = (length + 7 * bytes[at] + 29 * bytes[at + (length >> 1)] + 61 * bytes[at + length - 1]) & (PLACES - 1);
+    const place =
+      (length + 7 * bytes[at] + 29 * bytes[at + (length >> 1)] + 61 * bytes[at + length - 1]) & (PLACES - 1);
     const kept = this.#bytes;
     const first = place * this.#longest;
     let same = 0;

@@ -62,32 +62,41 @@ export function activeMessage<A extends unknown[], R>(
 export function activeMessage(team: TeamLike, name: string, handler: Handler, ..._: unknown[]): object {
   const context = contextOf(team);
   const route = Mail.of(context.runtime).forTeam(context).define(name, handler);
-  // Only indexed and spread, a rest parameter need not be allocated on the way of a few numbers or one value.
-  const sendAny = (pe: number, ...args: unknown[]) => route.send(pe, args);
-  const callAny = (pe: number, ...args: unknown[]) => route.call(pe, args);
+  // Only counted and spread, `args` need not be allocated. These stay short, so that the engine inlines them.
   const message: ActiveMessage<unknown[], unknown> = {
-    call: (pe, ...args) => callFew(route, pe, args.length, args[0], args[1], args[2]) ?? callAny(pe, ...args),
+    call: (pe, ...args) => (args.length > 3 ? callAny(route, pe, ...args) : callFew(route, pe, args.length, ...args)),
     callAll: (...args) => route.callAll(args),
-    send: (pe, ...args) => sendFew(route, pe, args.length, args[0], args[1], args[2]) ?? sendAny(pe, ...args),
+    send: (pe, ...args) => (args.length > 3 ? sendAny(route, pe, ...args) : sendFew(route, pe, args.length, ...args)),
     sendAll: (...args) => route.sendAll(args),
   };
   routes.set(message, route);
   return message;
 }
 
-function areFewNumbers(count: number, a: unknown, b: unknown, c: unknown): boolean {
-  if (typeof a !== "number") return false;
-  return count === 1 || (typeof b === "number" && (count === 2 || (count === 3 && typeof c === "number")));
+const sendAny = (route: Route, pe: number, ...args: unknown[]): boolean => route.send(pe, args);
+const callAny = (route: Route, pe: number, ...args: unknown[]): Promise<unknown> => route.call(pe, args);
+
+function areNumbers(count: number, a: unknown, b: unknown, c: unknown): boolean {
+  return typeof a === "number" && (count < 2 || typeof b === "number") && (count < 3 || typeof c === "number");
 }
 
-/** Undefined, with nothing sent, for arguments that have no quick way. */
-function sendFew(route: Route, pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean | undefined {
-  if (areFewNumbers(count, a, b, c)) return route.sendFew(pe, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
-  return count === 1 && !Array.isArray(a) ? route.sendBare(pe, a) : undefined;
+/** For up to three arguments. */
+function sendFew(route: Route, pe: number, count: number, a?: unknown, b?: unknown, c?: unknown): boolean {
+  if (!areNumbers(count, a, b, c)) return sendValues(route, pe, count, a, b, c);
+  return route.sendFew(pe, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
 }
 
-function callFew(route: Route, pe: number, count: number, a: unknown, b: unknown, c: unknown) {
-  if (areFewNumbers(count, a, b, c)) return route.callFew(pe, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
+function sendValues(route: Route, pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean {
+  return count === 1 && !Array.isArray(a) ? route.sendBare(pe, a) : route.send(pe, listOf(count, a, b, c));
+}
+
+function callFew(route: Route, pe: number, count: number, a?: unknown, b?: unknown, c?: unknown): Promise<unknown> {
+  if (!areNumbers(count, a, b, c)) return route.call(pe, listOf(count, a, b, c));
+  return route.callFew(pe, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
+}
+
+function listOf(count: number, a: unknown, b: unknown, c: unknown): unknown[] {
+  return count === 0 ? [] : count === 1 ? [a] : count === 2 ? [a, b] : [a, b, c];
 }
 
 export function routeOf(message: object): Route {

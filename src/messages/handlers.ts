@@ -50,7 +50,7 @@ export class Handlers {
     this.#runtime.handler = name;
     this.started += repeats;
     try {
-      for (let left = repeats, at = start; left > 0; left--, at += count + 1) {
+      for (let left = repeats, at = start; left > 0; left--, at += count) {
         const result = applyToNumbers(handler as Handler, words, at, count);
         if (isThenable(result)) this.#await({ from, call: NO_CALL, markers: undefined }, result, undefined);
         else done++;

@@ -5,7 +5,7 @@ import * as wire from "./wire.ts";
 /** Takes the records. What it is lent is overwritten once it returns. `call` is a call's number or NO_CALL. */
 export interface Sink {
   numbersCall(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void;
-  /** `repeats` sends alike in route and count, each a word after the end of the one before. */
+  /** `repeats` sends of `count` numbers each. */
   numbersRun(source: number, route: number, words: Float64Array, start: number, count: number, repeats: number): void;
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void;
   route(source: number, route: number, announcement: wire.Announcement): void;
@@ -56,7 +56,7 @@ export class Inbox {
     this.#end = bytes >>> 3;
   }
 
-  /** Hands at most `count` records to the sink. */
+  /** Hands at most `count` messages to the sink. */
   read(count: number): void {
     const i32 = this.#i32;
     for (let left = count; left > 0 && this.#at < this.#end; left--) {
@@ -70,10 +70,10 @@ export class Inbox {
       this.#at = next;
       const kind = head & 0xff;
       const few = length <= 8 * wire.MOST_NUMBERS && (length & 7) === 0;
-      if (kind === wire.SEND_NUMBERS && few) {
-        const repeats = this.#takeAlike(at, left);
-        left -= repeats - 1;
-        this.#sink.numbersRun(this.#source, head >>> 8, this.#f64, start, length >> 3, repeats);
+      if (kind > wire.SEND_RUN && kind <= wire.SEND_RUN + 3) {
+        left -= this.#readRun(head, start, length, left) - 1;
+      } else if (kind === wire.SEND_NUMBERS && few) {
+        this.#sink.numbersRun(this.#source, head >>> 8, this.#f64, start, length >> 3, 1);
       } else if (kind === wire.CALL_NUMBERS && few) {
         this.#sink.numbersCall(this.#source, head >>> 8, this.#f64[at + 1], this.#f64, start, length >> 3);
       } else if (kind === wire.SEND_VALUE) {
@@ -84,17 +84,19 @@ export class Inbox {
     }
   }
 
-  /** Moves past the records that have the header of the one just passed, at `first`. Counts that one too. */
-  #takeAlike(first: number, most: number): number {
-    const i32 = this.#i32;
-    const step = this.#at - first;
-    const last = this.#frameEnd - step;
-    let repeats = 1;
-    let at = this.#at;
-    for (; repeats < most && at <= last; at += step, repeats++) {
-      if (i32[2 * at] !== i32[2 * first] || i32[2 * at + 1] !== i32[2 * first + 1]) break;
+  /** Hands on at most `most` sends, and returns how many. */
+  #readRun(head: number, start: number, length: number, most: number): number {
+    const count = (head & 0xff) - wire.SEND_RUN;
+    if (length === 0 || length % (8 * count) !== 0) throw corrupt(this.#source, "a run of sends is cut short");
+    const repeats = Math.min(length / (8 * count), most) | 0;
+    this.#sink.numbersRun(this.#source, head >>> 8, this.#f64, start, count, repeats);
+    const taken = repeats * count;
+    if (8 * taken < length) {
+      // The rest becomes a record of its own, with its header in the last word that was taken.
+      this.#at = start + taken - 1;
+      this.#i32[2 * this.#at] = head;
+      this.#i32[2 * this.#at + 1] = length - 8 * taken;
     }
-    this.#at = at;
     return repeats;
   }
 

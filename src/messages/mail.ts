@@ -119,7 +119,7 @@ export class Mail implements Receiver, Sink {
     const from = this.#arrivals[source][route];
     if (!from) this.#stray(source, from);
     else if (mayStart(from)) this.handlers.startSends(from, words, start, count, repeats);
-    else for (let i = 0; i < repeats; i++) this.#holdNumbers(from, NO_CALL, words, start + i * (count + 1), count);
+    else for (let i = 0; i < repeats; i++) this.#holdNumbers(from, NO_CALL, words, start + i * count, count);
   }
 
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void {

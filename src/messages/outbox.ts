@@ -8,8 +8,8 @@ const MOST_WORDS = 4096;
 const VALUE_ROOM_WORDS = 32;
 /** `send` asks for a flush after this many bytes. */
 const HIGH_WATER_BYTES = 1 << 20;
-/** And after this many once a receiver's queue is full, as what waits for room must be copied once more. */
-const CONGESTED_BYTES = 1 << 18;
+/** With one peer it all goes into one ring, and what does not fit there must be copied once more. */
+const PAIR_HIGH_WATER_BYTES = 448 << 10;
 /** `send` refuses while this many wait to go out. */
 export const MOST_BACKLOG_BYTES = 2 ** 30;
 
@@ -54,10 +54,10 @@ export class Outboxes {
   }
 
   submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void {
-    const { shortcut, exchange } = this.#runtime;
+    const { shortcut, exchange, size } = this.#runtime;
     if (!(words && shortcut.send(worldPe, words, length))) exchange.submit(worldPe, bytes, length, words);
     this.#unflushedBytes += length;
-    if (this.#unflushedBytes >= (exchange.backlog > 0 ? CONGESTED_BYTES : HIGH_WATER_BYTES)) this.accepting = false;
+    if (this.#unflushedBytes >= (size > 2 ? HIGH_WATER_BYTES : PAIR_HIGH_WATER_BYTES)) this.accepting = false;
     this.#runtime.tracer?.instant("messages", "batch sent", { to: worldPe, bytes: length });
   }
 
@@ -75,6 +75,9 @@ export class Outbox {
   private used = 0;
   /** In words, and 0 while the box is closed, so that one test covers both. */
   private room = 0;
+  /** The last record's, if that is a run which may still grow, and else 0. */
+  private runHead = 0;
+  #runStart = 0;
   readonly #owner: Outboxes;
   readonly #worldPe: number;
 
@@ -99,25 +102,35 @@ export class Outbox {
     return true;
   }
 
-  /** The first `count` of three numbers, with no call. */
+  /** Adds the first `count` of three numbers to a run, whose kind in `head` is SEND_RUN + `count`. */
   putFew(head: number, count: number, a: number, b: number, c: number): void {
-    const at = this.claimFew(head, count);
+    const at = this.claimInRun(head, count);
     const { f64 } = this;
-    f64[at + 1] = a;
-    f64[at + 2] = b;
-    f64[at + 3] = c;
+    f64[at] = a;
+    f64[at + 1] = b;
+    f64[at + 2] = c;
   }
 
-  private claimFew(head: number, count: number): number {
-    if (this.used + 4 > this.room) this.makeRoom(4);
-    const { used, i32 } = this;
-    i32[2 * used] = head;
-    i32[2 * used + 1] = 8 * count;
-    this.used = used + 1 + count;
+  private claimInRun(head: number, count: number): number {
+    if (head !== this.runHead || this.used + 3 > this.room) this.beginRun(head);
+    const { used } = this;
+    this.used = used + count;
     return used;
   }
 
-  /** `putFew` for a call or its reply. */
+  private beginRun(head: number): void {
+    if (this.used + 4 > this.room) this.makeRoom(4);
+    this.#commit(head, NO_CALL, 0);
+    this.runHead = head;
+    this.#runStart = this.used;
+  }
+
+  #endRun(): void {
+    this.i32[2 * this.#runStart - 1] = 8 * (this.used - this.#runStart);
+    this.runHead = 0;
+  }
+
+  /** The first `count` of three numbers, as a call or its reply. */
   putFewNumbered(head: number, call: number, count: number, a: number, b: number, c: number): void {
     if (this.used + 5 > this.room) this.makeRoom(5);
     const f64 = this.f64;
@@ -163,6 +176,7 @@ export class Outbox {
 
   /** Writes the header before a payload that is in place. */
   #commit(head: number, call: number, bytes: number): void {
+    if (this.runHead !== 0) this.#endRun();
     let at = this.used;
     this.i32[2 * at] = head;
     this.i32[2 * at + 1] = bytes;
@@ -185,6 +199,7 @@ export class Outbox {
   }
 
   #submit(): void {
+    if (this.runHead !== 0) this.#endRun();
     const length = 8 * this.used;
     this.used = 0;
     if (length > 0) this.#owner.submit(this.#worldPe, this.bytes, length, this.i32);

@@ -6,7 +6,16 @@ import type { Caller, PendingCall } from "./calls.ts";
 import type { Mail } from "./mail.ts";
 import { MOST_BACKLOG_BYTES, type Outbox, type Outboxes } from "./outbox.ts";
 import type { TeamMail } from "./team-mail.ts";
-import { CALL_NUMBERS, CALL_VALUE, NO_CALL, ROUTE, ROUTE_HEAD_BYTES, SEND_NUMBERS, SEND_VALUE } from "./wire.ts";
+import {
+  CALL_NUMBERS,
+  CALL_VALUE,
+  NO_CALL,
+  ROUTE,
+  ROUTE_HEAD_BYTES,
+  SEND_NUMBERS,
+  SEND_RUN,
+  SEND_VALUE,
+} from "./wire.ts";
 
 /** The sending end of one name on one team, within one task group. Records carry its number instead of all that. */
 export class Route implements Caller {
@@ -46,7 +55,7 @@ export class Route implements Caller {
 
   /** `send` for one to three numbers, padded with zeros. */
   sendFew(pe: number, count: number, a: number, b: number, c: number): boolean {
-    this.boxForSend(pe).putFew(this.head | SEND_NUMBERS, count, a, b, c);
+    this.boxForSend(pe).putFew(this.head + SEND_RUN + count, count, a, b, c);
     this.team.sent++;
     return this.outboxes.accepting;
   }

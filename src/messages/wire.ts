@@ -13,6 +13,8 @@ export const SEND_NUMBERS = 1;
 export const SEND_VALUE = 2;
 /** Says what a route's number means from here on: an `Announcement`'s numbers as f64s, then its name as UTF-16. */
 export const ROUTE = 3;
+/** Plus 1, 2 or 3: any number of sends, each of that many f64s. */
+export const SEND_RUN = 8;
 export const CALL_NUMBERS = NUMBERED | SEND_NUMBERS;
 export const CALL_VALUE = NUMBERED | SEND_VALUE;
 /** No f64 for undefined, or one. */
