@@ -79,6 +79,11 @@ export class Calls {
     for (const call of this.#slots) if (call && !call.over) yield call;
   }
 
+  /** The number that `open` will give. */
+  get nextId(): number {
+    return this.#free.length > 0 ? this.#free[this.#free.length - 1] : this.#slots.length;
+  }
+
   open(caller: Caller, worldPe: number): PendingCall {
     const call = new PendingCall(this, this.#free.pop() ?? this.#slots.length, caller, worldPe);
     this.#slots[call.id] = call;

@@ -19,7 +19,8 @@ export class Handlers {
   readonly #runtime: Runtime;
   readonly #outboxes: Outboxes;
   #lateAnswers: Marker[] = [];
-  #borrowed: Disposable[] = [];
+  /** One serves every message, as nothing keeps it past the decoding. */
+  readonly #arrival: { source: number; borrowed: Disposable[] } = { source: 0, borrowed: [] };
 
   constructor(runtime: Runtime, outboxes: Outboxes) {
     this.#runtime = runtime;
@@ -65,16 +66,18 @@ export class Handlers {
   /** Returns the ticket of a handler that is still running. */
   start(from: Arrivals, call: number, payload: number[] | Uint8Array, start: number, end: number): Ticket | undefined {
     const runtime = this.#runtime;
-    const borrowed = this.#borrowed;
+    const arrival = this.#arrival;
+    const { borrowed } = arrival;
+    arrival.source = from.source;
     this.started++;
     try {
-      const args = Array.isArray(payload) ? payload : decode(payload, start, end, { source: from.source, borrowed });
+      const args = Array.isArray(payload) ? payload : decode(payload, start, end, arrival);
       runtime.handler = from.channel.name;
       const handler = from.channel.handler as Handler;
       const result = !Array.isArray(args) ? handler(args) : args.length === 1 ? handler(args[0]) : handler(...args);
       runtime.handler = undefined;
       if (isThenable(result)) {
-        if (borrowed.length > 0) this.#borrowed = [];
+        if (borrowed.length > 0) arrival.borrowed = [];
         return this.#await({ from, call, markers: undefined }, result, borrowed.length > 0 ? borrowed : undefined);
       }
       this.#succeed(from, call, result);
@@ -87,12 +90,13 @@ export class Handlers {
 
   /** For a message that will never start. The sender counts the handles in it until they are given back. */
   discard(from: Arrivals, payload: Uint8Array): void {
+    const borrowed: Disposable[] = [];
     try {
-      decode(payload, 0, payload.length, { source: from.source, borrowed: this.#borrowed });
+      decode(payload, 0, payload.length, { source: from.source, borrowed });
     } catch {
       // The message fails anyway, for a better reason.
     }
-    giveBack(this.#borrowed);
+    giveBack(borrowed);
   }
 
   fail(from: Arrivals, call: number, error: unknown): void {

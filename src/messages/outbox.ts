@@ -61,6 +61,14 @@ export class Outboxes {
     this.#runtime.tracer?.instant("messages", "batch sent", { to: worldPe, bytes: length });
   }
 
+  /** The first call or reply of a pass may well be the only one, so it need not wait for a batch. False if it must. */
+  sendAlone(worldPe: number, words: Int32Array, length: number): boolean {
+    const { shortcut, pump } = this.#runtime;
+    if (shortcut.expecting || !shortcut.send(worldPe, words, length)) return false;
+    pump.kick();
+    return true;
+  }
+
   readonly #closeAll = (): void => {
     for (let box = this.#open.pop(); box; box = this.#open.pop()) box.close();
   };
@@ -132,13 +140,19 @@ export class Outbox {
 
   /** The first `count` of three numbers, as a call or its reply. */
   putFewNumbered(head: number, call: number, count: number, a: number, b: number, c: number): void {
-    if (this.used + 5 > this.room) this.makeRoom(5);
-    const f64 = this.f64;
-    const at = this.used;
-    f64[at + 2] = a;
-    f64[at + 3] = b;
-    f64[at + 4] = c;
-    this.#commit(head, call, 8 * count);
+    const closed = this.room === 0;
+    if (!closed && this.used + 5 > this.room) this.makeRoom(5);
+    const { f64, i32, used } = this;
+    i32[2 * used] = head;
+    i32[2 * used + 1] = 8 * count;
+    f64[used + 1] = call;
+    f64[used + 2] = a;
+    f64[used + 3] = b;
+    f64[used + 4] = c;
+    if (closed && this.#owner.sendAlone(this.#worldPe, i32, 16 + 8 * count)) return;
+    if (closed) this.makeRoom(5);
+    if (this.runHead !== 0) this.#endRun();
+    this.used = used + 2 + count;
   }
 
   /** Throws, with nothing written, if it cannot travel. */

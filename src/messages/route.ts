@@ -70,9 +70,9 @@ export class Route implements Caller {
   /** `call` for one to three numbers, padded with zeros. */
   callFew(pe: number, count: number, a: number, b: number, c: number): Promise<unknown> {
     if (this.team.ended || !this.#isKnownTo(pe)) return this.call(pe, [a, b, c].slice(0, count));
-    const call = this.#open(pe);
-    this.boxes[pe].putFewNumbered(this.head | CALL_NUMBERS, call.id, count, a, b, c);
-    return call.promise;
+    // The record goes first, so that the promise is made while it travels.
+    this.boxes[pe].putFewNumbered(this.head | CALL_NUMBERS, this.mail.calls.nextId, count, a, b, c);
+    return this.#open(pe).promise;
   }
 
   send(pe: number, args: unknown[]): boolean {
