@@ -2,7 +2,7 @@ import { decode, encodeThrown } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Arrivals, Handler, Marker, Ticket } from "./channel.ts";
 import { giveBack } from "./handle.ts";
-import type { Outboxes } from "./outbox.ts";
+import type { Outboxes } from "./outboxes.ts";
 import { NO_CALL, REPLY_ERROR, REPLY_NUMBER, REPLY_VALUE } from "./wire.ts";
 
 /** With more handlers than this unsettled, a flush is answered late, which slows their senders. */

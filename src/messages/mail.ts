@@ -8,7 +8,7 @@ import { Arrivals, type Marker } from "./channel.ts";
 import { Handlers } from "./handlers.ts";
 import { Holding } from "./holding.ts";
 import { corrupt, Inbox, type Sink } from "./inbox.ts";
-import { Outboxes } from "./outbox.ts";
+import { Outboxes } from "./outboxes.ts";
 import { Scope } from "./scope.ts";
 import { TeamMail } from "./team-mail.ts";
 import { ANY, type Announcement, MOST_ROUTES, NO_CALL } from "./wire.ts";

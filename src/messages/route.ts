@@ -4,7 +4,8 @@ import { encode, type Parcel } from "../codec/index.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import type { Caller, PendingCall } from "./calls.ts";
 import type { Mail } from "./mail.ts";
-import { MOST_BACKLOG_BYTES, type Outbox, type Outboxes } from "./outbox.ts";
+import type { Outbox } from "./outbox.ts";
+import { MOST_BACKLOG_BYTES, type Outboxes } from "./outboxes.ts";
 import type { TeamMail } from "./team-mail.ts";
 import {
   CALL_NUMBERS,

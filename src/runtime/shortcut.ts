@@ -25,8 +25,8 @@ export class Shortcut {
   expecting = false;
   readonly #runtime: Runtime;
   readonly #inbox: Int32Array;
-  /** By world PE. Null once native code has made the first contact. */
-  readonly #lines: (Line | null | undefined)[];
+  /** By world PE. */
+  readonly #lines: (Line | undefined)[];
   readonly #open: Line[] = [];
   #next = 0;
 
@@ -74,10 +74,6 @@ export class Shortcut {
     const { pe, neighbours, usesFabric, tracer } = this.#runtime;
     // The fabric makes no progress while JavaScript spins, and a trace must see each wait.
     if (usesFabric || tracer) return undefined;
-    if (this.#lines[worldPe] === undefined) {
-      this.#lines[worldPe] = null;
-      return undefined;
-    }
     const [outgoing, incoming] = [neighbours.ring(pe, worldPe), neighbours.ring(worldPe, pe)];
     const line = { worldPe, outgoing, incoming, armed: neighbours.control(worldPe).armed };
     this.#lines[worldPe] = line;

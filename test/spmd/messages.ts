@@ -42,6 +42,30 @@ await suite({
       assert.ok(Bun.deepEquals(echoed[index], value, true), Bun.inspect(value));
   },
 
+  async "a handler gets exactly the arguments that were passed, however few"(world) {
+    const seen = [];
+    const note = activeMessage(world, "arguments", (...args) => seen.push(args) && args);
+    const items = [1, -0, undefined, null, "a", [2], { b: [] }];
+    const lists = [[], [1, 2, 3], [1, 2, 3, 4], [1, 2, undefined], [1, 2, "c"], [1, 2, 3, undefined]];
+    lists.push(
+      ...items.map((item) => [item]),
+      ...items.flatMap((item) => [
+        [1, item],
+        [item, 1],
+      ]),
+    );
+    for (const args of lists) {
+      note.send(next(world), ...args);
+      assert.deepEqual(await note.call(next(world), ...args), args);
+    }
+    await world.barrier();
+    assert.deepEqual(
+      seen,
+      lists.flatMap((args) => [args, args]),
+    );
+    assert.throws(() => note.send(0, { a: [() => 1] }), failure("tensor", /args\[0\]\.a\[0\] is a function/));
+  },
+
   async "arguments are copied at the call, and what cannot travel throws at the sender"(world) {
     const first = activeMessage(world, "first", (array) => array[0]);
     const array = Float64Array.of(1);

@@ -96,12 +96,15 @@ pub fn control_area(pe: u32) -> Result<View> {
     })
 }
 
-/// The cursors and slots of the message lane between two mapped PEs.
+/// The cursors and slots of the message lane between two mapped PEs. A ring of this PE's is read from then on.
 #[napi(ts_return_type = "ArrayBuffer")]
 pub fn message_ring(from: u32, to: u32) -> Result<View> {
     with_runtime(|runtime| {
-        let sender = runtime.host.require_mapped(from)?.rank;
-        View::new(runtime.host.require_mapped(to)?.heap.clone(), |heap| message_slots(heap, sender))
+        let (sender, receiver) = (runtime.host.require_mapped(from)?.rank, runtime.host.require_mapped(to)?);
+        if from == runtime.host.pe {
+            runtime.net().transports.mapped.introduce_to(receiver);
+        }
+        View::new(receiver.heap.clone(), |heap| message_slots(heap, sender))
     })
 }
 

@@ -10,7 +10,7 @@ use crate::transport::{Deliver, Lane, Rest, Tag, Transport};
 
 pub struct Transports {
     pub(super) host: Arc<Host>,
-    pub(super) mapped: Mapped,
+    pub mapped: Mapped,
     pub fabric: Option<Fabric>,
 }
 

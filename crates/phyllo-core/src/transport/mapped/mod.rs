@@ -41,6 +41,11 @@ impl Mapped {
         Mapped { host, ring_bytes, announced: vec![false; count], incoming: Vec::new(), next_sender: 0 }
     }
 
+    /// Has `receiver` read this PE's rings, for a writer other than `try_send`.
+    pub fn introduce_to(&mut self, receiver: &Neighbour) {
+        introduce(&mut self.announced, receiver, self.host.own().rank);
+    }
+
     #[inline]
     fn meet_new_senders(&mut self) {
         let contacts = self.host.own().contacts();
@@ -58,6 +63,13 @@ impl Mapped {
         self.incoming
             .iter()
             .any(|from| ring(self.host.own(), from.rank, lane, self.ring_bytes).is_ok_and(Ring::has_frame))
+    }
+}
+
+#[inline]
+fn introduce(announced: &mut [bool], receiver: &Neighbour, sender_rank: usize) {
+    if !std::mem::replace(&mut announced[receiver.rank], true) {
+        receiver.announce(sender_rank);
     }
 }
 
@@ -81,9 +93,7 @@ impl Transport for Mapped {
     fn try_send(&mut self, pe: u32, lane: Lane, tag: Tag, body: &[u8]) -> Result<bool> {
         let receiver = self.host.mapped(pe).expect("frames are routed here only for mapped PEs");
         let rank = self.host.own().rank;
-        if !std::mem::replace(&mut self.announced[receiver.rank], true) {
-            receiver.announce(rank);
-        }
+        introduce(&mut self.announced, receiver, rank);
         let sent = ring(receiver, rank, lane, self.ring_bytes)?.try_push(tag, body)?;
         if sent {
             receiver.ring_if_armed();

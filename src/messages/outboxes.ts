@@ -1,0 +1,67 @@
+import type { Runtime } from "../runtime/runtime.ts";
+import { Outbox } from "./outbox.ts";
+
+/** `send` asks for a flush after this many bytes. */
+const HIGH_WATER_BYTES = 1 << 20;
+/** With one peer it all goes into one ring, and what does not fit there must be copied once more. */
+const PAIR_HIGH_WATER_BYTES = 448 << 10;
+/** `send` refuses while this many wait to go out. */
+export const MOST_BACKLOG_BYTES = 2 ** 30;
+
+/** The batches that this PE is staging, one for each PE that it has written to. */
+export class Outboxes {
+  /** What `send` returns. */
+  accepting = true;
+  readonly #runtime: Runtime;
+  readonly #boxes: (Outbox | undefined)[];
+  readonly #open: Outbox[] = [];
+  #unflushedBytes = 0;
+
+  constructor(runtime: Runtime) {
+    this.#runtime = runtime;
+    this.#boxes = new Array(runtime.size).fill(undefined);
+  }
+
+  to(worldPe: number): Outbox {
+    this.#boxes[worldPe] ??= new Outbox(this, worldPe);
+    return this.#boxes[worldPe];
+  }
+
+  /** Whether more has piled up for slow receivers than `send` may add to. */
+  get overflowing(): boolean {
+    const { exchange, pe } = this.#runtime;
+    // Submitting nothing brings the figure up to date.
+    if (exchange.backlog >= MOST_BACKLOG_BYTES) exchange.submit(pe, new Uint8Array(0), 0);
+    return exchange.backlog >= MOST_BACKLOG_BYTES;
+  }
+
+  /** For a flush or barrier, which waits for what was sent so far. */
+  resetHighWater(): void {
+    this.#unflushedBytes = 0;
+    this.accepting = true;
+  }
+
+  opened(box: Outbox): void {
+    if (this.#open.push(box) === 1) this.#runtime.pump.later(this.#closeAll);
+  }
+
+  submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void {
+    const { shortcut, exchange, size } = this.#runtime;
+    if (!(words && shortcut.send(worldPe, words, length))) exchange.submit(worldPe, bytes, length, words);
+    this.#unflushedBytes += length;
+    if (this.#unflushedBytes >= (size > 2 ? HIGH_WATER_BYTES : PAIR_HIGH_WATER_BYTES)) this.accepting = false;
+    this.#runtime.tracer?.instant("messages", "batch sent", { to: worldPe, bytes: length });
+  }
+
+  /** The first call or reply of a pass may well be the only one, so it need not wait for a batch. False if it must. */
+  sendAlone(worldPe: number, words: Int32Array, length: number): boolean {
+    const { shortcut, pump } = this.#runtime;
+    if (shortcut.expecting || !shortcut.send(worldPe, words, length)) return false;
+    pump.kick();
+    return true;
+  }
+
+  readonly #closeAll = (): void => {
+    for (let box = this.#open.pop(); box; box = this.#open.pop()) box.close();
+  };
+}
