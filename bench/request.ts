@@ -12,7 +12,7 @@ const FLAGS: Flag[] = [
   { flag: "list", type: toggle, help: "Show the rows, and run nothing" },
   { flag: "size", type: size, help: "Run only this size, such as 8, 1MiB or 1e6" },
   { flag: "quick", type: toggle, help: "Take fewer and shorter samples, with no sweep past 1 MiB and no long rows" },
-  { flag: "rounds", type: count(1, 1000), help: "How many samples to take of each side; 5 for most rows" },
+  { flag: "rounds", type: count(1, 1000), help: "How many samples to take of each side; 5 or 15 for most rows" },
   { flag: "no-peers", type: toggle, help: "Run no other library" },
   { flag: "bale", type: text("DIR"), help: "Compare with bale's histo, ig and randperm, built under DIR" },
   { flag: "pes", short: "n", type: count(2, 4096), default: 2, help: "How many PEs each job has" },

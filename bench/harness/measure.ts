@@ -32,8 +32,8 @@ export interface Result {
 }
 
 // With a PE spinning on every core, the JIT's threads take about half a second to finish.
-const FULL = { rounds: 5, sampleSeconds: 0.015, warmSeconds: 0.6 };
-const QUICK = { rounds: 3, sampleSeconds: 0.004, warmSeconds: 0.05 };
+const FULL = { rounds: 5, judgedRounds: 15, sampleSeconds: 0.015, warmSeconds: 0.6 };
+const QUICK = { rounds: 3, judgedRounds: 3, sampleSeconds: 0.004, warmSeconds: 0.05 };
 /** Keeps a 32-bit counter from wrapping. */
 const MAX_COUNT = 2 ** 24;
 
@@ -80,7 +80,9 @@ async function takeTurns(
   }
   const samples: number[][] = sessions.map(() => []);
   const order = [...sessions.keys()];
-  for (let round = options.rounds ?? row.rounds ?? (pace === "long" ? 1 : effort.rounds); round > 0; round--) {
+  const usual =
+    pace === "long" ? 1 : pace === "loop" && targetOf(row, size, options) ? effort.judgedRounds : effort.rounds;
+  for (let round = options.rounds ?? row.rounds ?? usual; round > 0; round--) {
     for (const side of order) samples[side].push(await sessions[side].sample(size, counts[side]));
     order.reverse();
   }

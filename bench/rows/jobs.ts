@@ -28,6 +28,7 @@ export const jobRows: Row[] = [
       obstacle: (options) => peerObstacle(options, ["mpicc", "mpirun"]),
     },
     pace: "run",
+    rounds: 15,
     target: { ratio: 0.35 },
   },
   {
