@@ -30,7 +30,7 @@ ${rows.join("\n")}
 | Kind | Written as |
 |---|---|
 | SIZE | Bytes, or a number and a unit: \`KiB\`, \`MiB\`, \`GiB\` and \`TiB\` (or \`K\`, \`M\`, \`G\` and \`T\`) are powers of 1024, and \`kB\`, \`MB\`, \`GB\` and \`TB\` are powers of 1000. |
-| TIME | Milliseconds, a number with \`ms\`, \`s\`, \`min\` or \`h\`, or \`never\`. An option takes milliseconds or \`Infinity\`. |
+| TIME | A number with \`ms\`, \`s\`, \`min\` or \`h\`, or \`never\`. An option takes milliseconds or \`Infinity\`. |
 | A switch | The bare flag turns it on, and \`--no-stats\` or \`--stats=false\` off. A variable takes \`1\` or \`0\`, \`true\` or \`false\`. |
 
 An empty variable counts as unset. A bad value, an unknown flag or option, or a variable that is nearly a setting's name

@@ -29,7 +29,6 @@ test.each([
 });
 
 test.each([
-  ["250", 250],
   ["250ms", 250],
   ["1.5s", 1500],
   ["2min", 120_000],
@@ -50,6 +49,7 @@ test.each([
   [{}, { PHYLLO_HEAP_SIZE: "-1" }, "PHYLLO_HEAP_SIZE must be a size"],
   [{}, { PHYLLO_TRANSPORT: "tcp" }, "must be one of auto, shm, fabric, but is 'tcp'"],
   [{}, { PHYLLO_TRANPSORT: "shm" }, "PHYLLO_TRANPSORT is not a setting. Did you mean PHYLLO_TRANSPORT?"],
+  [{}, { PHYLLO_TIMEOUT: "30" }, "PHYLLO_TIMEOUT must be a time above 0 with its unit, such as 500ms, 30s or 5min"],
   [{}, { PHYLLO_TIMEOUT_MS: "5" }, "Did you mean PHYLLO_TIMEOUT?"],
 ])("%j with %j is refused", (options, env, message) => {
   expect(() => resolveSettings(options, env)).toThrow(message);

@@ -74,9 +74,11 @@ export const size: SettingType<number> = {
 
 export const duration: SettingType<number> = {
   placeholder: "TIME",
-  expected: 'a time above 0, such as 500 (milliseconds), 30s or 5min, or "never"',
+  expected: 'a time above 0 with its unit, such as 500ms, 30s or 5min, or "never"',
   parse(given) {
     if (given === "never" || given === "Infinity") return Infinity;
+    // An option's name says milliseconds. Most who write `--timeout 30` mean seconds.
+    if (typeof given === "string" && !/[a-z]\s*$/i.test(given)) return undefined;
     const ms = quantity(given, { ms: 1, s: 1000, m: 60_000, min: 60_000, h: 3_600_000 });
     return ms > 0 ? ms : undefined;
   },

@@ -2,7 +2,7 @@ import { resolve } from "node:path";
 import { DistributedError } from "../base/errors.ts";
 import { checkOptions } from "../base/options.ts";
 import { PACKAGE_ROOT } from "../base/package.ts";
-import { type InitOptions, resolveSettings } from "../base/settings.ts";
+import { type InitOptions, resolveSettings, type Settings } from "../base/settings.ts";
 import { SETTING_ENTRIES, variableOf } from "../base/settings-table.ts";
 import { timeLimit } from "./time-limit.ts";
 
@@ -44,7 +44,8 @@ function variablesFor(settings: InitOptions): Record<string, string> {
   const checked = resolveSettings(settings, {});
   if (settings.pes !== undefined) throw new DistributedError("configuration", "pes goes beside settings, not in them");
   const given = SETTING_ENTRIES.filter(([name]) => settings[name as keyof InitOptions] !== undefined);
-  return Object.fromEntries(given.map(([name, setting]) => [variableOf(setting), String(checked[name])]));
+  const unitOf = (name: keyof Settings) => (name.endsWith("Ms") && checked[name] !== Infinity ? "ms" : "");
+  return Object.fromEntries(given.map(([name, setting]) => [variableOf(setting), `${checked[name]}${unitOf(name)}`]));
 }
 
 export const pathOf = (program: string | URL): string =>

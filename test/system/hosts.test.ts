@@ -37,7 +37,7 @@ async function startJob(scenario: "work" | "compute", timeoutMs = TIMEOUT_MS, co
   const stopFile = `${folder}/${crypto.randomUUID()}`;
   const program = [process.execPath, programPath("fabric"), scenario, scenario === "work" ? stopFile : `${computeMs}`];
   const child = Bun.spawn([...hosts.launcher(undefined, { passive: true }), ...program], {
-    env: { ...process.env, PHYLLO_HEARTBEAT_TIMEOUT: String(timeoutMs) },
+    env: { ...process.env, PHYLLO_HEARTBEAT_TIMEOUT: `${timeoutMs}ms` },
     stderr: "pipe",
     timeout: 50_000,
   });

@@ -11,7 +11,7 @@ const COUNTERS = "/sys/class/infiniband/rxe0/ports/1/hw_counters";
 
 // With an interface and no provider named, the RDMA device must win over TCP.
 const JOB = `
-export PHYLLO_TRANSPORT=fabric PHYLLO_INTERFACE=dummy0 PHYLLO_HEARTBEAT_TIMEOUT=300000
+export PHYLLO_TRANSPORT=fabric PHYLLO_INTERFACE=dummy0 PHYLLO_HEARTBEAT_TIMEOUT=5min
 bun() { '${process.execPath}' "$@"; }
 echo '@ limited'
 (ulimit -l 1024; setpriv --bounding-set -ipc_lock '${process.execPath}' '${programPath("fabric")}' describe || true)
