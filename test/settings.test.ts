@@ -3,7 +3,7 @@ import fc from "fast-check";
 import { SETTINGS_PAGE, settingsPage } from "../scripts/settings-page.ts";
 import { DistributedError } from "../src/base/errors.ts";
 import { resolveSettings } from "../src/base/settings.ts";
-import { SETTING_ENTRIES, variableOf } from "../src/base/settings-table.ts";
+import { SETTING_ENTRIES, textOf, variableOf } from "../src/base/settings-table.ts";
 
 test("a variable overrides an option, which overrides the default", () => {
   expect(resolveSettings({}, {})).toMatchObject({ pes: 1, transport: "auto", timeoutMs: Infinity, stats: false });
@@ -58,14 +58,14 @@ test.each([
 test("any text gives a value that parses to itself, or a configuration error that names its variable", () => {
   const texts = fc.oneof(fc.string({ minLength: 1 }), fc.stringMatching(/^\d{1,20}(\.\d)? ?(s|GiB|constructor)?$/));
   const property = fc.property(fc.constantFrom(...SETTING_ENTRIES), texts, ([name, setting], text) => {
-    const read = (value) => resolveSettings({}, { [variableOf(setting)]: String(value) })[name];
+    const read = (written) => resolveSettings({}, { [variableOf(setting)]: written })[name];
     let value: unknown;
     try {
       value = read(text);
     } catch (error) {
       return error instanceof DistributedError && error.message.includes(variableOf(setting));
     }
-    return read(value) === value;
+    return read(textOf(setting, value)) === value;
   });
   fc.assert(property, { seed: 1, numRuns: 1000 });
 });

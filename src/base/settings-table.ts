@@ -177,6 +177,11 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
 
 export const SETTING_ENTRIES = Object.entries(SETTINGS) as [keyof Settings, Setting][];
 
+/** A checked value as a flag or variable must give it. */
+export function textOf({ type }: Setting, value: unknown): string {
+  return type === duration && value !== Infinity ? `${value}ms` : String(value);
+}
+
 export function variableOf(setting: Setting): string {
   return `PHYLLO_${setting.flag.toUpperCase().replaceAll("-", "_")}`;
 }

@@ -2,8 +2,8 @@ import { resolve } from "node:path";
 import { DistributedError } from "../base/errors.ts";
 import { checkOptions } from "../base/options.ts";
 import { PACKAGE_ROOT } from "../base/package.ts";
-import { type InitOptions, resolveSettings, type Settings } from "../base/settings.ts";
-import { SETTING_ENTRIES, variableOf } from "../base/settings-table.ts";
+import { type InitOptions, resolveSettings } from "../base/settings.ts";
+import { SETTING_ENTRIES, textOf, variableOf } from "../base/settings-table.ts";
 import { timeLimit } from "./time-limit.ts";
 
 /** How to run a job in a test. */
@@ -44,8 +44,7 @@ function variablesFor(settings: InitOptions): Record<string, string> {
   const checked = resolveSettings(settings, {});
   if (settings.pes !== undefined) throw new DistributedError("configuration", "pes goes beside settings, not in them");
   const given = SETTING_ENTRIES.filter(([name]) => settings[name as keyof InitOptions] !== undefined);
-  const unitOf = (name: keyof Settings) => (name.endsWith("Ms") && checked[name] !== Infinity ? "ms" : "");
-  return Object.fromEntries(given.map(([name, setting]) => [variableOf(setting), `${checked[name]}${unitOf(name)}`]));
+  return Object.fromEntries(given.map(([name, setting]) => [variableOf(setting), textOf(setting, checked[name])]));
 }
 
 export const pathOf = (program: string | URL): string =>
