@@ -80,6 +80,7 @@ function describe(name: DType, code: number): ElementType {
 
 const TYPES = new Map(DTYPES.map((name, code) => [name, describe(name, code)]));
 const TYPES_BY_TAG = new Map([...TYPES.values()].map((type) => [ARRAYS[type.name].name, type]));
+const [F32, F64] = [TYPES.get("f32"), TYPES.get("f64")];
 
 export function elementType<D extends DType>(dtype: D): ElementType<D> {
   const type = TYPES.get(dtype);
@@ -89,7 +90,11 @@ export function elementType<D extends DType>(dtype: D): ElementType<D> {
 
 /** The element type of a typed array, or undefined for any other value. */
 export function elementTypeOf(value: unknown): ElementType | undefined {
-  return ArrayBuffer.isView(value) ? TYPES_BY_TAG.get((value as AnyElements)[Symbol.toStringTag]) : undefined;
+  if (!ArrayBuffer.isView(value)) return undefined;
+  // Asking for the tag makes a string and hashes it, so the commonest types are tried first.
+  if (value instanceof Float32Array) return F32;
+  if (value instanceof Float64Array) return F64;
+  return TYPES_BY_TAG.get((value as AnyElements)[Symbol.toStringTag]);
 }
 
 /** `what` names the argument: "put's source". */

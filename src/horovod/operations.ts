@@ -16,7 +16,7 @@ function addAll(task: Task, tensors: unknown): void {
 function setOp(task: Task, options: AllreduceOptions | undefined, { settings }: Engine): void {
   if (options !== undefined) checkOptions("an allreduce", options, ["op"], "tensor");
   const op = options?.op ?? "average";
-  if (!BUILT_IN_OPS.has(op) && !settings.shared.customOps.has(op)) {
+  if (op !== "average" && !BUILT_IN_OPS.has(op) && !settings.shared.customOps.has(op)) {
     const known = [...BUILT_IN_OPS.keys(), ...settings.shared.customOps.keys()].join(", ");
     throw new DistributedError("tensor", `the op must be one of ${known}, but is ${show(op)}`);
   }

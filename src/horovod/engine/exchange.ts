@@ -10,6 +10,10 @@ import type { CycleRecord } from "../timeline.ts";
 import { type Batch, FusionBuffer, fuse } from "./fusion.ts";
 import type { Part, Task } from "./task.ts";
 
+function clearResiduals(parts: Part[]): void {
+  for (const part of parts) part.residual?.fill(0 as never);
+}
+
 export class Exchange {
   readonly #team: Team;
   readonly #settings: HorovodSettings["shared"];
@@ -27,12 +31,8 @@ export class Exchange {
 
   /** Collective. Leaves each task's outcome in it, and rejects only when the team can no longer be used. */
   async run(tasks: Task[], record: CycleRecord | undefined): Promise<void> {
-    const fusible: Task[] = [];
-    for (const task of tasks) {
-      if (task.kind === "gradients") this.#compressed.schedule(task);
-      if (task.kind === "broadcast" || BUILT_IN_OPS.has(task.op)) fusible.push(task);
-      else await this.#runAlone(task, record);
-    }
+    const [fusible, others] = this.#sort(tasks);
+    for (const task of others) await this.#runAlone(task, record);
     for (const batch of fuse(fusible, this.#settings.fusionBytes)) {
       const { task } = batch.first;
       const start = performance.now();
@@ -41,6 +41,16 @@ export class Exchange {
       if (task.kind !== "broadcast") this.#count(batch.parts, sizes, start);
     }
     record?.memory({ fusion_buffer: this.#fusionBuffer.bytes, compression_scratch: this.#compressed.scratchBytes });
+  }
+
+  /** Loops over all tasks stay out of async methods, which the JIT is slow to compile and runs slower. */
+  #sort(tasks: Task[]): [fusible: Task[], others: Task[]] {
+    const [fusible, others]: Task[][] = [[], []];
+    for (const task of tasks) {
+      if (task.kind === "gradients") this.#compressed.schedule(task);
+      (task.kind === "broadcast" || BUILT_IN_OPS.has(task.op) ? fusible : others).push(task);
+    }
+    return [fusible, others];
   }
 
   async #runWhole(batch: Batch, record: CycleRecord | undefined): Promise<void> {
@@ -55,7 +65,7 @@ export class Exchange {
       this.#fusionBuffer.unpack(batch);
       record?.mark(parts, "MEMCPY_OUT_FUSION_BUFFER");
     }
-    for (const part of parts) part.residual?.fill(0 as never);
+    clearResiduals(parts);
   }
 
   async #runAlone(task: Task, record: CycleRecord | undefined): Promise<void> {

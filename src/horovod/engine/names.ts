@@ -40,11 +40,15 @@ export class Names {
 
   /** Frees the names of pending tasks. Stand-ins among `tasks` were never pending. */
   remove(tasks: readonly Task[]): void {
+    let left = this.pending.length;
     for (const task of tasks) {
-      if (task.entry.task === task) task.entry.task = undefined;
+      if (task.entry.task === task) {
+        task.entry.task = undefined;
+        left--;
+      }
       this.forgetIfUnused(task.entry);
     }
-    this.pending = this.pending.filter((task) => task.entry.task === task);
+    this.pending = left === 0 ? [] : this.pending.filter((task) => task.entry.task === task);
   }
 
   forgetIfUnused(name: Name): void {
