@@ -206,6 +206,16 @@ await suite(
       inTarget(block);
     }),
 
+    // From the second on they use standing grants, and send results from where the pieces arrived.
+    "one large allreduce after another": async (world) => {
+      for (const [round, op] of ["sum", "max", "mean", "sum"].entries()) {
+        const members = world.worldPes.map((_, pe) => pattern("f32", round, pe));
+        const length = 30_001 * world.size * (round + 1);
+        const result = await world.allreduce(tiled(members[world.pe], length), op);
+        assertSameBits(result, tiled(prefixes(op, members).at(-1), length), op);
+      }
+    },
+
     // Such a call moves its encoded parts and then its arrays, with no exchange of headers in between.
     "one call after another with large encoded parts beside large arrays": async (world) => {
       const part = (from, to, round) => tiled(pattern("u8", round + 31 * to, from), 100_000);

@@ -17,6 +17,7 @@ const DIRECT_SIZE: usize = 8;
 
 impl Call {
     pub(super) async fn deliver_parts(&self, collective: Collective) -> Result<Outcome> {
+        self.begin_run();
         if self.agree().await? == Outcome::Refused {
             return Ok(Outcome::Refused);
         }
@@ -58,6 +59,7 @@ impl Call {
 
     /// Sends all of the data to the member some distance ahead, and fills the output from the one as far behind.
     pub(super) async fn swap_with_pair(&self) -> Result<()> {
+        self.begin_run();
         let (rank, size, distance) = (self.team.rank, self.size(), self.signature.root as usize);
         let flow = |other: usize, range| vec![Flow { pe: self.team.pes[other % size], range }];
         let (sent, received) = self.with_lengths(|outgoing, incoming| Ok((outgoing[0].get(), incoming[0].get())))?;

@@ -97,9 +97,9 @@ impl Call {
                     return Ok(Some(std::mem::take(&mut message)));
                 }
             }
-            self.team.history.check().map(|()| None)
+            Ok(None)
         };
-        self.runtime.until(arrived).await
+        self.until(arrived).await
     }
 
     /// At each level, swaps messages with the other side and has `merge` add theirs to ours. Both include the header.

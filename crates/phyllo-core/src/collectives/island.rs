@@ -127,14 +127,18 @@ impl Views<'_> {
         let depth = self.members.len().next_power_of_two().ilog2() as usize;
         self.partials.resize(if depth > 1 { 2 * depth * BLOCK } else { 0 }, 0);
         let partials = Span::of(self.partials);
+        let conclusion = team_size.filter(|_| reduction.has_conclusion());
+        // A second target is written in the same pass, if the combination is the result.
+        let second = usize::from(targets.len() > 1 && self.members.len() > 1 && conclusion.is_none());
         for block in chunks(0..targets[0].len(), BLOCK) {
-            let result = targets[0].slice(block.start, block.len())?;
+            let part = |index: usize| targets[index].slice(block.start, block.len());
+            let result = part(0)?;
             match &self.members[..] {
                 [only] => result.copy_from(only.slice(block.start, block.len())?)?,
-                members => fold(reduction, members, block.start, result, partials)?,
+                members => fold(reduction, members, block.start, [result, part(second)?], partials)?,
             }
-            team_size.map_or(Ok(()), |size| reduction.conclude(result, size))?;
-            targets[1..].iter().try_for_each(|target| target.slice(block.start, block.len())?.copy_from(result))?;
+            conclusion.map_or(Ok(()), |size| reduction.conclude(result, size))?;
+            (second + 1..targets.len()).try_for_each(|index| part(index)?.copy_from(result))?;
         }
         Ok(())
     }
@@ -157,20 +161,26 @@ impl Views<'_> {
     }
 }
 
-/// Writes `result` last, so it may be one of the two or more `members`.
-fn fold(reduction: Reduction, members: &[Span<'_>], offset: usize, result: Span<'_>, spare: Span<'_>) -> Result<()> {
+/// Writes `results` last, so they may be among the two or more `members`.
+fn fold(
+    reduction: Reduction,
+    members: &[Span<'_>],
+    offset: usize,
+    results: [Span<'_>; 2],
+    spare: Span<'_>,
+) -> Result<()> {
     let (left, right) = members.split_at(left_size(members.len()));
-    let mut operands = [result; 2];
+    let (mut operands, len) = (results, results[0].len());
     for (index, side) in [left, right].into_iter().enumerate() {
         operands[index] = if let [only] = side {
-            only.slice(offset, result.len())?
+            only.slice(offset, len)?
         } else {
-            let partial = spare.slice(index * BLOCK, result.len())?;
-            fold(reduction, side, offset, partial, spare.slice(2 * BLOCK, spare.len() - 2 * BLOCK)?)?;
+            let partial = spare.slice(index * BLOCK, len)?;
+            fold(reduction, side, offset, [partial; 2], spare.slice(2 * BLOCK, spare.len() - 2 * BLOCK)?)?;
             partial
         };
     }
-    reduction.combine(result, operands[0], operands[1])
+    reduction.combine_twice(results, operands[0], operands[1])
 }
 
 fn prefixes(reduction: Reduction, members: &[Span<'_>]) -> Result<()> {

@@ -1,11 +1,13 @@
 //! Combining arrays element by element, with the widest vector instructions that this processor has.
 
+use std::sync::atomic::{Ordering, compiler_fence};
+
 use crate::element::{Element, Op};
 use crate::span::Span;
 use crate::{DType, Result, bail, with_dtype};
 
-/// Takes the target, the left and right operands, and their length in bytes.
-type Loop = unsafe fn(*mut u8, *const u8, *const u8, usize);
+/// Takes two targets, which may be one, then the left and right operands, and their length in bytes.
+type Loop = unsafe fn([*mut u8; 2], *const u8, *const u8, usize);
 
 /// One operator on one element type.
 #[derive(Clone, Copy)]
@@ -38,7 +40,18 @@ impl Reduction {
     /// `target` may be one of the operands.
     #[inline]
     pub fn combine(self, target: Span<'_>, left: Span<'_>, right: Span<'_>) -> Result<()> {
-        apply(self.run, target, left, right)
+        apply(self.run, [target; 2], left, right)
+    }
+
+    /// As `combine`, into two targets in one pass.
+    #[inline]
+    pub fn combine_twice(self, targets: [Span<'_>; 2], left: Span<'_>, right: Span<'_>) -> Result<()> {
+        apply(self.run, targets, left, right)
+    }
+
+    /// Whether `conclude` changes anything.
+    pub fn has_conclusion(self) -> bool {
+        self.mean
     }
 
     /// Combines `other` into `target`, which is the left operand or the right.
@@ -50,7 +63,7 @@ impl Reduction {
         let (own, other) = (target.start().as_ptr(), other.as_ptr());
         let (left, right) = if target_is_left { (own.cast_const(), other) } else { (other, own.cast_const()) };
         // SAFETY: as in `apply`; only the target is written.
-        unsafe { (self.run)(own, left, right, target.len()) };
+        unsafe { (self.run)([own; 2], left, right, target.len()) };
         Ok(())
     }
 
@@ -67,7 +80,7 @@ impl Reduction {
         let (divisors, run) = (Span::of(&mut divisors), choose(self.dtype, Op::Div));
         for offset in (0..data.len()).step_by(divisors.len()) {
             let block = data.slice(offset, divisors.len().min(data.len() - offset))?;
-            apply(run, block, block, divisors)?;
+            apply(run, [block; 2], block, divisors)?;
         }
         Ok(())
     }
@@ -94,10 +107,11 @@ impl Reduction {
 }
 
 #[inline]
-fn apply(run: Loop, target: Span<'_>, left: Span<'_>, right: Span<'_>) -> Result<()> {
-    let (left, right) = (left.slice(0, target.len())?, right.slice(0, target.len())?);
-    // SAFETY: all three spans hold `target.len()` bytes, and `choose` checked the processor's features.
-    unsafe { run(target.start().as_ptr(), left.start().as_ptr(), right.start().as_ptr(), target.len()) };
+fn apply(run: Loop, [target, mirror]: [Span<'_>; 2], left: Span<'_>, right: Span<'_>) -> Result<()> {
+    let start = |span: Span<'_>| span.slice(0, target.len()).map(|span| span.start().as_ptr());
+    let (targets, left, right) = ([start(target)?, start(mirror)?], start(left)?, start(right)?);
+    // SAFETY: all four spans hold `target.len()` bytes, and `choose` checked the processor's features.
+    unsafe { run(targets, left, right, target.len()) };
     Ok(())
 }
 
@@ -137,7 +151,7 @@ fn widest<T: Element, const OP: usize>() -> Loop {
             ($($feature:tt),+) => {
                 if $(is_x86_feature_detected!($feature))&&+ {
                     $(#[target_feature(enable = $feature)])+
-                    unsafe fn variant<T: Element, const OP: usize>(to: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+                    unsafe fn variant<T: Element, const OP: usize>(to: [*mut u8; 2], a: *const u8, b: *const u8, bytes: usize) {
                         // SAFETY: the caller vouches for the same things.
                         unsafe { combine_all::<T, OP>(to, a, b, bytes) }
                     }
@@ -156,7 +170,12 @@ fn widest<T: Element, const OP: usize>() -> Loop {
 /// # Safety
 /// Each pointer is valid for `bytes`. They need no alignment.
 #[inline(always)]
-unsafe fn combine_all<T: Element, const OP: usize>(target: *mut u8, left: *const u8, right: *const u8, bytes: usize) {
+unsafe fn combine_all<T: Element, const OP: usize>(
+    [target, mirror]: [*mut u8; 2],
+    left: *const u8,
+    right: *const u8,
+    bytes: usize,
+) {
     type Line = [u64; 8];
     let whole = bytes - bytes % size_of::<Line>();
     // SAFETY: every access lies below `bytes`, and every bit pattern is a `T`.
@@ -169,10 +188,17 @@ unsafe fn combine_all<T: Element, const OP: usize>(target: *mut u8, left: *const
                 *a.add(lane) = (*a.add(lane)).combine(Op::ALL[OP], *b.add(lane));
             }
             target.cast::<Line>().add(line).write_unaligned(lefts);
+            if mirror != target {
+                mirror.cast::<Line>().add(line).write_unaligned(lefts);
+            }
+            // Without this the compiler also vectorises across lines, by gathers that are ten times as slow.
+            compiler_fence(Ordering::Release);
         }
         for index in whole / size_of::<T>()..bytes / size_of::<T>() {
             let (a, b) = (left.cast::<T>().add(index).read_unaligned(), right.cast::<T>().add(index).read_unaligned());
-            target.cast::<T>().add(index).write_unaligned(a.combine(Op::ALL[OP], b));
+            let result = a.combine(Op::ALL[OP], b);
+            target.cast::<T>().add(index).write_unaligned(result);
+            mirror.cast::<T>().add(index).write_unaligned(result);
         }
     }
 }

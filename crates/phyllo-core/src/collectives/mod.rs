@@ -7,6 +7,7 @@
 mod berth;
 mod bulk;
 mod deliver;
+mod echo;
 mod express;
 mod frames;
 mod header;
@@ -33,6 +34,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use self::berth::{Berths, Census};
+use self::echo::Echo;
 use self::header::Outcome;
 use self::history::History;
 pub use self::history::{Histories, HistoryService};
@@ -145,6 +147,7 @@ struct Call {
     /// The scratch of `offer` and of `push`, from their first use. The latter is None if it could not be registered.
     shelf: OnceCell<Arc<Block>>,
     harbour: OnceCell<Option<Harbour>>,
+    echo: Echo,
     pace: Pace,
 }
 
@@ -188,8 +191,8 @@ fn start_task(
     if collective != Collective::Pair {
         team.berths.renew();
     }
-    let (shelf, harbour, pace) = Default::default();
-    let call = Call { runtime: runtime.clone(), team, signature, shelf, harbour, pace };
+    let (shelf, harbour, echo, pace) = Default::default();
+    let call = Call { runtime: runtime.clone(), team, signature, shelf, harbour, echo, pace };
     // Each kind has a future of its own, since a small one is quicker to box.
     macro_rules! spawn {
         ($step:expr) => {

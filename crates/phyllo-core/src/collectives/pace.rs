@@ -1,35 +1,60 @@
-//! Lets handlers and timers run during a long collective.
+//! When a collective on large data keeps the thread, and when it lets handlers and timers run.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use super::Call;
+use crate::Result;
 
 /// Work between two readings of the clock.
 const STRIDE_BYTES: usize = 256 << 10;
 /// By time, since a byte in fresh pages costs twenty times what one in the cache does.
-const LONGEST_RUN: Duration = Duration::from_micros(300);
+const LONGEST_RUN: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub struct Pace {
     untimed_bytes: Cell<usize>,
+    /// None for small data.
     running_since: Cell<Option<Instant>>,
 }
 
 impl Call {
+    pub(super) fn begin_run(&self) {
+        self.pace.running_since.set(Some(Instant::now()));
+    }
+
+    fn may_run_on(&self) -> bool {
+        self.pace.running_since.get().is_some_and(|since| since.elapsed() < LONGEST_RUN)
+    }
+
     /// Counts work, and now and then pauses.
     pub(super) async fn pace(&self, bytes: usize) {
-        let Pace { untimed_bytes, running_since } = &self.pace;
-        untimed_bytes.set(untimed_bytes.get() + bytes);
-        if untimed_bytes.get() < STRIDE_BYTES {
-            return;
+        let untimed = self.pace.untimed_bytes.get() + bytes;
+        self.pace.untimed_bytes.set(if untimed < STRIDE_BYTES { untimed } else { 0 });
+        if untimed >= STRIDE_BYTES && !self.may_run_on() {
+            self.runtime.pause().await;
+            self.begin_run();
         }
-        untimed_bytes.set(0);
-        match running_since.get() {
-            Some(since) if since.elapsed() < LONGEST_RUN => return,
-            Some(_) => self.runtime.pause().await,
-            None => {}
-        }
-        running_since.set(Some(Instant::now()));
+    }
+
+    /// Waits for `ready`, or for the team to fail. A member that works on large data waits for others at the same work,
+    /// and so keeps the thread for the rest of its run, unless a handler or another PE needs it.
+    #[inline]
+    pub(super) async fn until<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let linger = || {
+            let mut net = self.runtime.net();
+            net.progress();
+            net.failure().is_none() && !net.has_messages()
+        };
+        let look = || loop {
+            if let Some(value) = ready()? {
+                return Ok(Some(value));
+            }
+            self.team.history.check()?;
+            if self.runtime.host.crowded || !self.may_run_on() || !linger() {
+                return Ok(None);
+            }
+        };
+        self.runtime.until(look).await
     }
 }

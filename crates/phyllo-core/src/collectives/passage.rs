@@ -30,6 +30,7 @@ impl Passage<'_> {
             self.transfer(sends, self.flows(&owners.own, &level.own, &new, &ours), Landing::Copy, owners).await?;
             let sends = self.flows(&owners.merged, &level.other, &old, &ours);
             let receives = self.flows(&owners.other, &level.other, &new, &theirs);
+            self.call.echo.switch(owners.merged.len() == self.tree.pes.len() && self.echoes());
             self.transfer(sends, receives, self.landing(level), owners).await?;
         }
         Ok(())
@@ -44,7 +45,13 @@ impl Passage<'_> {
             let receives = self.flows(&owners.merged, &(0..usize::MAX), &new, &ours);
             self.transfer(sends, receives, Landing::Copy, owners).await?;
         }
+        self.call.echo.switch(false);
         Ok(())
+    }
+
+    /// Heap memory is sent from where it is, and a mean is not final when it is combined.
+    fn echoes(&self) -> bool {
+        matches!((self.job, self.work), (Job::Reduce(reduction, _), Memory::Lent(_)) if !reduction.has_conclusion())
     }
 
     fn landing(&self, level: &Level) -> Landing {

@@ -65,10 +65,20 @@ impl Grants {
             && call.has_arrived(flow.pe, grant.signal)?
         {
             if let Some(block) = via {
-                block
-                    .span()
-                    .slice(grant.offset as usize, range.len())?
-                    .with_bytes(|bytes| ends.land(range.start, bytes))?;
+                let piece = block.span().slice(grant.offset as usize, range.len())?;
+                // No other piece comes to a berth's place in this step, so the result can go on from there.
+                if dock.is_none()
+                    && call.echo.is_wanted()
+                    && let Some((reduction, own_is_left)) = ends.landing.reduction()
+                {
+                    call.with(ends.target, range, |own| {
+                        let (left, right) = if own_is_left { (own, piece) } else { (piece, own) };
+                        reduction.combine_twice([own, piece], left, right)
+                    })?;
+                    call.echo.keep(range, block, grant.offset as usize);
+                } else {
+                    piece.with_bytes(|bytes| ends.land(range.start, bytes))?;
+                }
             }
             dock.iter().for_each(|&dock| ends.docks.granted[dock] = false);
             work += range.len();
@@ -186,7 +196,9 @@ fn piece_bytes(fabric: &Fabric) -> usize {
 
 /// Registered memory that holds a piece of the source: its own, or else a copy.
 fn stage(fabric: &mut Fabric, ends: &Ends<'_>, piece: &Range<usize>) -> Result<(Registration, Range<usize>)> {
-    if let Some((block, offset)) = ends.source.in_block(piece.start)
+    let echo = ends.call.echo.of(piece);
+    if let Some((block, offset)) =
+        echo.as_ref().map_or(ends.source.in_block(piece.start), |(block, at)| Some((block, *at)))
         && let Some(pinned) = fabric.pin(block)
     {
         return Ok((pinned, offset..offset + piece.len()));

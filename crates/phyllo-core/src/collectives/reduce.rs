@@ -86,6 +86,7 @@ impl Call {
     }
 
     pub(super) async fn reduce_large(&self, collective: Collective) -> Result<Outcome> {
+        self.begin_run();
         if self.agree().await? == Outcome::Refused {
             return Ok(Outcome::Refused);
         }

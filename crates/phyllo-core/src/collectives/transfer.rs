@@ -35,6 +35,17 @@ pub enum Landing {
     After(Reduction),
 }
 
+impl Landing {
+    /// With whether the target is the left operand.
+    pub fn reduction(self) -> Option<(Reduction, bool)> {
+        match self {
+            Landing::Copy => None,
+            Landing::Before(reduction) => Some((reduction, false)),
+            Landing::After(reduction) => Some((reduction, true)),
+        }
+    }
+}
+
 pub struct Transfer<'a> {
     pub source: &'a Memory,
     pub sends: Vec<Flow>,
@@ -58,10 +69,9 @@ pub struct Ends<'a> {
 
 impl Ends<'_> {
     pub fn land(&self, at: usize, bytes: &[u8]) -> Result<()> {
-        self.call.with(self.target, &(at..at + bytes.len()), |target| match self.landing {
-            Landing::Copy => target.write(0, bytes),
-            Landing::Before(reduction) => reduction.absorb(target, bytes, false),
-            Landing::After(reduction) => reduction.absorb(target, bytes, true),
+        self.call.with(self.target, &(at..at + bytes.len()), |target| match self.landing.reduction() {
+            None => target.write(0, bytes),
+            Some((reduction, target_is_left)) => reduction.absorb(target, bytes, target_is_left),
         })
     }
 }
@@ -142,6 +152,8 @@ impl Call {
                 return self.copy(source, own.clone(), target, at + own.start - first).await;
             }
             let advance = || {
+                // A team that has failed starts nothing more.
+                self.team.history.check()?;
                 let mut work = 0;
                 for flows in lists.iter_mut().flat_map(|flows| flows.chunk_by_mut(|a, b| a.1.pe == b.1.pe)) {
                     let (route, flow) = &mut flows[0];
@@ -153,9 +165,9 @@ impl Call {
                     self.runtime.net().progress();
                     work = piece.len();
                 }
-                self.team.history.check().map(|()| (work > 0).then_some(work))
+                Ok((work > 0).then_some(work))
             };
-            let work = self.runtime.until(advance).await?;
+            let work = self.until(advance).await?;
             self.pace(work).await;
         }
     }
