@@ -18,6 +18,9 @@ const LEASE: Duration = Duration::from_millis(1);
 const LINGER: Duration = Duration::from_micros(50);
 /// Over a network, the next request of a burst is a round trip away.
 const FABRIC_LINGER: Duration = Duration::from_micros(200);
+/// While JavaScript waits its core is free. A shorter time lets one hiccup put both ends to sleep, after which each is
+/// slow enough to wake that the other dozes off again.
+const WAITING_LINGER: Duration = Duration::from_millis(2);
 /// After this long without work, whoever would send some may need our core.
 const YIELD_AFTER: Duration = Duration::from_micros(15);
 /// While it does not sleep, it looks for lost neighbours this often.
@@ -133,12 +136,16 @@ impl Worker {
         } else if host.uses_fabric {
             self.activity.note_poll(now, after);
         }
-        let linger = if host.uses_fabric { FABRIC_LINGER } else { LINGER };
+        let sleep = shared.sleep.load(SeqCst);
+        let linger = match host.uses_fabric {
+            true if sleep == Sleep::UntilAnything as u8 => WAITING_LINGER,
+            true => FABRIC_LINGER,
+            false => LINGER,
+        };
         let rest =
             if worked || (self.activity.idle(after) < linger && !host.crowded) { Rest::NotYet } else { net.rest() };
 
         // This comes after `rest`, which may itself serve a write.
-        let sleep = shared.sleep.load(SeqCst);
         let (mut news, mut watches_memory) = (sleep != Sleep::Awake as u8 && net.has_messages(), false);
         if sleep == Sleep::UntilAnything as u8 {
             let watch = shared.watch.lock();
