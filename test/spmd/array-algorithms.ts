@@ -189,7 +189,7 @@ await suite({
     // A digit of the keys has 33 values, and the first of them has far more than its due.
     const lumpy = (index) => next() % (index % 50 === 0 ? 2 ** 20 : 33 * 2 ** 20);
     const cases = [
-      ["i32", 2_000_000, (index) => lumpy(index) - 2 ** 24],
+      ["i64", 2_000_000, (index) => BigInt(lumpy(index) - 2 ** 24)],
       ["f64", 100_003, bell],
       ["f32", 100_003, bell],
       ["i16", 100_003, next],
@@ -198,7 +198,16 @@ await suite({
       const whole = new TYPED[dtype](length).map((_, index) => key(index));
       using array = await makeArray(world, WRITABLE[round], LAYOUTS[round], whole);
       await array.sort();
-      if (world.pe === 0) assert.deepEqual(await array.get(0, length), whole.sort(), dtype);
+      if (world.pe === 0) assert.deepEqual(await array.get(0, length), whole.slice().sort(), dtype);
+      if (round > 0) continue;
+      // A second sort works in the memory of the first.
+      if (world.pe === 0)
+        await array.put(
+          0,
+          whole.map((key) => ~key),
+        );
+      await array.sort();
+      if (world.pe === 0) assert.deepEqual(await array.get(0, length), whole.map((key) => ~key).sort());
     }
   },
 

@@ -91,14 +91,16 @@ pub struct Array {
     granted: RefCell<VecDeque<Vec<access::Grant>>>,
     /// This PE's elements, between two steps of a sort.
     sorting: RefCell<Option<sort::Sorting>>,
+    /// What the last sort worked in. Fresh pages cost a large sort a tenth of its time or more.
+    idle: Cell<Option<scratch::Idle>>,
 }
 
 impl Array {
     /// The window's parts give the lengths. A `block_size` of 0 lays them end to end.
     pub fn new(window: Rc<Window>, dtype: DType, policy: Policy, block_size: u64) -> Result<Array> {
         let lengths: Vec<u64> = window.parts().iter().map(|part| part.len / dtype.width() as u64).collect();
-        let (layout, (moved, turns, granted, sorting)) = (Layout::new(&lengths, block_size)?, Default::default());
-        Ok(Array { layout, moved, window, dtype, policy, turns, granted, sorting })
+        let (layout, (moved, turns, granted, sorting, idle)) = (Layout::new(&lengths, block_size)?, Default::default());
+        Ok(Array { layout, moved, window, dtype, policy, turns, granted, sorting, idle })
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use super::order::Order;
 use crate::Result;
 use crate::array::access::BUDGET;
 use crate::array::plain::prefetch;
-use crate::array::scratch::Scratch;
+use crate::array::scratch::{Idle, Scratch};
 use crate::array::tuned::tuned;
 use crate::element::Element;
 use crate::runtime::Runtime;
@@ -40,12 +40,13 @@ impl Dealt {
         source: &[Cell<T>],
         order: Order,
         buckets: &Buckets,
+        idle: Option<Idle>,
     ) -> Result<Dealt> {
         let (count, width) = (buckets.count(), size_of::<T>());
         let size = 1 << (size_of_val(source) / count / CHUNKS_A_BUCKET).clamp(LINE_BYTES, MOST_CHUNK_BYTES).ilog2();
+        let bytes = size_of_val(source) + 2 * count.next_power_of_two() * size;
         // SAFETY: only the ranges in `left` are read, and those have been dealt into.
-        let scratch =
-            unsafe { Scratch::unfilled(size_of_val(source) + 2 * count * size, runtime.host.neighbours().len())? };
+        let scratch = unsafe { Scratch::unfilled(bytes, runtime.host.neighbours().len(), idle)? };
         let (target, size) = (scratch.span().cells()?, size / width);
         // Buckets grow at about one rate, so their ends would share a few sets of the cache if all began alike.
         let skipped = |bucket: usize| bucket * LINE_BYTES / width % size;
@@ -70,6 +71,10 @@ impl Dealt {
             left[first].start += skipped(bucket) * width;
         }
         Ok(Dealt { lengths, scratch, left })
+    }
+
+    pub fn into_idle(self) -> Option<Idle> {
+        self.scratch.into_idle()
     }
 
     /// Fills `target` with the next elements.

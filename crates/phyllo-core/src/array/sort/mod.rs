@@ -65,7 +65,8 @@ pub async fn sort_deal(slice: Slice) -> Result<()> {
                 room => bail!(Tensor, "a sort cannot make {room} buckets from {} samples", keys.len()),
             }
         })?;
-        Sorting { dealt: Dealt::new::<T>(runtime, own_elements(&slice)?.cells()?, order, &buckets).await?, buckets }
+        let elements = own_elements(&slice)?.cells::<T>()?;
+        Sorting { dealt: Dealt::new(runtime, elements, order, &buckets, array.idle.take()).await?, buckets }
     });
     runtime.with_buffers(|[_, lengths, ..]| set(lengths, sorting.dealt.lengths.iter().map(|&length| length as u64)))?;
     array.sorting.replace(Some(sorting));
@@ -126,6 +127,7 @@ pub async fn sort_spread(slice: Slice) -> Result<()> {
             transfer_with(piece, &mut access, Op::Store, Local::Unraced(copy)).await?;
         }
     }
+    slice.array.idle.set(dealt.into_idle());
     access.finish().await
 }
 

@@ -69,7 +69,7 @@ impl<'a, T: Element + Ord + Default> Sorter<'a, T> {
             return Ok(Vec::new());
         }
         let digit = Digit::spanning(ends[0].to_word(), ends[1].to_word(), (cells.len() / SPLIT_KEYS).min(MOST_SPLIT));
-        let mut dealt = Dealt::new(runtime, cells, order, &Buckets::Digit(digit)).await?;
+        let mut dealt = Dealt::new(runtime, cells, order, &Buckets::Digit(digit), None).await?;
         for start in (0..run.len()).step_by(PIECE) {
             dealt.take(run.slice(start, PIECE.min(run.len() - start))?)?;
             runtime.pause().await;
