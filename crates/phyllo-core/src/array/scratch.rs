@@ -63,8 +63,8 @@ impl Scratch {
 
     fn of(words: Box<Words>, bytes: usize) -> Scratch {
         // SAFETY: an `UnsafeCell` has the layout of what it holds.
-        let scratch =
-            Scratch { words: unsafe { Box::from_raw(Box::into_raw(words) as *mut UnsafeCell<Words>) }, bytes };
+        let words = unsafe { Box::from_raw(Box::into_raw(words) as *mut UnsafeCell<Words>) };
+        let scratch = Scratch { words, bytes };
         // SAFETY: this advice, which a kernel may refuse, changes no byte.
         unsafe { scratch.advise(Advice::LinuxHugepage) };
         scratch

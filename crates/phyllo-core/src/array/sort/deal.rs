@@ -1,10 +1,11 @@
-//! Dealing elements into buckets in one pass. No bucket's length is known beforehand, so each is a list of chunks.
+//! Dealing elements into buckets in one pass. Each bucket gathers a block in the cache before it goes to memory.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::buckets::{Buckets, Rule};
+use super::chunks::{self, BLOCK_BYTES, Chunks, LINE_BYTES};
 use super::order::Order;
 use crate::Result;
 use crate::array::access::BUDGET;
@@ -20,10 +21,7 @@ pub const PIECE: usize = 2 * BUDGET;
 /// Each bucket leaves about a chunk unused, which is at most this part of an average bucket.
 const CHUNKS_A_BUCKET: usize = 8;
 const MOST_CHUNK_BYTES: usize = 4096;
-const LINE_BYTES: usize = 64;
 const LINES_AHEAD: usize = 16;
-/// The first-level cache has a line for the end of this many buckets. Beyond that, their next lines are prefetched.
-const MOST_UNAIDED: usize = 512;
 
 /// Elements in private memory, to be taken out in the order of their buckets.
 pub struct Dealt {
@@ -43,32 +41,31 @@ impl Dealt {
         idle: Option<Idle>,
     ) -> Result<Dealt> {
         let (count, width) = (buckets.count(), size_of::<T>());
-        let size = 1 << (size_of_val(source) / count / CHUNKS_A_BUCKET).clamp(LINE_BYTES, MOST_CHUNK_BYTES).ilog2();
-        let bytes = size_of_val(source) + 2 * count.next_power_of_two() * size;
+        let size = 1 << (size_of_val(source) / count / CHUNKS_A_BUCKET).clamp(BLOCK_BYTES, MOST_CHUNK_BYTES).ilog2();
+        let bytes = size_of_val(source) + count.next_power_of_two() * size;
         // SAFETY: only the ranges in `left` are read, and those have been dealt into.
-        let scratch = unsafe { Scratch::unfilled(bytes, runtime.host.neighbours().len(), idle)? };
-        let (target, size) = (scratch.span().cells()?, size / width);
-        // Buckets grow at about one rate, so their ends would share a few sets of the cache if all began alike.
-        let skipped = |bucket: usize| bucket * LINE_BYTES / width % size;
-        let mut next: Vec<usize> = (0..count).map(|bucket| bucket * size + skipped(bucket)).collect();
-        let mut chunks = Chunks { size, free: count * size, full: vec![Vec::new(); count] };
+        let scratch = unsafe { Scratch::unfilled(LINE_BYTES + bytes, runtime.host.neighbours().len(), idle)? };
+        let skipped = scratch.span().start().align_offset(LINE_BYTES);
+        let mut chunks = Chunks::new(scratch.span().slice(skipped, bytes)?, size, count);
+        let block = BLOCK_BYTES / width;
+        let mut blocks = vec![T::zeroed(); count * block];
+        let mut next: Vec<u32> = (0..count).map(|bucket| (bucket * block) as u32).collect();
         in_pieces(runtime, source, |piece| {
-            let (cells, next, chunks) = ([piece, target], &mut next[..], &mut chunks);
+            let hand = Hand { blocks: &mut blocks, next: &mut next, chunks: &mut chunks };
             let (key, integer_key) = (move |value| order.key(value), move |value| order.integer_key(value));
             match buckets {
-                Buckets::Digit(digit) if order.is_integer() => deal(cells, next, chunks, *digit, integer_key),
-                Buckets::Digit(digit) => deal(cells, next, chunks, *digit, key),
-                Buckets::Tree(tree) => deal(cells, next, chunks, tree, key),
+                Buckets::Digit(digit) if order.is_integer() => hand.deal(piece, *digit, integer_key),
+                Buckets::Digit(digit) => hand.deal(piece, *digit, key),
+                Buckets::Tree(tree) => hand.deal(piece, tree, key),
             }
         })
         .await;
-        let (mut lengths, mut left) = (Vec::new(), VecDeque::new());
-        for (bucket, (full, end)) in chunks.full.into_iter().zip(next).enumerate() {
-            lengths.push(full.len() * size + end % size - skipped(bucket));
-            let first = left.len();
-            let ranges = full.into_iter().map(|end| (end - size, end)).chain([(end - end % size, end)]);
-            left.extend(ranges.map(|(start, end)| start * width..end * width));
-            left[first].start += skipped(bucket) * width;
+        let (mut lengths, mut left) = (vec![0; count], VecDeque::new());
+        for (bucket, end) in next.into_iter().enumerate() {
+            for range in chunks.close(bucket, bytemuck::cast_slice(&blocks[bucket * block..end as usize])) {
+                lengths[bucket] += range.len() / width;
+                left.push_back(skipped + range.start..skipped + range.end);
+            }
         }
         Ok(Dealt { lengths, scratch, left })
     }
@@ -97,65 +94,38 @@ impl Dealt {
     }
 }
 
-/// All counted in elements.
-struct Chunks {
-    /// A power of two.
-    size: usize,
-    free: usize,
-    /// For each bucket, where its full chunks end.
-    full: Vec<Vec<usize>>,
+struct Hand<'a, 'm, T> {
+    /// One for each bucket.
+    blocks: &'a mut [T],
+    /// For each bucket, the place in `blocks` for its next element.
+    next: &'a mut [u32],
+    chunks: &'a mut Chunks<'m>,
 }
 
-impl Chunks {
-    /// Notes a full chunk, and returns the start of an empty one.
-    #[cold]
-    #[inline(never)]
-    fn replace(&mut self, bucket: usize, end: usize) -> usize {
-        self.full[bucket].push(end);
-        self.free += self.size;
-        self.free - self.size
-    }
-}
-
-/// Puts each element in the `next` place of its bucket.
-fn deal<T: Element>(
-    cells: [&[Cell<T>]; 2],
-    next: &mut [usize],
-    chunks: &mut Chunks,
-    rule: impl Rule,
-    key: impl Fn(T) -> T,
-) {
-    #[inline(always)]
-    fn run<T: Element, const PREFETCH: bool>(
-        [source, target]: [&[Cell<T>]; 2],
-        next: &mut [usize],
-        chunks: &mut Chunks,
-        rule: impl Rule,
-        key: impl Fn(T) -> T,
-    ) {
-        let (next, mask) = (&mut next[..rule.count()], chunks.size - 1);
-        assert!(!next.is_empty());
-        rule.each(
-            source,
-            key,
-            #[inline(always)]
-            |bucket, value| {
-                let next = &mut next[bucket];
-                let place = std::mem::replace(next, *next + 1);
-                target[place].set(value);
-                if PREFETCH {
-                    prefetch::<true>(target.as_ptr().wrapping_add(place).wrapping_byte_add(LINE_BYTES));
-                }
-                if (place + 1) & mask == 0 {
-                    *next = chunks.replace(bucket, place + 1);
-                }
-            },
-        );
-    }
-    if rule.count() > MOST_UNAIDED {
-        tuned!(run::<T, true>(cells, next, chunks, rule, key));
-    } else {
-        tuned!(run::<T, false>(cells, next, chunks, rule, key));
+impl<T: Element> Hand<'_, '_, T> {
+    fn deal(self, source: &[Cell<T>], rule: impl Rule, key: impl Fn(T) -> T) {
+        tuned!({
+            let Hand { blocks, next, chunks } = self;
+            // A copy of the rule can stay in registers.
+            let (rule, block) = ({ rule }, BLOCK_BYTES / size_of::<T>());
+            let next = &mut next[..rule.count()];
+            assert!(!next.is_empty());
+            rule.each(
+                source,
+                key,
+                #[inline(always)]
+                |bucket, value| {
+                    let next = &mut next[bucket];
+                    let place = std::mem::replace(next, *next + 1) as usize;
+                    blocks[place] = value;
+                    if (place + 1).is_multiple_of(block) {
+                        *next -= block as u32;
+                        chunks.append(bucket, bytemuck::cast_slice(&blocks[place + 1 - block..=place]));
+                    }
+                },
+            );
+        });
+        chunks::settle();
     }
 }
 

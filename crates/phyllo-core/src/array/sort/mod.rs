@@ -6,6 +6,7 @@
 //! evenly whatever the keys are.
 
 mod buckets;
+mod chunks;
 mod deal;
 mod order;
 mod radix;
