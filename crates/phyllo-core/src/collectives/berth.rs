@@ -69,11 +69,17 @@ impl Berth {
 /// Has one more owner for each berth.
 pub type Census = Rc<()>;
 
+struct OwnBerth {
+    berth: Berth,
+    block: Arc<Block>,
+    _counted: Census,
+}
+
 /// A team's, by the world PE at the other end.
 #[derive(Default)]
 pub struct Berths {
     term: Cell<u64>,
-    own: RefCell<FxHashMap<u32, (Berth, Arc<Block>, Census)>>,
+    own: RefCell<FxHashMap<u32, OwnBerth>>,
     others: RefCell<FxHashMap<u32, Berth>>,
 }
 
@@ -84,7 +90,7 @@ impl Berths {
     }
 
     pub fn take_blocks(&self) -> impl Iterator<Item = Arc<Block>> {
-        self.own.take().into_values().map(|(_, block, _)| block)
+        self.own.take().into_values().map(|own| own.block)
     }
 }
 
@@ -102,7 +108,7 @@ impl Call {
         let block = self.runtime.heap.allocate_scratch(PIECES * PIECE_BYTES)?;
         let Some(window) = self.expose(&block)? else { return Ok(Standing::default()) };
         let grants = std::array::from_fn(|index| Grant::new(window, index * PIECE_BYTES));
-        own.insert(pe, (Berth::new(grants, self), block, census.clone()));
+        own.insert(pe, OwnBerth { berth: Berth::new(grants, self), block, _counted: census.clone() });
         Ok(grants)
     }
 
@@ -116,7 +122,7 @@ impl Call {
     /// The standing grant for the next piece from `pe`, if there is one, with its memory.
     pub(super) fn standing_from(&self, pe: u32) -> Option<(Grant, Arc<Block>)> {
         let mut own = self.team.berths.own.borrow_mut();
-        own.get_mut(&pe).and_then(|(berth, block, _)| Some((berth.take(self)?, block.clone())))
+        own.get_mut(&pe).and_then(|own| Some((own.berth.take(self)?, own.block.clone())))
     }
 
     pub(super) fn standing_to(&self, pe: u32) -> Option<Grant> {

@@ -7,11 +7,17 @@ use std::sync::Arc;
 
 use crate::heap::Block;
 
+/// A range of the data, and where a copy of it lies.
+struct Kept {
+    range: Range<usize>,
+    block: Arc<Block>,
+    offset: usize,
+}
+
 #[derive(Default)]
 pub struct Echo {
     wanted: Cell<bool>,
-    /// Ranges of the data, each with the block that holds a copy, and where in it.
-    copies: RefCell<Vec<(Range<usize>, Arc<Block>, usize)>>,
+    copies: RefCell<Vec<Kept>>,
 }
 
 impl Echo {
@@ -26,10 +32,10 @@ impl Echo {
     }
 
     pub fn keep(&self, range: &Range<usize>, block: &Arc<Block>, offset: usize) {
-        self.copies.borrow_mut().push((range.clone(), block.clone(), offset));
+        self.copies.borrow_mut().push(Kept { range: range.clone(), block: block.clone(), offset });
     }
 
     pub fn of(&self, piece: &Range<usize>) -> Option<(Arc<Block>, usize)> {
-        self.copies.borrow().iter().find(|copy| copy.0 == *piece).map(|copy| (copy.1.clone(), copy.2))
+        self.copies.borrow().iter().find(|kept| kept.range == *piece).map(|kept| (kept.block.clone(), kept.offset))
     }
 }
