@@ -31,9 +31,10 @@ export interface Result {
   error?: string;
 }
 
-// With a PE spinning on every core, the JIT's threads take about half a second to finish.
-const FULL = { rounds: 5, judgedRounds: 15, sampleSeconds: 0.015, warmSeconds: 0.6 };
-const QUICK = { rounds: 3, judgedRounds: 3, sampleSeconds: 0.004, warmSeconds: 0.05 };
+const USUAL = { rounds: 5, sampleSeconds: 0.015, warmSeconds: 0.6 };
+/** For a figure with a target. With a PE spinning on every core, the JIT's threads take over a second to finish. */
+const JUDGED = { rounds: 15, sampleSeconds: 0.015, warmSeconds: 1.5 };
+const QUICK = { rounds: 3, sampleSeconds: 0.004, warmSeconds: 0.05 };
 /** Keeps a 32-bit counter from wrapping. */
 const MAX_COUNT = 2 ** 24;
 
@@ -70,19 +71,17 @@ async function takeTurns(
   options: Options,
   cold: boolean,
 ): Promise<number[][]> {
-  const effort = options.quick ? QUICK : FULL;
   const { pace = "loop", leastCount = 2 } = row;
+  const effort = options.quick ? QUICK : pace === "loop" && targetOf(row, size, options) ? JUDGED : USUAL;
   const counts: number[] = [];
   for (const session of sessions) {
     if (pace === "run") await session.sample(size, 1);
-    const warmSeconds = cold ? effort.warmSeconds : 0;
+    const warmSeconds = cold || effort === JUDGED ? effort.warmSeconds : 0;
     counts.push(pace === "loop" ? await calibrate(session, size, leastCount, effort.sampleSeconds, warmSeconds) : 1);
   }
   const samples: number[][] = sessions.map(() => []);
   const order = [...sessions.keys()];
-  const usual =
-    pace === "long" ? 1 : pace === "loop" && targetOf(row, size, options) ? effort.judgedRounds : effort.rounds;
-  for (let round = options.rounds ?? row.rounds ?? usual; round > 0; round--) {
+  for (let round = options.rounds ?? row.rounds ?? (pace === "long" ? 1 : effort.rounds); round > 0; round--) {
     for (const side of order) samples[side].push(await sessions[side].sample(size, counts[side]));
     order.reverse();
   }
