@@ -13,7 +13,10 @@ async function heapUsed(world) {
     Bun.gc(true);
     await Bun.sleep(1);
   }
-  return world.stats().heapBytes;
+  const { heapBytes } = world.stats();
+  // A quicker PE must not go on to drop its handle before this one has looked.
+  await world.barrier();
+  return heapBytes;
 }
 
 await suite({
