@@ -1,17 +1,15 @@
 // An array that the program gives for a collective's result, in place of a new one.
 import { type AnyElements, checkElements, type Elements, type ElementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
+import { native } from "../native/index.ts";
 
 export function checkTarget(type: ElementType, wanted: unknown, data: AnyElements): Elements {
   const target = checkElements(type, wanted, "the target");
   if ((target.buffer as ArrayBuffer).detached) {
     throw new DistributedError("runtime", "the target's memory has been freed or transferred");
   }
-  const end = (array: AnyElements) => array.byteOffset + array.byteLength;
-  if (
-    target.buffer === data.buffer &&
-    Math.max(target.byteOffset, data.byteOffset) < Math.min(end(target), end(data))
-  ) {
+  // By address: two `localView`s of a very large part are one memory in two buffers, as are clones of a shared buffer.
+  if (native.collectivesOverlap(target, data)) {
     throw new DistributedError("tensor", "the target overlaps the data. Give it memory of its own.");
   }
   return target as Elements;

@@ -39,6 +39,12 @@ const MISMATCHES = [
   [(t) => Region.create(t, "u8", 4), (t) => Region.create(t, "u8", 5), /u8\[4\], but .* u8\[5\]/],
 ];
 
+/** One element, and `length` that start with it but have another buffer. */
+function aliases(length) {
+  const memory = new SharedArrayBuffer(4 * length);
+  return [new Float32Array(memory, 0, 1), new Float32Array(structuredClone(memory))];
+}
+
 function detached() {
   const data = floats(4);
   data.buffer.transfer();
@@ -70,6 +76,7 @@ const BAD_ARGUMENTS = [
   [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(floats(1), new Int32Array(9)), "tensor", /Float32Array/],
   [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(floats(1), detached()), "runtime", /target's memory/],
   [(t) => t.reduceScatter(floats(9)), (t, a = floats(9)) => t.reduceScatter(a, "sum", a), "tensor", /overlaps/],
+  [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(...aliases(t.size)), "tensor", /overlaps/],
   // A target that is one element short, for parts that travel with the header and for larger ones.
   ...[2, 10_000].flatMap((each) =>
     [
@@ -83,6 +90,13 @@ const BAD_ARGUMENTS = [
 ];
 
 await suite({
+  "a target may adjoin the data, or hold data that is empty": async (world) => {
+    const memory = floats(1 + world.size).fill(world.pe);
+    const [mine, all] = [memory.subarray(0, 1), memory.subarray(1)];
+    assert.deepEqual([...(await world.allgatherFlat(mine, all)).data], [...world.worldPes]);
+    assert.equal((await world.allgatherFlat(memory.subarray(1, 1), memory)).data.length, 0);
+  },
+
   "a number reduces to the same bits as an array of one, at a gate or not": async (world) => {
     const { pe, size } = world;
     const rows = [0.1 * 7 ** pe, (-1e9) ** pe / 3, pe % 2 ? 0 : -0, pe % 2 ? -0 : 0, isLast(world) ? Number.NaN : 1];

@@ -25,6 +25,12 @@ pub fn collectives_hierarchy(team: i64, allreduce: bool, allgather: bool) -> Res
     })
 }
 
+/// Whether two arrays share any byte, even through different buffers.
+#[napi(ts_args_type = "first: ArrayBufferView, second: ArrayBufferView")]
+pub fn collectives_overlap(first: Elements, second: Elements) -> bool {
+    !first.span().is_empty() && !second.span().is_empty() && first.overlaps(&second)
+}
+
 /// Starts a step that has no arrays.
 #[napi]
 pub fn collective_scalar() -> Result<()> {
