@@ -2,6 +2,8 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { DTYPES, elementType } from "../../src/base/dtype.ts";
+import { GATE_BYTES, Gate } from "../../src/collectives/gate.ts";
+import { OP_SHIFT } from "../../src/collectives/signature.ts";
 import { assertSameBits, identity, opsOf, pattern, prefixes, tile, tiled } from "../support/collective-model.ts";
 import { suite } from "../support/suite.ts";
 
@@ -99,6 +101,30 @@ function assertEach(actual, parts, same) {
 
 await suite(
   {
+    "a number reduces to the same bits as an array of one, at a gate or not": async (world) => {
+      const { pe, size } = world;
+      const rows = [
+        0.1 * 7 ** pe,
+        (-1e9) ** pe / 3,
+        pe % 2 ? 0 : -0,
+        pe % 2 ? -0 : 0,
+        pe === size - 1 ? Number.NaN : 1,
+      ];
+      for (const [code, op] of ["sum", "product", "min", "max", "mean"].entries()) {
+        for (const value of rows) {
+          const [expected] = await world.allreduce(Float64Array.of(value), op);
+          for (let again = 0; again < 3; again++) assert.equal(await world.allreduce(value, op), expected);
+          // Members that share cores use no gate, so larger teams are played here on one PE.
+          const entries = (await world.allgather(value)).map((entry) => Float64Array.of(entry, 0));
+          const memory = new ArrayBuffer(GATE_BYTES);
+          const gates = entries.map((_, member) => new Gate(memory, 0, member, size));
+          for (const [member, gate] of gates.entries()) gate.arrive(code << OP_SHIFT, entries[member]);
+          assert.ok(gates[pe].pass(1, code << OP_SHIFT, entries[pe], 1));
+          assert.equal(entries[pe][0], expected);
+        }
+      }
+    },
+
     "every type and operator": async (world) => {
       const calls = DTYPES.flatMap((dtype) =>
         opsOf(dtype).map(async (op) => {

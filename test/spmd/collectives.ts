@@ -1,7 +1,5 @@
 import assert from "node:assert/strict";
 import { activeMessage, Darc, Region } from "phyllo";
-import { GATE_BYTES, Gate } from "../../src/collectives/gate.ts";
-import { OP_SHIFT } from "../../src/collectives/signature.ts";
 import { failure } from "../support/spmd.ts";
 import { suite } from "../support/suite.ts";
 
@@ -95,24 +93,6 @@ await suite({
     const [mine, all] = [memory.subarray(0, 1), memory.subarray(1)];
     assert.deepEqual([...(await world.allgatherFlat(mine, all)).data], [...world.worldPes]);
     assert.equal((await world.allgatherFlat(memory.subarray(1, 1), memory)).data.length, 0);
-  },
-
-  "a number reduces to the same bits as an array of one, at a gate or not": async (world) => {
-    const { pe, size } = world;
-    const rows = [0.1 * 7 ** pe, (-1e9) ** pe / 3, pe % 2 ? 0 : -0, pe % 2 ? -0 : 0, isLast(world) ? Number.NaN : 1];
-    for (const [code, op] of ["sum", "product", "min", "max", "mean"].entries()) {
-      for (const value of rows) {
-        const [expected] = await world.allreduce(Float64Array.of(value), op);
-        for (let again = 0; again < 3; again++) assert.equal(await world.allreduce(value, op), expected);
-        // Members that share cores use no gate, so larger teams are played here on one PE.
-        const entries = (await world.allgather(value)).map((entry) => Float64Array.of(entry, 0));
-        const memory = new ArrayBuffer(GATE_BYTES);
-        const gates = entries.map((_, member) => new Gate(memory, 0, member, size));
-        for (const [member, gate] of gates.entries()) gate.arrive(code << OP_SHIFT, entries[member]);
-        assert.ok(gates[pe].pass(1, code << OP_SHIFT, entries[pe], 1));
-        assert.equal(entries[pe][0], expected);
-      }
-    }
   },
 
   "scalar steps stay in line when members come late, on more teams than have gates": async (world) => {
