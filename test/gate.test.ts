@@ -23,7 +23,7 @@ test("in any order of arriving and giving up, all members pass or none does", ()
       for (const turn of [...(prompt ? everyone : []), ...turns, ...everyone, ...everyone]) {
         const member = turn % size;
         if (outcomes.has(member)) continue;
-        if (arrived.has(member)) outcomes.set(member, gates[member].pass(index + 1, 0, values[member], 2));
+        if (arrived.has(member)) outcomes.set(member, gates[member].pass(index + 1, 0, values[member]));
         else gates[member].arrive(0, values[member]);
         arrived.add(member);
       }
@@ -44,7 +44,7 @@ test("members that disagree all stay behind, with their values, and pass the nex
   const step = (sequence, codes) => {
     const values = gates.map(() => Float64Array.of(2, 0));
     for (const [member, gate] of gates.entries()) gate.arrive(codes[member], values[member]);
-    return gates.map((gate, member) => [gate.pass(sequence, codes[member], values[member], 1), values[member][0]]);
+    return gates.map((gate, member) => [gate.pass(sequence, codes[member], values[member]), values[member][0]]);
   };
   expect(step(1, ["sum", "sum", "max"].map(codeOf))).toEqual(gates.map(() => [false, 2]));
   expect(step(2, ["product", "product", "product"].map(codeOf))).toEqual(gates.map(() => [true, 8]));

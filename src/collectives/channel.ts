@@ -197,7 +197,7 @@ export class Channel implements Runner {
     gate.arrive(code, this.registers);
     // While the others are on their way, reading the clock is free.
     const now = performance.now();
-    if (!gate.pass(this.sequence, code, this.registers, length)) return this.step(code, 0, length, finish);
+    if (!gate.pass(this.sequence, code, this.registers)) return this.step(code, 0, length, finish);
     this.#steps++;
     this.#passedAt = now;
     this.code = code;

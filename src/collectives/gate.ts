@@ -59,20 +59,29 @@ export class Gate {
   }
 
   /**
-   * After `arrive`. True if all came with that code, and then the first `length` of `values` are their reduction.
-   * Otherwise every member will make this step natively.
+   * After `arrive`. True if all came with that code, and then `values` holds the reduction of the first values and the
+   * sum of the second. Otherwise every member will make this step natively.
    */
-  pass(sequence: number, code: number, values: Float64Array, length: number): boolean {
-    if (!this.#waitForAll(sequence | 0)) return false;
-    const first = this.#side + ENTRIES;
-    this.#side ^= SIDE;
-    if (this.#side === 0) this.#full = (this.#full + this.#size) | 0;
-    for (let member = 0; member < this.#size; member++) if (this.#words[first + ENTRY * member] !== code) return false;
-    const op = (code >> OP_SHIFT) & 0xf;
-    for (let index = 0; index < length; index++) {
-      const result = this.#reduce(op, (first >> 1) + 1 + index, this.#size);
-      values[index] = op === MEAN ? result / this.#size : result;
+  pass(sequence: number, code: number, values: Float64Array): boolean {
+    const words = this.#words;
+    const floats = this.#floats;
+    const size = this.#size;
+    const side = this.#side;
+    if (Atomics.load(words, side + COUNT) !== this.#full && !this.#waitForAll(sequence | 0)) return false;
+    this.#side = side ^ SIDE;
+    if (side !== 0) this.#full = (this.#full + size) | 0;
+    let first = -0;
+    let second = -0;
+    for (let member = 0, entry = side + ENTRIES; member < size; member++, entry += ENTRY) {
+      if (words[entry] !== code) return false;
+      first += floats[(entry >> 1) + 1];
+      second += floats[(entry >> 1) + 2];
     }
+    const op = (code >> OP_SHIFT) & 0xf;
+    // Up to three members, the tree adds in the order that this loop did.
+    if (op !== SUM || size > 3) first = this.#reduce(op, ((side + ENTRIES) >> 1) + 1, size);
+    values[0] = op === MEAN ? first / size : first;
+    values[1] = second;
     this.#sequences[sequence & (REMEMBERED - 1)] = sequence;
     this.#codes[sequence & (REMEMBERED - 1)] = code;
     return true;

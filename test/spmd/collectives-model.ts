@@ -119,7 +119,7 @@ await suite(
           const memory = new ArrayBuffer(GATE_BYTES);
           const gates = entries.map((_, member) => new Gate(memory, 0, member, size));
           for (const [member, gate] of gates.entries()) gate.arrive(code << OP_SHIFT, entries[member]);
-          assert.ok(gates[pe].pass(1, code << OP_SHIFT, entries[pe], 1));
+          assert.ok(gates[pe].pass(1, code << OP_SHIFT, entries[pe]));
           assert.equal(entries[pe][0], expected);
         }
       }
