@@ -55,10 +55,10 @@ const fetchAdd =
   };
 
 const transfer =
-  (direction: "put" | "get"): Kernel =>
+  (direction: "put" | "get", inTeamBuffer = false): Kernel =>
   async (world, size) => {
     const region = await Region.create(world, "u8", size);
-    const array = new Uint8Array(size);
+    const array = inTeamBuffer ? world.buffer("u8", size) : new Uint8Array(size);
     const [source, target, targetPe] = direction === "put" ? [array, region.local, 1] : [region.local, array, 0];
     const pattern = (i: number) => 1 + (i % 251);
     for (let i = 0; i < size; i++) source[i] = pattern(i);
@@ -111,4 +111,13 @@ export const regionRows: Row[] = [
       targets: transport === "fabric" ? FABRIC_TARGETS[direction] : { [MiB]: { ratio: 1.05 } },
     })),
   ),
+  {
+    name: "put-buffer-fabric",
+    title: "putSync from team.buffer memory, over libfabric",
+    ours: phyllo(transfer("put", true), { transport: "fabric" }),
+    peer: libfabric("put"),
+    sizes: [MiB],
+    unit: "bandwidth",
+    rounds: 15,
+  },
 ];
