@@ -1,3 +1,5 @@
+import { DistributedError } from "../base/errors.ts";
+import { formatBytes } from "../base/format.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { Outbox } from "./outbox.ts";
 
@@ -5,8 +7,15 @@ import { Outbox } from "./outbox.ts";
 const HIGH_WATER_BYTES = 1 << 20;
 /** With one peer it all goes into one ring, and what does not fit there must be copied once more. */
 const PAIR_HIGH_WATER_BYTES = 448 << 10;
-/** `send` refuses while this many wait to go out. */
-export const MOST_BACKLOG_BYTES = 2 ** 30;
+
+interface BacklogLimit {
+  readonly bytes: number;
+  readonly remedy: string;
+}
+
+export const SEND_LIMIT: BacklogLimit = { bytes: 2 ** 30, remedy: "Await team.flush() when send returns false." };
+/** Higher, as nothing asks a caller to slow down. */
+export const CALL_LIMIT: BacklogLimit = { bytes: 2 ** 32, remedy: "Await some calls before making more." };
 
 /** The batches that this PE is staging, one for each PE that it has written to. */
 export class Outboxes {
@@ -27,12 +36,15 @@ export class Outboxes {
     return this.#boxes[worldPe];
   }
 
-  /** Whether more has piled up for slow receivers than `send` may add to. */
-  get overflowing(): boolean {
+  /** Throws if more has piled up for slow receivers than a new message may add to. */
+  checkBacklog({ bytes, remedy }: BacklogLimit): void {
     const { exchange, pe } = this.#runtime;
+    if (exchange.backlog < bytes) return;
     // Submitting nothing brings the figure up to date.
-    if (exchange.backlog >= MOST_BACKLOG_BYTES) exchange.submit(pe, new Uint8Array(0), 0);
-    return exchange.backlog >= MOST_BACKLOG_BYTES;
+    exchange.submit(pe, new Uint8Array(0), 0);
+    if (exchange.backlog < bytes) return;
+    const text = `${formatBytes(bytes)} of messages wait to leave PE ${pe}, which is the limit. ${remedy}`;
+    throw new DistributedError("runtime", text, { pes: [pe] });
   }
 
   /** For a flush or barrier, which waits for what was sent so far. */

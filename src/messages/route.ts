@@ -1,11 +1,9 @@
-import { DistributedError } from "../base/errors.ts";
-import { formatBytes } from "../base/format.ts";
 import { encode, type Parcel } from "../codec/index.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import type { Caller, PendingCall } from "./calls.ts";
 import type { Mail } from "./mail.ts";
 import type { Outbox } from "./outbox.ts";
-import { MOST_BACKLOG_BYTES, type Outboxes } from "./outboxes.ts";
+import { CALL_LIMIT, type Outboxes, SEND_LIMIT } from "./outboxes.ts";
 import type { TeamMail } from "./team-mail.ts";
 import {
   CALL_NUMBERS,
@@ -95,6 +93,7 @@ export class Route implements Caller {
     let call: PendingCall | undefined;
     try {
       const box = this.#reach(pe);
+      this.outboxes.checkBacklog(CALL_LIMIT);
       call = this.#open(pe);
       if (!box.putNumbers(this.head | CALL_NUMBERS, call.id, args)) {
         box.putValue(this.head | CALL_VALUE, call.id, args, "args");
@@ -107,7 +106,7 @@ export class Route implements Caller {
   }
 
   sendAll(args: unknown[]): boolean {
-    this.#checkBacklog();
+    this.outboxes.checkBacklog(SEND_LIMIT);
     this.#toAll(args, (pe, bytes) => {
       this.#noteSend(pe);
       this.boxes[pe].putBytes(this.head | SEND_VALUE, NO_CALL, bytes);
@@ -117,6 +116,7 @@ export class Route implements Caller {
   }
 
   async callAll(args: unknown[]): Promise<unknown[]> {
+    this.outboxes.checkBacklog(CALL_LIMIT);
     const calls = this.#toAll(args, (pe, bytes) => {
       const [box, call] = [this.#reach(pe), this.#open(pe)];
       box.putBytes(this.head | CALL_VALUE, call.id, bytes);
@@ -156,7 +156,7 @@ export class Route implements Caller {
 
   private admit(pe: number): void {
     if (typeof pe !== "number" || this.stamps[pe] !== this.mail.stamp) this.#noteSend(pe);
-    if (!this.outboxes.accepting) this.#checkBacklog();
+    if (!this.outboxes.accepting) this.outboxes.checkBacklog(SEND_LIMIT);
   }
 
   #reach(pe: number): Outbox {
@@ -180,12 +180,6 @@ export class Route implements Caller {
     this.boxes[pe] = this.outboxes.to(worldPe);
     this.boxes[pe].putBytes(this.head | ROUTE, NO_CALL, this.#announcement);
     this.#announced[pe] = team.runtime.barriers;
-  }
-
-  #checkBacklog(): void {
-    if (!this.outboxes.overflowing) return;
-    const text = `${formatBytes(MOST_BACKLOG_BYTES)} of messages wait to leave PE ${this.team.runtime.pe}, which is the limit. Await team.flush() when send returns false.`;
-    throw new DistributedError("runtime", text, { pes: [this.team.runtime.pe] });
   }
 }
 

@@ -35,6 +35,23 @@ await suite(
       assert.equal(await world.allreduce(count), 0);
     },
 
+    async "calls that pile up are refused at the limit, and the earlier ones are answered"(world) {
+      Bun.gc(true);
+      using go = await Region.create(world, "i32", 1);
+      const measure = activeMessage(world, "measure", (bytes) => bytes.length);
+      if (world.pe === 1) return spinUntil(() => go.loadSync(1, 0) === 1, 60);
+      const bytes = new Uint8Array(2 ** 20);
+      const calls = Array.from({ length: 4200 }, () => measure.call(1, bytes));
+      const outcomes = Promise.allSettled([...calls, measure.callAll(bytes)]);
+      go.storeSync(1, 0, 1);
+      const results = await outcomes;
+      const answered = results.findIndex(({ value }) => value !== bytes.length);
+      assert.ok(answered >= 4095 && answered < 4200, `${answered} calls were answered`);
+      const isRefusal = failure("runtime", /4 GiB of messages wait .* Await some calls/);
+      for (const { reason } of results.slice(answered)) assert.ok(isRefusal(reason));
+      assert.equal(await measure.call(1, bytes), bytes.length);
+    },
+
     async "a region above 4 GiB is reached in pieces"(world) {
       Bun.gc(true);
       const length = 4 * GIB + 4096;

@@ -14,7 +14,7 @@ export const failure = (kind: string, pattern: RegExp) => (error) => {
 };
 
 /** Keeps JavaScript busy, with no turn of the event loop, until `done`. */
-export function spinUntil(done: () => boolean) {
-  const deadline = performance.now() + 20_000;
-  while (!done()) assert.ok(performance.now() < deadline, "spun for 20 s in vain");
+export function spinUntil(done: () => boolean, seconds = 20) {
+  const deadline = performance.now() + 1000 * seconds;
+  while (!done()) assert.ok(performance.now() < deadline, `spun for ${seconds} s in vain`);
 }
