@@ -20,6 +20,8 @@ echo '@ choice'
 bun '${programPath("fabric")}' describe
 echo '@ suites'
 ${TOUR.map((suite) => `bun '${CLI}' run -n 2 '${suitePath(suite)}'`).join("\n")}
+echo '@ pinned'
+setpriv --bounding-set -ipc_lock '${process.execPath}' '${CLI}' run -n 2 '${suitePath("locked-memory")}'
 echo '@ second'
 export LD_LIBRARY_PATH='${CACHE}/libfabric2/lib'
 PHYLLO_PROVIDER=verbs bun '${CLI}' run -n 2 '${suitePath("fabric")}'
@@ -78,6 +80,10 @@ test("the device's counters show the traffic, and TCP carried none", () => {
   expect(counter("rdma_sends")).toBeGreaterThan(500);
   const segmentsIn = sections.counters.match(/^Tcp: .*/m)?.[0].split(" ")[10];
   expect(segmentsIn).toBe("0");
+});
+
+test("large collectives work when no more memory can be locked", () => {
+  expectSuitesPassed(sections.pinned, 1);
 });
 
 test("too little locked memory gives an error that names the limit", () => {
