@@ -88,6 +88,19 @@ test("PEs that have not reached init die with the launcher too", async () => {
   await leftNothing();
 });
 
+test("init names a PE that keeps it waiting, and goes on when that comes", async () => {
+  const settings = { stallWarningMs: 1000 };
+  const { exitCode, stdout, stderr } = await runJob("late-init", { pes: 2, args: ["3000"], settings });
+  expect(stderr).toBe("phyllo: PE 0 has stalled for 1 s: init waits for PE 1\n");
+  expect({ exitCode, stdout }).toEqual({ exitCode: 0, stdout: "2\n2\n" });
+});
+
+test("a PE that does not come to init in time ends the job", async () => {
+  const { exitCode, stderr } = await runJob("late-init", { pes: 3, args: ["30000"], settings: { timeoutMs: 100 } });
+  expect(stderr).toMatch(/timed out after 5 s \(timeoutMs\): init waits for PE 1\n$/);
+  expect(exitCode).toBe(1);
+});
+
 test("Ctrl-Z suspends every PE, and fg resumes them", async () => {
   const { job, pids, leftNothing } = await stalledJob("shm", "stall before init");
   job.child.kill("SIGTSTP");

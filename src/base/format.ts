@@ -12,6 +12,11 @@ export function formatBytes(bytes: number): string {
   return `${Number((bytes / 1024 ** power).toFixed(2))} ${units[power]}`;
 }
 
+/** "0.25 s", or "60 s". */
+export function formatSeconds(milliseconds: number): string {
+  return `${Number((milliseconds / 1000).toFixed(milliseconds < 10_000 ? 2 : 0))} s`;
+}
+
 /** "PE 3", or "PEs 0-2, 7". */
 export function formatPes(pes: readonly number[], noun = "PE"): string {
   const runs: [number, number][] = [];

@@ -1,12 +1,15 @@
 import { complain, failureStatus } from "./exit.ts";
 
+/** The call that a report of a long wait names. */
+export type Occasion = "init" | "shutdown";
+
 /** How the PEs of a job find each other. */
 export interface Bootstrap {
   readonly pe: number;
   readonly size: number;
   /** Every PE's card, in PE order. Cards are small, and may differ in length. */
   allgather(card: Uint8Array): Promise<Uint8Array[]>;
-  barrier(): Promise<void>;
+  barrier(occasion: Occasion): Promise<void>;
   /** This PE has finished cleanly, and may now exit without failing the job. */
   close(): Promise<void>;
   /** Ends every PE. */

@@ -4,6 +4,7 @@ import { type Settings, unknownVariables } from "../base/settings.ts";
 import { alone, type Bootstrap } from "./bootstrap.ts";
 import { detectLauncher, hideLauncherVariables, type Launcher, type Protocol } from "./detect.ts";
 import { complain, exitOnUncaughtError } from "./exit.ts";
+import { LaunchedBootstrap } from "./launched-bootstrap.ts";
 import type { Program } from "./pe-process.ts";
 import { LAUNCHER_FD, ownPlace, type Place } from "./place.ts";
 import { PmiBootstrap } from "./pmi-bootstrap.ts";
@@ -73,5 +74,7 @@ export async function joinJob(settings: Settings): Promise<Bootstrap> {
   if (!launcher && settings.pes > 1) return becomeLauncher(settings);
   exitOnUncaughtError();
   connection ??= connect(launcher, settings);
-  return connection;
+  const bootstrap = await connection;
+  if (bootstrap instanceof LaunchedBootstrap) bootstrap.limits = settings;
+  return bootstrap;
 }

@@ -1,10 +1,18 @@
-import type { Bootstrap } from "./bootstrap.ts";
-import { failureStatus, watchExit } from "./exit.ts";
+import { formatPes, formatSeconds } from "../base/format.ts";
+import type { Settings } from "../base/settings.ts";
+import { MAX_TIMER_MS } from "../base/timers.ts";
+import type { Bootstrap, Occasion } from "./bootstrap.ts";
+import { complain, failureStatus, watchExit } from "./exit.ts";
+
+/** Processes start unevenly, so a time-out that suits a running job would be too short for them. */
+const SHORTEST_TIMEOUT_MS = 5000;
 
 /** A process can connect to its launcher only once, so this lasts until exit and serves one world after another. */
 export abstract class LaunchedBootstrap implements Bootstrap {
   abstract readonly pe: number;
   abstract readonly size: number;
+  /** Those of the latest `init`. Launchers themselves would let a PE wait for ever. */
+  limits: Pick<Settings, "stallWarningMs" | "timeoutMs"> = { stallWarningMs: Infinity, timeoutMs: Infinity };
   #finished = false;
   #failed = false;
 
@@ -15,14 +23,38 @@ export abstract class LaunchedBootstrap implements Bootstrap {
   /** Has the launcher end the job. `cause` completes "PE 3 ...". It must not await either. */
   protected abstract report(cause: string, exitCode: number): void;
 
-  allgather(card: Uint8Array): Promise<Uint8Array[]> {
-    this.#finished = false;
-    return this.exchange(card);
+  /** The PEs that have not come to this meeting, if the launcher can tell. */
+  protected async absentees(): Promise<number[] | undefined> {
+    return undefined;
   }
 
-  async barrier(): Promise<void> {
+  allgather(card: Uint8Array): Promise<Uint8Array[]> {
+    return this.#watch("init", this.exchange(card));
+  }
+
+  async barrier(occasion: Occasion): Promise<void> {
+    await this.#watch(occasion, this.meet());
+  }
+
+  async #watch<T>(occasion: Occasion, meeting: Promise<T>): Promise<T> {
     this.#finished = false;
-    await this.meet();
+    const after = (ms: number, report: (time: string, wait: string) => void): Timer | undefined => {
+      const check = async (): Promise<void> => {
+        const pes = await this.absentees();
+        if (pes?.length === 0) return;
+        report(formatSeconds(ms), `${occasion} waits for ${pes ? formatPes(pes) : "the other PEs"}`);
+      };
+      return ms <= MAX_TIMER_MS ? setTimeout(check, ms) : undefined;
+    };
+    const { stallWarningMs, timeoutMs } = this.limits;
+    const timers = [
+      after(stallWarningMs, (time, wait) => complain(`PE ${this.pe} has stalled for ${time}: ${wait}`)),
+      // A meeting cannot be left, so the job ends.
+      after(Math.max(timeoutMs, SHORTEST_TIMEOUT_MS), (time, wait) =>
+        this.abort(`timed out after ${time} (timeoutMs): ${wait}`, 1),
+      ),
+    ];
+    return meeting.finally(() => timers.forEach(clearTimeout));
   }
 
   async close(): Promise<void> {

@@ -70,6 +70,10 @@ export class PmiBootstrap extends LaunchedBootstrap {
     return this.client.barrier();
   }
 
+  protected override async absentees(): Promise<number[] | undefined> {
+    return this.place.ownLauncher ? this.client.absentees() : undefined;
+  }
+
   protected finalize(): void {
     this.client.finalize();
     // MPICH's server fails the job if it cannot deliver its reply.

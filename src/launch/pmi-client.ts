@@ -27,6 +27,8 @@ export class PmiClient {
   #socket!: Bun.Socket;
   /** Those that have no reply yet. The first `window` of them have been sent. */
   readonly #requests: Request[] = [];
+  /** Answered at once, and so ahead of the barrier that they ask about. */
+  readonly #inquiries: ((reply: PmiMessage) => void)[] = [];
   #space = "";
   #valueMax = LINE_MAX;
 
@@ -62,6 +64,10 @@ export class PmiClient {
   }
 
   #answer(reply: PmiMessage): void {
+    if (reply.cmd === "absentees") {
+      this.#inquiries.shift()?.(reply);
+      return;
+    }
     const request = this.#requests.shift();
     const next = this.#requests[this.window - 1];
     if (next) this.#send(next.fields);
@@ -97,6 +103,13 @@ export class PmiClient {
 
   async barrier(): Promise<void> {
     await this.#request({ cmd: "barrier_in" });
+  }
+
+  /** The PEs that this one's barrier still waits for. Only Phyllo's own server takes this request. */
+  async absentees(): Promise<number[]> {
+    this.#send({ cmd: "get_absentees" });
+    const { pes } = await new Promise<PmiMessage>((resolve) => this.#inquiries.push(resolve));
+    return pes ? pes.split(",").map(Number) : [];
   }
 
   /** Asks the server to end the job. There is no reply. */

@@ -65,6 +65,11 @@ export class PmiServer {
       case "barrier_in":
         if (this.#waiting.push(pe) < this.peers.length) return this.events.barrier();
         return this.#waiting.splice(0).map((waiter) => this.#reply(waiter, "barrier_out"));
+      case "get_absentees": {
+        const present = new Set(this.#waiting);
+        const pes = present.has(pe) ? [...this.peers.keys()].filter((other) => !present.has(other)) : [];
+        return this.#reply(pe, "absentees", { pes: pes.join(",") });
+      }
       case "finalize":
         this.peers[pe].finalized = true;
         return this.#reply(pe, "finalize_ack");

@@ -1,5 +1,6 @@
 import { fs } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
+import { formatSeconds } from "../base/format.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** What a call is waiting for. */
@@ -84,7 +85,7 @@ export class Stalls {
       withStall(wait, ({ text, pes }) => {
         // A barrier, or the end of the program, may have been waiting for nothing else.
         pump.kick();
-        const message = `timed out after ${seconds(settings.timeoutMs)} (timeoutMs): ${text}`;
+        const message = `timed out after ${formatSeconds(settings.timeoutMs)} (timeoutMs): ${text}`;
         wait.fail(new DistributedError("communication", message, { pes }));
       });
     } else {
@@ -92,7 +93,7 @@ export class Stalls {
       withStall(wait, ({ text }) => {
         if (reported.size >= MOST_REPORTS_AT_ONCE || reported.has(text)) return;
         reported.add(text);
-        fs().writeSync(2, `phyllo: PE ${pe} has stalled for ${seconds(waited)}: ${text}\n`);
+        fs().writeSync(2, `phyllo: PE ${pe} has stalled for ${formatSeconds(waited)}: ${text}\n`);
       });
     }
   }
@@ -103,8 +104,4 @@ function withStall(wait: Wait, use: (stall: Stall) => void): void {
   // A description fails only when the world has, and that ends the wait too.
   if (stall instanceof Promise) stall.then(use, () => {});
   else use(stall);
-}
-
-function seconds(milliseconds: number): string {
-  return `${Number((milliseconds / 1000).toFixed(milliseconds < 10_000 ? 2 : 0))} s`;
 }

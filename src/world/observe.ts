@@ -25,7 +25,7 @@ export async function openTracer(
     process.once("exit", (code) => code === 0 && finishTrace(path));
   }
   traceStarted = true;
-  await bootstrap.barrier();
+  await bootstrap.barrier("init");
   return new Tracer(new TraceWriter(path, `PE ${pe}`, pe));
 }
 

@@ -57,7 +57,7 @@ export async function shutDown(
   runtime.tracer?.close();
   native.worldFinish();
   // Peers may still need the last frames from this PE's progress thread.
-  await bootstrap.barrier();
+  await bootstrap.barrier("shutdown");
   runtime.end(new DistributedError("runtime", notice));
   await bootstrap.close();
 }

@@ -9,7 +9,7 @@ for (const length of [20, 1500]) {
   const job = await joinJob(resolveSettings());
   const expected = Array.from({ length: job.size }, (_, pe) => cardOf(pe, length));
   assert.deepEqual(await job.allgather(cardOf(job.pe, length)), expected);
-  await job.barrier();
+  await job.barrier("init");
   await job.close();
   if (job.pe === job.size - 1) console.log(`${job.size} cards`);
 }

@@ -25,6 +25,14 @@ for (const [name, launcher] of Object.entries(LAUNCHERS)) {
 
     for (const suite of TOUR) runSuite(suite, { launcher });
 
+    test("reports a PE that does not come to init, and then ends the job", async () => {
+      const settings = { stallWarningMs: 1000, timeoutMs: 5000 };
+      const { exitCode, stderr } = await runJob("late-init", { args: ["40000"], launcher, settings });
+      expect(stderr).toMatch(/PE [02] has stalled for 1 s: init waits for the other PEs/);
+      expect(stderr).toContain("timed out after 5 s (timeoutMs): init waits for the other PEs");
+      expect(exitCode).not.toBe(0);
+    }, 70_000);
+
     test("ends a job whose PEs are killed", async () => {
       const { exitCode, stdout } = await runJob("fabric", { args: ["killed"], launcher });
       expect(JSON.parse(stdout.split("\n")[0])).toHaveLength(3);
