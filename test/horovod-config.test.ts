@@ -176,6 +176,20 @@ test.each([
   );
 });
 
+test("YAML may merge one section into another", () => {
+  const file = saved("merged.yaml", "params: &shared\n  cycle_time_ms: 7\noptimizer_fusion:\n  <<: *shared\n");
+  expect(settingsOf(file).cycleTimeMs).toBe(7);
+});
+
+test.each([
+  ["indented.yaml", "params:\n  cycle_time_ms: 1\n x: [\n", /indented\.yaml: .* at line 3, column 1/],
+  ["tab.yaml", "params:\n\tcycle_time_ms: 1\n", /Tabs .* at line 2, column 1/],
+  ["twice.yaml", "params:\n  cycle_time_ms: 1\n  cycle_time_ms: 2\n", /must be unique at line 3, column 3/],
+  ["comma.json", '{\n  "timeline": null\n  "elastic": null\n}', /comma\.json: .* at 3:3/],
+])("a syntax error in %s names its line", (name, content, message) => {
+  expect(() => settingsOf(saved(name, content))).toThrow(message);
+});
+
 test("a file that cannot be read says why", () => {
   expect(() => settingsOf(join(folder, "absent.json"))).toThrow(/absent\.json: .*no such file/);
   expect(() => settingsOf(saved("blank.yaml", "\n"))).toThrow(/it is empty/);

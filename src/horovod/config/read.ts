@@ -11,13 +11,17 @@ export function configError(source: string, problem: string, cause?: unknown): D
   return new DistributedError("configuration", `${source}: ${problem}`, cause ? { cause } : {});
 }
 
+// Bun's own parsers name no line in their errors. These are loaded at first use, as most jobs have no such file.
+const json5 = (): typeof import("json5") => require("json5");
+const yaml = (): typeof import("yaml") => require("yaml");
+
 /** A name that ends in .json means JSON, with comments allowed, and any other YAML. */
 export function readConfigFile(path: string): unknown {
   try {
     if (statSync(path).size > LARGEST_FILE) throw new Error(`it is larger than ${formatBytes(LARGEST_FILE)}`);
     const text = new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
     if (text.trim() === "") throw new Error("it is empty");
-    return /\.json$/i.test(path) ? Bun.JSONC.parse(text) : Bun.YAML.parse(text);
+    return /\.json$/i.test(path) ? json5().parse(text) : yaml().parse(text, { merge: true, logLevel: "error" });
   } catch (cause) {
     throw configError(path, `could not read it as JSON or YAML in UTF-8: ${(cause as Error).message}`, cause);
   }
