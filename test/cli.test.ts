@@ -51,6 +51,13 @@ test("a mistyped variable stops the launcher, and a stranger's gets one warning"
   });
 });
 
+test("--heap-mode static ends in one line and status 2, unless the program gives the size", async () => {
+  const command = ["run", "-n3", "--heap-mode", "static", HELLO];
+  const stderr = expect.stringMatching(/^phyllo: .*a static heap needs a size.*--heap-size.*\n$/);
+  expect(await phyllo(command)).toEqual({ exitCode: 2, stdout: "", stderr });
+  expect(await phyllo([...command, '{"heapSize":"8MiB"}'])).toMatchObject({ exitCode: 0, stderr: "" });
+});
+
 describe("doctor", () => {
   async function doctor(args, env = {}) {
     const { exitCode, stdout } = await phyllo(["doctor", "--json", ...args], env);

@@ -69,7 +69,10 @@ async function startRuntime(bootstrap: Bootstrap, settings: Settings, survivable
   const { pe, size } = bootstrap;
   const staticHeap = settings.heapMode === "static";
   if (staticHeap && settings.heapSize === undefined) {
-    throw new DistributedError("configuration", "a static heap needs a size. Set heapSize (--heap-size).");
+    const problem = "a static heap needs a size. Set heapSize (--heap-size).";
+    // A bad flag, with that status. The launcher cannot refuse it, since the program might have given the size.
+    if (process.env.PHYLLO_HEAP_MODE) bootstrap.abort(problem, 2);
+    throw new DistributedError("configuration", problem);
   }
   const card = native.worldPrepare({ ...settings, pe, size, heapSize: settings.heapSize ?? 0, staticHeap, survivable });
   try {
