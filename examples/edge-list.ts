@@ -4,8 +4,21 @@ import { gunzipSync } from "node:zlib";
 
 const MOST_BYTES = 2 ** 30;
 /** A spreadsheet's errors, such as #N/A and #DIV/0!, are bad cells and not comments. */
-const COMMENT = /^[\s"]*%.*|"?#(?!N\/A|(DIV\/0|VALUE|REF|NUM|NULL)!|NAME\?).*/;
-const ENDS = [/^(source|src|from)/i, /^(target|dst|dest|to)/i];
+const COMMENT_LINE = /^[\s"]*(%|#(?!N\/A|(DIV\/0|VALUE|REF|NUM|NULL)!|NAME\?))/;
+/** Quotes, and the braces of networkx's attributes, may hold a separator or a #. */
+const ENCLOSED = String.raw`"(?:""|\\"|[^"])*"|\{.*\}`;
+/** The # of a label such as C#, Room #1 or #ff0000 begins no comment. */
+const LAST_COMMENT = new RegExp(String.raw`(${ENCLOSED})|(?<=\d *)#.*|(?<=[\s,;])#\s.*`, "g");
+const BY_SPACES = new RegExp(String.raw`${ENCLOSED}|\S+`, "g");
+const BY_MARK = new Map(
+  [";", "\t", ","].map((mark) => [mark, new RegExp(`(?<=^|${mark})( *(${ENCLOSED}) *(?=${mark}|$)|[^${mark}]*)`, "g")]),
+);
+const NUMBER = /^[-+]?\d[\d.,e+]*$/i;
+/** pandas numbers the columns that have no names, and only the empty corner tells that line from an edge. */
+const NUMBERED_HEADER = /^[,;\t]0[,;\t]1\b.*[\r\n]+\d/;
+const END_NAMES = ["source|src|from|u$|(node|vertex|v).?1$", "target|dst|dest|destination|to|v$|(node|vertex|v).?2$"];
+/** A first column of such a name may well not be an end. */
+const DOUBTFUL_NAME = /^((edge|row)?[\W_]*(id|index|no\.?|number)|edge|row|unnamed: 0|weight)$/i;
 
 export interface EdgeList {
   /** The two ends of each edge in turn, as positions in `names`. */
@@ -23,18 +36,9 @@ async function readText(path: string): Promise<string> {
   return new Blob([gzipped ? gunzipSync(bytes, { maxOutputLength: MOST_BYTES }) : bytes]).text();
 }
 
-function split(line: string): string[] {
-  const separator = [";", "\t", ","].find((candidate) => line.includes(candidate));
-  const fields =
-    separator === undefined || /^\s*\d+\s+\d/.test(line) ? line.trim().split(/\s+/) : line.split(separator);
-  const bare = fields.map((field) =>
-    field
-      .trim()
-      .replace(/^"(.*)"$/, "$1")
-      .trim(),
-  );
-  return bare.slice(0, bare.findLastIndex(Boolean) + 1);
-}
+const unquote = (field: string): string => field.replace(/^\s*"(.*)"\s*$/, "$1").trim();
+const split = (line: string, format: RegExp): string[] => (line.match(format) ?? []).map(unquote);
+const filled = (fields: string[]): number => fields.findLastIndex(Boolean) + 1;
 
 /** Whole numbers may be saved as "7.0" or "1e+05", but a spreadsheet rounds the long ones that it gives an exponent. */
 function vertex(field: string): number | undefined {
@@ -43,35 +47,70 @@ function vertex(field: string): number | undefined {
   return Number.isInteger(value) && value < 1e11 ? value : undefined;
 }
 
-/** The columns that a header names as the two ends, or else its first two. A table's row numbers have no name. */
-function endColumns(header: string[], fields: string[]): number[] {
-  const named = ENDS.map((name) => header.findIndex((field) => name.test(field)));
-  if (!named.includes(-1)) return named;
-  const filled = (header.length === fields.length ? header : fields).findIndex(Boolean);
-  const first = Math.max(Math.min(filled, fields.length - 2), 0);
-  return [first, first + 1];
+/** A label may hold any mark, so the separator is the one that sets two vertices apart. */
+function formatOf(line: string): RegExp {
+  if (/^\s*\d+\s+\d+ *$|^\s*\d+ +\d[^\t;]*$/.test(line)) return BY_SPACES;
+  const present = [...BY_MARK].filter(([mark]) => line.includes(mark)).map(([, format]) => format);
+  const givesEdge = (format: RegExp) => split(line, format).filter((field) => vertex(field) !== undefined).length > 1;
+  const candidates = /^[\s"]*\d/.test(line) ? [...present, BY_SPACES] : present;
+  return candidates.find(givesEdge) ?? present[0] ?? BY_SPACES;
+}
+
+/** For each end, the columns that bear its name: as in "to" or "ToNodeId", or failing that as in "to_user". */
+function namedColumns(header: string[]): number[][] {
+  const matching = (pattern: string) => header.flatMap((name, at) => (new RegExp(pattern, "i").test(name) ? [at] : []));
+  return END_NAMES.map((names) => {
+    const exact = matching(`^(${names})[\\W_]*(node|vertex)?[\\W_]*(id)?$`);
+    return exact.length > 0 ? exact : matching(`^(${names})[\\W_]`);
+  });
+}
+
+/** The columns that the header names as the two ends, or else the first two. Undefined if that would be a guess. */
+function endColumns(headerLine: string, line: string, format: RegExp): number[] | undefined {
+  const fields = split(line, format);
+  const header = split(headerLine.replace(/(?<=[a-z])(?=[A-Z])/g, "_"), format);
+  const oneShort = header.length > 1 && header.length === filled(fields) - 1;
+  // R names no column for its row names, and quotes them but not the numbers.
+  const rowNames = oneShort && /^\s*"/.test(line) && line.match(format)?.some((field) => !field.includes('"'));
+  if (rowNames) header.unshift("");
+  const named = namedColumns(header);
+  const start = (header.length === fields.length ? header : fields).findIndex(Boolean);
+  const first = Math.max(Math.min(start, filled(fields) - 2), 0);
+  const bothNamed = named.every((columns) => columns.length === 1);
+  const ends = bothNamed ? named.flat() : [first, first + 1];
+  if (oneShort && !rowNames && ends.every((column) => vertex(fields[column + 1] ?? "") !== undefined)) return undefined;
+  // Names with spaces in them do not line up with the columns.
+  if (format === BY_SPACES && header.length > fields.length) return bothNamed && ends[1] !== 1 ? undefined : ends;
+  if (bothNamed || filled(fields) - first <= 2) return ends;
+  return DOUBTFUL_NAME.test(header[first] ?? "") || named.flat().some((at) => at > first + 1) ? undefined : ends;
 }
 
 export async function readEdgeList(path: string): Promise<EdgeList> {
   const text = (await readText(path)).normalize("NFKC");
   const positions = new Map<number, number>();
   const ends: number[] = [];
-  let header: string[] = [];
-  let first: { line: number; width: number; columns: number[] } | undefined;
+  let header = "";
+  let first: { line: number; format: RegExp; fields: string[]; columns: number[] } | undefined;
   // A Matrix Market file gives its size on a line that looks like an edge.
   let sizeLines = Number(/^%%MatrixMarket/i.test(text));
-  for (const [index, line] of text.split(/\r*\n|\r/).entries()) {
-    const fields = split(line.replace(COMMENT, ""));
-    if (fields.length === 0 || sizeLines-- > 0) continue;
-    const problem = (what: string) => new Error(`line ${index + 1}, ${JSON.stringify(line.slice(0, 60))}, ${what}`);
-    if (!first && !fields.some((field) => /^[-+]?\d[\d.,e+]*$/i.test(field))) {
-      header = fields;
-      continue;
+  for (const [index, whole] of text.split(/\r*\n|\r/).entries()) {
+    const line = whole.includes("#") ? whole.replace(LAST_COMMENT, "$1") : whole;
+    if (COMMENT_LINE.test(whole) || /^[\s,;"]*$/.test(line) || sizeLines-- > 0) continue;
+    const problem = (what: string) => new Error(`line ${index + 1}, ${JSON.stringify(whole.slice(0, 60))}, ${what}`);
+    const format = first?.format ?? formatOf(line);
+    const fields = split(line, format);
+    if (!first) {
+      if (!fields.some((field) => NUMBER.test(field)) || (index === 0 && NUMBERED_HEADER.test(text))) {
+        header = line;
+        continue;
+      }
+      const columns = endColumns(header, line, format);
+      if (!columns) throw problem('has its ends in doubt. Name every column in the header, the ends "from" and "to"');
+      first = { line: index + 1, format, fields, columns };
     }
-    first ??= { line: index + 1, width: fields.length, columns: endColumns(header, fields) };
     // Digits that were grouped with the separator would else be read as other vertices.
-    if (fields.length !== first.width) {
-      throw problem(`has ${fields.length} columns, but line ${first.line} has ${first.width}`);
+    if (fields.length !== first.fields.length && (filled(fields) !== 2 || filled(first.fields) !== 2)) {
+      throw problem(`has ${fields.length} columns, but line ${first.line} has ${first.fields.length}`);
     }
     for (const column of first.columns) {
       const name = vertex(fields[column] ?? "");
