@@ -50,7 +50,7 @@ test("every section may be absent or null", () => {
     shared: { compression: { type: "None" }, fusionBytes: 2 ** 26, backwardPasses: 1, accumulationSteps: 1 },
     fusionBufferBytes: 2 ** 27,
     cycleTimeMs: 1,
-    stall: { warningMs: 60_000, shutdownMs: Infinity },
+    stall: { warningMs: undefined, shutdownMs: Infinity },
     timeline: undefined,
     elastic: undefined,
   });

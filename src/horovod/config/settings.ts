@@ -50,8 +50,8 @@ export interface HorovodSettings {
   fusionBufferBytes: number;
   cycleTimeMs: number;
   shareScratch: boolean;
-  /** Infinity means never. */
-  stall: { warningMs: number; shutdownMs: number };
+  /** Infinity means never, and undefined the world's own setting. */
+  stall: { warningMs: number | undefined; shutdownMs: number };
   timeline: TimelineSettings | undefined;
   elastic: ElasticSettings | undefined;
   warnings: string[];
@@ -79,6 +79,7 @@ export function resolveHorovodSettings(input?: unknown, environment = process.en
   const threshold = env.HOROVOD_FUSION_THRESHOLD ?? configuredThreshold ?? 64 * MIB;
   const fusionBufferBytes = fusion?.fusion_buffer_size ?? 128 * MIB;
   const checksStalls = !(env.HOROVOD_STALL_CHECK_DISABLE ?? stall?.enabled === false);
+  const warningSeconds = env.HOROVOD_STALL_CHECK_TIME_SECONDS ?? stall?.warning_time_seconds ?? undefined;
   const stallTime = (seconds: number) => (checksStalls && seconds > 0 ? 1000 * seconds : Infinity);
   const filename = env.HOROVOD_TIMELINE ?? timeline?.filename;
 
@@ -99,7 +100,7 @@ export function resolveHorovodSettings(input?: unknown, environment = process.en
     cycleTimeMs: env.HOROVOD_CYCLE_TIME ?? configuredCycle ?? 1,
     shareScratch: config.gradient_compression?.memory_optimization ?? true,
     stall: {
-      warningMs: stallTime(env.HOROVOD_STALL_CHECK_TIME_SECONDS ?? stall?.warning_time_seconds ?? 60),
+      warningMs: checksStalls && warningSeconds === undefined ? undefined : stallTime(warningSeconds ?? 0),
       shutdownMs: stallTime(env.HOROVOD_STALL_SHUTDOWN_TIME_SECONDS ?? stall?.shutdown_time_seconds ?? 0),
     },
     timeline: filename

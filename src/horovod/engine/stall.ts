@@ -4,6 +4,7 @@ import { formatPes } from "../../base/format.ts";
 import { MAX_TIMER_MS } from "../../base/timers.ts";
 import type { Team } from "../../collectives/team.ts";
 import { type ActiveMessage, activeMessage } from "../../messages/active-message.ts";
+import { contextOf } from "../../runtime/team-context.ts";
 import type { HorovodSettings } from "../config/settings.ts";
 import type { Standing } from "./negotiation.ts";
 
@@ -15,7 +16,7 @@ type Answer = { has: boolean[]; joined: boolean; waits: boolean };
 export class StallCheck {
   readonly #team: Team;
   readonly #standing: Standing;
-  readonly #limits: HorovodSettings["stall"];
+  readonly #limits: { warningMs: number; shutdownMs: number };
   readonly #giveUp: (error: DistributedError) => void;
   readonly #ask: ActiveMessage<[string[]], Answer>;
   #timer: Timer | undefined;
@@ -30,7 +31,12 @@ export class StallCheck {
   ) {
     this.#team = team;
     this.#standing = standing;
-    this.#limits = { ...limits };
+    // Rounds that match nothing still finish, so the world's own watch would never see such a stall.
+    const { stallWarningMs, timeoutMs } = contextOf(team).runtime.settings;
+    this.#limits = {
+      warningMs: limits.warningMs ?? stallWarningMs,
+      shutdownMs: Math.min(limits.shutdownMs, timeoutMs),
+    };
     this.#giveUp = giveUp;
     this.#ask = activeMessage(team, "horovod.stall", (names: string[]) => ({
       has: names.map((name) => standing.names.taskOf(name) !== undefined),
