@@ -542,13 +542,17 @@ export type OneSidedRegion<D extends DType> = OneSidedRegion$1<D>;
 /** Makes one-sided regions. */
 export declare const OneSidedRegion: {
   /** Not collective. `length` zeros on this PE. A message can carry the handle to any PE of the world, whatever `team`. */
-  create<D extends DType>(team: Team, dtype: D, length: number): OneSidedRegion<D>;
+  create<D extends DType>(team: Team, dtype: D, length: number, ...none: never[]): OneSidedRegion<D>;
+  /** Lets `instanceof` recognise a one-sided region. */
+  [Symbol.hasInstance]: (value: unknown) => value is OneSidedRegion<DType>;
 };
 export type Region<D extends DType> = Region$1<D>;
 /** Makes regions. */
 export declare const Region: {
   /** Collective, with a barrier. `length` zeros on every PE of the team. If any PE lacks the memory, all reject. */
-  create<D extends DType>(team: Team, dtype: D, length: number): Promise<Region<D>>;
+  create<D extends DType>(team: Team, dtype: D, length: number, ...none: never[]): Promise<Region<D>>;
+  /** Lets `instanceof` recognise a region. */
+  [Symbol.hasInstance]: (value: unknown) => value is Region<DType>;
 };
 type Whole = Disposable | TeamLike | Date | Error | ArrayBuffer | ArrayBufferView;
 /** `T` as a message can carry it: functions and symbols, at any depth, become `never`. */
@@ -796,16 +800,16 @@ export interface HorovodStats {
   timelineEvents: number;
 }
 /** Gradients by the names of their parameters. */
-export type Gradients = Record<string, Float32Array | Float64Array>;
+export type Gradients<Name extends PropertyKey = string> = Record<Name, Float32Array | Float64Array>;
 /** Several tensors, by name or by position. */
-export type Tensors = Readonly<Record<string, AnyElements>> | readonly AnyElements[];
+export type Tensors<Name extends PropertyKey = string> = Readonly<Record<Name, AnyElements>> | readonly AnyElements[];
 /** Options of an allreduce. */
 export interface AllreduceOptions {
   /** Default: "average", which integer tensors do not have. */
   op?: AllreduceOp;
 }
 /** Turns each rank's gradients into the same update on all. */
-export interface DistributedOptimizer<G extends Gradients = Gradients> {
+export interface DistributedOptimizer<G extends Gradients<keyof G> = Gradients> {
   /**
    * Adds one pass's gradients, which it neither changes nor keeps. The pass that fills the window is collective: it
    * compresses, averages over the ranks, awaits `apply` and resolves to true.
@@ -826,7 +830,7 @@ export interface HorovodOperations {
   /** Collective by name. In place, and never compressed. */
   allreduce<T extends AnyElements>(name: string, tensor: T, options?: AllreduceOptions): Promise<T>;
   /** Collective by name. Reduces several tensors in place, all in the same cycle. */
-  groupedAllreduce<T extends Tensors>(name: string, tensors: T, options?: AllreduceOptions): Promise<T>;
+  groupedAllreduce<T extends Tensors<keyof T>>(name: string, tensors: T, options?: AllreduceOptions): Promise<T>;
   /** Collective by name. Resolves to the ranks' tensors end to end; their lengths may differ. */
   allgather<T extends AnyElements>(name: string, tensor: T): Promise<T>;
   /** Collective by name. In place. */
@@ -844,12 +848,12 @@ export interface HorovodOperations {
   /** Collective by name. Resolves to each rank's value, and to undefined for a rank that has joined. */
   allgatherObject<T>(name: string, value: T): Promise<T[]>;
   /** Collective, in the order of calls. Overwrites every tensor with the root's. */
-  broadcastParameters(parameters: Tensors, root: number): Promise<void>;
+  broadcastParameters<T extends Tensors<keyof T>>(parameters: T, root: number): Promise<void>;
   /**
    * Not collective, but optimizers are matched by the order in which they are made, unless they have a `name`.
    * `apply` owns the gradients that it is given.
    */
-  distributedOptimizer<G extends Gradients>(apply: (gradients: G) => unknown, options?: {
+  distributedOptimizer<G extends Gradients<keyof G> = Gradients>(apply: (gradients: G) => unknown, options?: {
     name?: string;
   }): DistributedOptimizer<G>;
   /**

@@ -31,6 +31,22 @@ const world = await init({ pes: 2, transport: "fabric", heapSize: 1 << 20, heapM
 const group = await initProcessGroup({ backend: "phyllo", rank: 0, worldSize: 1 });
 const teams: (Team | null)[] = [world, group, (await initHorovod()).team, await world.subteam({ start: 0, count: 1 })];
 
+// Horovod takes tensors under an interface too.
+interface Weights {
+  layer: Float32Array;
+}
+declare const weights: Weights;
+const hvd = await initHorovod();
+await hvd.distributedOptimizer((gradients: Weights) => gradients.layer).step(weights);
+await hvd.distributedOptimizer(({ layer }) => layer[0]).step({ layer: weights.layer });
+await hvd.broadcastParameters(weights, 0);
+await hvd.broadcastParameters([weights.layer], 0);
+is<Weights>()(await hvd.groupedAllreduce("all", weights));
+// @ts-expect-error A gradient has floats.
+hvd.distributedOptimizer((gradients: { layer: Int32Array }) => gradients);
+// @ts-expect-error A plain array is no tensor.
+await hvd.broadcastParameters({ layer: [1] }, 0);
+
 // Collectives.
 is<number>()(await world.allreduce(1));
 is<bigint | undefined>()(await world.reduce(1n, 0, "max"));
