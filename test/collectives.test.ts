@@ -52,6 +52,20 @@ for (const config of configs()) {
       expect(exitCode).toBe(0);
     });
 
+    check("that the body of a forEach awaits is reported, and times out", async () => {
+      const { exitCode, stderr, errorsOf } = await run("nested", { stallWarningMs: 200, timeoutMs: 1500 });
+      const wait = /allreduce waits for the callbacks of forEach #2 on team "world\/1:0"/;
+      expect(stderr).toMatch(wait);
+      for (const pe of [0, 1, 2]) expect(errorsOf(pe)[0].message).toMatch(wait);
+      expect(exitCode).toBe(0);
+    });
+
+    check("names a reduction that a PE has not registered", async () => {
+      const { exitCode, errorsOf } = await run("unregistered");
+      expect(errorsOf(0)[0].message).toContain('without defining the reduction "least" on team');
+      expect(exitCode).toBe(0);
+    });
+
     check("whose array is detached halfway rejects on every member", async () => {
       const { exitCode, errorsOf } = await run("detach");
       for (const pe of [0, 1, 2]) expect(errorsOf(pe)[0].message).toContain("detached");

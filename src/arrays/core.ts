@@ -138,10 +138,8 @@ export class Core {
     const { team, runtime } = this;
     const pes = team.worldPes.filter((pe) => (this.locks ? pe !== runtime.pe : !runtime.isMapped(pe)));
     const cause = this.locks ? "its lock, which a read or write holds on" : "an answer from";
-    return {
-      text: `${name} on ${this.title} waits for ${cause} one of ${formatPes(pes.length > 0 ? pes : [runtime.pe])}`,
-      pes,
-    };
+    const who = `${pes.length > 1 ? "one of " : ""}${formatPes(pes.length > 0 ? pes : [runtime.pe])}`;
+    return { text: `${name} on ${this.title} waits for ${cause} ${who}`, pes };
   }
 
   end(reason: DistributedError): void {

@@ -9,6 +9,7 @@ import {
 } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
+import { checkNoMore } from "../base/options.ts";
 import { collective, type Steps } from "../collectives/index.ts";
 import { Window } from "../memory/window.ts";
 import { SharedObject } from "../messages/shared-object.ts";
@@ -67,11 +68,18 @@ export async function create(
   );
 }
 
-export async function fromLocal(kind: Kind, members: unknown, dtype: DType, elements: unknown): Promise<View> {
+export async function fromLocal(
+  kind: Kind,
+  members: unknown,
+  dtype: DType,
+  elements: unknown,
+  options?: unknown,
+): Promise<View> {
   const team = contextOf(members);
   let type: ElementType;
   let part: AnyElements;
   const check = () => {
+    checkNoMore("fromLocal", "no options, as each part stays on its PE", options);
     type = elementType(dtype);
     part = checkAttached(checkElements(type, elements, "a part"));
     return type.name;

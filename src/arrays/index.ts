@@ -11,7 +11,7 @@ export type { ArrayOptions, Distribution, Indices, ReadableArray, WritableArray 
 function factory<K extends Kind>(kind: K): types.ArrayFactory<K> {
   return {
     create: async (team, dtype, length, options) => wrap(await create(kind, team, dtype, length, options)) as never,
-    fromLocal: async (team, dtype, part) => wrap(await fromLocal(kind, team, dtype, part)) as never,
+    fromLocal: async (...args) => wrap(await fromLocal(kind, ...args)) as never,
     [Symbol.hasInstance]: (value): value is never => value instanceof CLASSES[kind],
   };
 }

@@ -1,8 +1,8 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
+import { OWN } from "../messages/channel.ts";
 import { Mail } from "../messages/mail.ts";
 import type { Route } from "../messages/route.ts";
-import { TeamMail } from "../messages/team-mail.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import type { TeamLike } from "../runtime/team-like.ts";
 import { checkFunction } from "./checks.ts";
@@ -41,7 +41,9 @@ export function registerReduction<T extends number | bigint = number>(
   const step = (a: T | undefined, b: T | undefined) => (a === undefined ? b : combine(a, b as T));
   const handler = (array: unknown) =>
     (array as ReadableArray<"f64">).localIter().reduce(step as never, undefined as never);
-  const route = Mail.of(context.runtime).forTeam(context).define(`${TeamMail.OWN}reduction ${name}`, handler);
+  const route = Mail.of(context.runtime)
+    .forTeam(context)
+    .define(`${OWN}the reduction ${JSON.stringify(name)}`, handler);
   reductions.set(name, { route, combine: combine as Combine, identity });
 }
 

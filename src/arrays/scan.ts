@@ -2,6 +2,7 @@ import type { ReduceOp } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { isBitwise } from "../base/operations.ts";
+import { checkNoMore } from "../base/options.ts";
 import { native } from "../native/index.ts";
 import { toElements } from "./columns.ts";
 import { evenStart } from "./layout.ts";
@@ -9,9 +10,10 @@ import { REDUCTIONS } from "./reductions.ts";
 import type { View } from "./view.ts";
 
 /** Each PE totals one range of indices, and then scans it, starting from the totals of the ranges before. */
-export function scan(view: View, op: ReduceOp): Promise<void> {
+export function scan(view: View, op: ReduceOp, options: unknown): Promise<void> {
   const { id, type, team, runtime, operations } = view.core;
   const check = () => {
+    checkNoMore("an array's scan", "only an operator, as it is always inclusive", options);
     if (!Object.hasOwn(REDUCTIONS, op)) {
       throw new DistributedError("tensor", `${show(op)} is not one of ${Object.keys(REDUCTIONS).join(", ")}`);
     }

@@ -1,5 +1,6 @@
 // The exchanges of a sample sort. Its steps on each PE are native, in `array/sort`.
 import type { Elements } from "../base/dtype.ts";
+import { checkNoMore } from "../base/options.ts";
 import type { Steps } from "../collectives/index.ts";
 import { native } from "../native/index.ts";
 import { concat } from "./columns.ts";
@@ -21,7 +22,11 @@ interface Buckets {
   readonly begins: Float64Array;
 }
 
-export function sort(array: View): Promise<void> {
+export function sort(array: View, comparator: unknown): Promise<void> {
+  const check = () => {
+    checkNoMore("sort", "no comparator, as its order is always ascending", comparator);
+    return "";
+  };
   const body = async (steps: Steps, view: View) => {
     const { id, team } = view.core;
     const whole = { lengths: Float64Array.of(team.pe === 0 ? view.length : 0), begins: Float64Array.of(0) };
@@ -30,7 +35,7 @@ export function sort(array: View): Promise<void> {
     await steps.gatherAttempts(() => run(view, [lengths, begins], start));
     await steps.barrier();
   };
-  return array.collective("sort", () => "", body);
+  return array.collective("sort", check, body);
 }
 
 function run(view: View, buffers: ArrayBufferView[], start: () => number): Promise<void> {

@@ -66,7 +66,7 @@ export class Stage {
     this.#waiters = [];
     this.#inFlight += weight;
     const operation = {
-      name: "scalar calls",
+      name: "a batch of scalar calls",
       buffers: [indices, words, ops, results],
       start: () => native.arrayStaged(core.id, core.layout.length, count, alike, indices, words, ops, results),
       finish() {},

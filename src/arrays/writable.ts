@@ -89,11 +89,11 @@ export class Writable extends Readable {
     return this[VIEW].core.operations.run(put(this[VIEW], begin, source));
   }
 
-  sort(): Promise<void> {
-    return sort(this[VIEW]);
+  sort(comparator?: unknown): Promise<void> {
+    return sort(this[VIEW], comparator);
   }
 
-  scan(op: ReduceOp = "sum"): Promise<void> {
-    return scan(this[VIEW], op);
+  scan(op: ReduceOp = "sum", options?: unknown): Promise<void> {
+    return scan(this[VIEW], op, options);
   }
 }

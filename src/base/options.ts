@@ -20,3 +20,8 @@ export function checkOptions<T extends object>(
   }
   return options;
 }
+
+/** For a call to which a similar one, or habit, suggests more arguments. `takes` completes "sort takes ...". */
+export function checkNoMore(name: string, takes: string, more: unknown): void {
+  if (more !== undefined) throw new DistributedError("tensor", `${name} takes ${takes}, but also got ${show(more)}`);
+}

@@ -42,6 +42,8 @@ export class Channel implements Runner {
   passed: string | undefined;
   /** Takes back the handles in a value that no member will decode. */
   onRefusal: (() => void) | undefined;
+  /** Set while a collective that is queued may never get its turn. What this rejects with fails that collective. */
+  watchQueued: ((name: string) => Promise<unknown>) | undefined;
   /** The signature of the latest step. */
   code = 0;
   root = 0;
@@ -130,12 +132,13 @@ export class Channel implements Runner {
   }
 
   #enqueue<T, A, B, C>(name: string, operation: Operation<T, A, B, C>, a: A, b: B, c: C): Promise<T> {
-    return new Promise((resolve) => {
+    return new Promise((resolve, reject) => {
       const run = async () => {
         const { epoch } = this.team;
         return this.fairly(await this.#run(name, operation, a, b, c), epoch);
       };
-      this.#queue.push(() => resolve(this.#holdThrough(run())));
+      this.#queue.push(() => this.#holdThrough(run()).then(resolve, reject));
+      this.watchQueued?.(name).catch((error) => reject(this.abandon(error)));
     });
   }
 

@@ -39,6 +39,27 @@ export class Steps extends TeamCollectives {
     }
     return this.allgather(value);
   }
+
+  /** Awaits the program's own code. If that awaited a collective of this team, it would wait for ever behind this one. */
+  async callBack<V>(work: () => Promise<V>): Promise<V> {
+    const channel = this.#channel;
+    const { watchers, pe } = channel.runtime;
+    let running = true;
+    channel.watchQueued = (name) => {
+      const text = `${name} waits for the callbacks of ${channel.title()}, which must not await a collective`;
+      return watchers.until(
+        () => !running || undefined,
+        () => ({ text, pes: [pe] }),
+      );
+    };
+    try {
+      return await work();
+    } finally {
+      running = false;
+      channel.watchQueued = undefined;
+      watchers.recheck();
+    }
+  }
 }
 
 /**

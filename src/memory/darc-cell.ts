@@ -1,5 +1,6 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
+import { checkOptions } from "../base/options.ts";
 import { registerHandleType } from "../codec/index.ts";
 import { collective } from "../collectives/index.ts";
 import type { Team } from "../collectives/team.ts";
@@ -52,9 +53,7 @@ export async function createDarc<T, H extends Disposable>(
   const context = contextOf(team);
   const onDrop = options?.onDrop;
   const check = () => {
-    if (options !== undefined && typeof options !== "object") {
-      throw new DistributedError("configuration", `the options must be such as { onDrop }, but are ${show(options)}`);
-    }
+    if (options !== undefined) checkOptions(`a ${name}`, options, ["onDrop"]);
     if (onDrop === undefined || typeof onDrop === "function") return "";
     throw new DistributedError("configuration", `onDrop must be a function, but is ${show(onDrop)}`);
   };

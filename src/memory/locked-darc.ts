@@ -1,10 +1,10 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import type { Team } from "../collectives/team.ts";
+import { OWN } from "../messages/channel.ts";
 import { Mail } from "../messages/mail.ts";
 import type { Route } from "../messages/route.ts";
 import { SharedObject } from "../messages/shared-object.ts";
-import { TeamMail } from "../messages/team-mail.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { DarcHandle } from "./darc.ts";
 import { createDarc, type DarcCell, type DarcObject, type DarcOptions } from "./darc-cell.ts";
@@ -105,7 +105,7 @@ function lockRoute(team: TeamContext): Route {
     grants.delete(ticket);
     grant.then(() => lock?.release());
   };
-  const route = Mail.of(team.runtime).forTeam(team).define(`${TeamMail.OWN}GlobalRwDarc lock`, serve);
+  const route = Mail.of(team.runtime).forTeam(team).define(`${OWN}a GlobalRwDarc's lock`, serve);
   lockRoutes.set(team, route);
   return route;
 }

@@ -1,4 +1,5 @@
 import { checkCount, DTYPES, type DType, type Elements, elementType } from "../base/dtype.ts";
+import { checkNoMore } from "../base/options.ts";
 import { PACK, type Parcel, registerHandleType } from "../codec/index.ts";
 import type { Team } from "../collectives/team.ts";
 import { lend } from "../messages/handle.ts";
@@ -96,7 +97,8 @@ class OneSidedHandle {
 /** Makes one-sided regions. */
 export const OneSidedRegion = {
   /** Not collective. `length` zeros on this PE. A message can carry the handle to any PE of the world, whatever `team`. */
-  create<D extends DType>(team: Team, dtype: D, length: number): OneSidedRegion<D> {
+  create<D extends DType>(team: Team, dtype: D, length: number, ...none: never[]): OneSidedRegion<D> {
+    checkNoMore("OneSidedRegion.create", "no options, as a region starts as zeros", none[0]);
     const context = contextOf(team);
     context.assertLive();
     const { runtime } = context;
@@ -112,6 +114,8 @@ export const OneSidedRegion = {
       throw error;
     }
   },
+  /** Lets `instanceof` recognise a one-sided region. */
+  [Symbol.hasInstance]: (value: unknown): value is OneSidedRegion<DType> => value instanceof OneSidedHandle,
 };
 
 registerHandleType(HANDLE_TYPES.oneSidedRegion, (fields, arrival) => {

@@ -9,12 +9,14 @@ import {
   type Value,
 } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
-import { show } from "../base/format.ts";
 import { isBitwise, OP } from "../base/operations.ts";
+import { checkOptions } from "../base/options.ts";
 import { type Access, type Shape, Store, Transfer, Update } from "./region-access.ts";
 import type { RegionMemory } from "./region-memory.ts";
 import type { Strides } from "./region-types.ts";
 import { MOST_VIEW_BYTES } from "./window.ts";
+
+const STRIDES = ["count", "blockLength", "stride", "localOffset", "localStride"] as const;
 
 export function atomic<D extends DType>(
   memory: RegionMemory<D>,
@@ -85,12 +87,7 @@ function strided<D extends DType>(
   strides: Strides,
 ): Access<Elements<D> | undefined> {
   checkElements(memory.type, local, put ? "putStrided's source" : "getStrided's target");
-  if (typeof strides !== "object" || strides === null) {
-    throw new DistributedError(
-      "tensor",
-      `strides must be an object such as { count, stride }, but are ${show(strides)}`,
-    );
-  }
+  checkOptions(put ? "putStrided" : "getStrided", strides, STRIDES, "tensor");
   const { count, blockLength = 1, stride = blockLength, localOffset = 0, localStride = blockLength } = strides;
   const shape: Shape = {
     block: checkCount(blockLength, "blockLength"),

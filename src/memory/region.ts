@@ -1,4 +1,5 @@
 import { checkCount, type DType, elementType } from "../base/dtype.ts";
+import { checkNoMore } from "../base/options.ts";
 import { registerHandleType } from "../codec/index.ts";
 import { collective } from "../collectives/index.ts";
 import type { Team } from "../collectives/team.ts";
@@ -16,9 +17,12 @@ export type Region<D extends DType> = types.Region<D>;
 /** Makes regions. */
 export const Region = {
   /** Collective, with a barrier. `length` zeros on every PE of the team. If any PE lacks the memory, all reject. */
-  async create<D extends DType>(team: Team, dtype: D, length: number): Promise<Region<D>> {
+  async create<D extends DType>(team: Team, dtype: D, length: number, ...none: never[]): Promise<Region<D>> {
     const context = contextOf(team);
-    const check = () => `${elementType(dtype).name}[${checkCount(length, "a region's length")}]`;
+    const check = () => {
+      checkNoMore("Region.create", "no options, as a region starts as zeros", none[0]);
+      return `${elementType(dtype).name}[${checkCount(length, "a region's length")}]`;
+    };
     return collective(context, "Region.create", check, async (steps) => {
       const type = elementType<DType>(dtype);
       const window = await Window.create(context, steps, length * type.width, true);
@@ -28,6 +32,8 @@ export const Region = {
       return region as unknown as Region<D>;
     });
   },
+  /** Lets `instanceof` recognise a region. */
+  [Symbol.hasInstance]: (value: unknown): value is Region<DType> => value instanceof RegionHandle,
 };
 
 registerHandleType(HANDLE_TYPES.region, (fields, arrival) =>

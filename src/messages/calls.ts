@@ -3,6 +3,7 @@ import { decode } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Stall, Wait } from "../runtime/stalls.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import { titleOf } from "./channel.ts";
 import { giveBack } from "./handle.ts";
 import { corrupt } from "./inbox.ts";
 
@@ -153,6 +154,6 @@ function remoteError(thrown: unknown, worldPe: number, name: string): Error {
     thrown instanceof Error ? thrown : new Error(`the handler threw ${show(thrown)}`, { cause: thrown });
   error.pe ??= worldPe;
   if (!error.pes?.length) error.pes = [error.pe];
-  error.stack = `${error.stack}\n    in the handler ${JSON.stringify(name)} on PE ${worldPe}`;
+  error.stack = `${error.stack}\n    in ${titleOf(name)} on PE ${worldPe}`;
   return error;
 }

@@ -4,6 +4,14 @@ import type { Announcement } from "./wire.ts";
 
 export type Handler = (...args: unknown[]) => unknown;
 
+/** Begins the name of each of the runtime's own messages. The rest is what errors call its handler. */
+export const OWN = "\0";
+
+/** `the handler "ping"`, or `the reduction "gcd"`. */
+export function titleOf(name: string): string {
+  return name.startsWith(OWN) ? name.slice(1) : `the handler ${JSON.stringify(name)}`;
+}
+
 /** Where a sender's route leads. */
 export class Arrivals {
   readonly group: number;
@@ -63,13 +71,16 @@ export class Channel {
   ready = false;
   /** Messages that came before their handler was defined, or before this PE passed a barrier. */
   readonly held = new Queue<HeldMessage>();
+  readonly title: string;
 
   constructor(
     readonly team: TeamContext,
     readonly name: string,
-  ) {}
+  ) {
+    this.title = titleOf(name);
+  }
 
   get label(): string {
-    return `${JSON.stringify(this.name)} on team "${this.team.name}"`;
+    return `${this.title} on team "${this.team.name}"`;
   }
 }

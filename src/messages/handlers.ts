@@ -30,25 +30,25 @@ export class Handlers {
   startCall(from: Arrivals, call: number, words: Float64Array, start: number, count: number): void {
     const runtime = this.#runtime;
     let result: unknown;
-    runtime.handler = from.channel.name;
+    runtime.callback = from.channel.title;
     this.started++;
     try {
       result = applyToNumbers(from.channel.handler as Handler, words, start, count);
     } catch (error) {
-      runtime.handler = undefined;
+      runtime.callback = undefined;
       this.fail(from, call, error);
       return;
     }
-    runtime.handler = undefined;
+    runtime.callback = undefined;
     if (isThenable(result)) this.#await({ from, call, markers: undefined }, result, undefined);
     else this.#succeed(from, call, result);
   }
 
   /** A run of sends, as `Sink.numbersRun` has it. A failure of any ends the job. */
   startSends(from: Arrivals, words: Float64Array, start: number, count: number, repeats: number): void {
-    const { team, name, handler } = from.channel;
+    const { team, title, handler } = from.channel;
     let done = 0;
-    this.#runtime.handler = name;
+    this.#runtime.callback = title;
     this.started += repeats;
     try {
       for (let left = repeats, at = start; left > 0; left--, at += count) {
@@ -59,7 +59,7 @@ export class Handlers {
     } catch (error) {
       this.fail(from, NO_CALL, error);
     }
-    this.#runtime.handler = undefined;
+    this.#runtime.callback = undefined;
     team.done += done;
   }
 
@@ -72,17 +72,17 @@ export class Handlers {
     this.started++;
     try {
       const args = Array.isArray(payload) ? payload : decode(payload, start, end, arrival);
-      runtime.handler = from.channel.name;
+      runtime.callback = from.channel.title;
       const handler = from.channel.handler as Handler;
       const result = !Array.isArray(args) ? handler(args) : args.length === 1 ? handler(args[0]) : handler(...args);
-      runtime.handler = undefined;
+      runtime.callback = undefined;
       if (isThenable(result)) {
         if (borrowed.length > 0) arrival.borrowed = [];
         return this.#await({ from, call, markers: undefined }, result, borrowed.length > 0 ? borrowed : undefined);
       }
       this.#succeed(from, call, result);
     } catch (error) {
-      runtime.handler = undefined;
+      runtime.callback = undefined;
       this.fail(from, call, error);
     }
     if (borrowed.length > 0) giveBack(borrowed);
@@ -101,8 +101,7 @@ export class Handlers {
 
   fail(from: Arrivals, call: number, error: unknown): void {
     if (this.#runtime.ended) return;
-    if (call === NO_CALL)
-      this.#runtime.fatal(`the handler ${from.channel.label} failed on a send from PE ${from.source}`, error);
+    if (call === NO_CALL) this.#runtime.fatal(`${from.channel.label} failed on a send from PE ${from.source}`, error);
     else this.#outboxes.to(from.source).putBytes(REPLY_ERROR, call, encodeThrown(error));
   }
 

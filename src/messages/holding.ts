@@ -81,7 +81,7 @@ export class Holding {
   #refuse({ from, call, payload }: HeldMessage): void {
     if (!Array.isArray(payload)) this.#handlers.discard(from, payload);
     const { team, label } = from.channel;
-    const text = `PE ${this.#runtime.pe} reached a barrier without defining the handler ${label}, for which PE ${from.source} sent it a message`;
+    const text = `PE ${this.#runtime.pe} reached a barrier without defining ${label}, for which PE ${from.source} sent it a message`;
     const fault = () => new DistributedError("parallelism", text, { pes: [this.#runtime.pe] });
     if (call !== NO_CALL) return void this.#handlers.fail(from, call, fault());
     team.fault ??= fault();
@@ -93,7 +93,7 @@ export class Holding {
     const source = channel.held.first?.from.source;
     return {
       describe: () => ({
-        text: `a message from PE ${source} waits for PE ${pe} to define the handler ${channel.label}`,
+        text: `a message from PE ${source} waits for PE ${pe} to define ${channel.label}`,
         pes: [pe],
       }),
       fail: (error) => channel.handler || this.#runtime.fatal("a message could not start", error),

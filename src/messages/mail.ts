@@ -4,7 +4,7 @@ import { type Receiver, SLICE_MS } from "../runtime/pump.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { Calls } from "./calls.ts";
-import { Arrivals, type Marker } from "./channel.ts";
+import { Arrivals, type Marker, OWN } from "./channel.ts";
 import { Handlers } from "./handlers.ts";
 import { Holding } from "./holding.ts";
 import { corrupt, Inbox, type Sink } from "./inbox.ts";
@@ -132,7 +132,7 @@ export class Mail implements Receiver, Sink {
   route(source: number, route: number, announcement: Announcement): void {
     const { name } = announcement;
     const team = this.runtime.teams.get(announcement.team);
-    if (!team && !name.startsWith(TeamMail.OWN)) {
+    if (!team && !name.startsWith(OWN)) {
       const text = `PE ${source} sent the message ${JSON.stringify(name)} on a team while that was being freed`;
       throw new DistributedError("parallelism", text, { pes: [source] });
     }

@@ -1,6 +1,7 @@
 import { encode, type Parcel } from "../codec/index.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import type { Caller, PendingCall } from "./calls.ts";
+import { OWN, titleOf } from "./channel.ts";
 import type { Mail } from "./mail.ts";
 import type { Outbox } from "./outbox.ts";
 import { CALL_LIMIT, type Outboxes, SEND_LIMIT } from "./outboxes.ts";
@@ -38,7 +39,7 @@ export class Route implements Caller {
     this.id = mail.claimRoute();
     this.team = team;
     this.name = name;
-    this.label = `call ${JSON.stringify(name.replace("\0", ""))} on team "${team.name}"`;
+    this.label = `${name.startsWith(OWN) ? `a call for ${titleOf(name)}` : `call ${JSON.stringify(name)}`} on team "${team.name}"`;
     this.teamMail = teamMail;
     this.mail = mail;
     this.outboxes = mail.outboxes;

@@ -2,9 +2,9 @@ import { DistributedError } from "../base/errors.ts";
 import type { Arrival, Parcel } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import { OWN } from "./channel.ts";
 import { Mail } from "./mail.ts";
 import type { Route } from "./route.ts";
-import { TeamMail } from "./team-mail.ts";
 
 /** The first field of a parcel. */
 export const HANDLE_TYPES = { team: 0, region: 1, oneSidedRegion: 2, darc: 3, array: 4 } as const;
@@ -51,7 +51,8 @@ class Table {
 
   private constructor(team: TeamContext) {
     const handler = (notice: unknown, key: unknown) => this.objects.get(key as number)?.hear(notice as number);
-    this.route = Mail.of(team.runtime).forTeam(team).define(`${TeamMail.OWN}lifetime`, handler);
+    // The notices are about objects of every kind, but that is the only code of the program's that they run.
+    this.route = Mail.of(team.runtime).forTeam(team).define(`${OWN}a Darc's onDrop`, handler);
     team.onEnd(() => {
       for (const object of this.objects.values()) object.destroy();
     });

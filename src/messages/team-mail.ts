@@ -1,7 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import { formatPes, show } from "../base/format.ts";
 import type { BarrierHooks, TeamContext } from "../runtime/team-context.ts";
-import { Channel, type Handler } from "./channel.ts";
+import { Channel, type Handler, OWN } from "./channel.ts";
 import type { Mail } from "./mail.ts";
 import { Route } from "./route.ts";
 import { Scope } from "./scope.ts";
@@ -9,8 +9,6 @@ import { LONGEST_NAME } from "./wire.ts";
 
 /** The active messages of one team. */
 export class TeamMail implements BarrierHooks {
-  /** What the names of the runtime's own messages begin with. */
-  static readonly OWN = "\0";
   readonly #channels = new Map<string, Channel>();
   readonly #routes: Route[] = [];
   readonly #unflushed: Scope;
@@ -45,7 +43,7 @@ export class TeamMail implements BarrierHooks {
     const channel = this.channel(name);
     if (typeof handler !== "function" || channel.handler) {
       const problem = channel.handler ? "is defined already" : `must be a function, but is ${show(handler)}`;
-      throw new DistributedError("configuration", `the handler ${channel.label} ${problem}`);
+      throw new DistributedError("configuration", `${channel.label} ${problem}`);
     }
     channel.handler = handler;
     channel.ready = channel.held.length === 0;
@@ -85,10 +83,12 @@ export class TeamMail implements BarrierHooks {
   describeUnfinished(): string {
     const { mail, team } = this;
     const running = [...mail.handlers.running].filter(({ from }) => from.channel.team === team);
-    const names = [...new Set(running.map(({ from }) => JSON.stringify(from.channel.name)))];
+    const all = [...new Set(running.map(({ from }) => from.channel))];
+    const names = all.filter(({ name }) => !name.startsWith(OWN)).map(({ name }) => JSON.stringify(name));
     const calls = [...mail.calls.pending()].filter(({ caller }) => caller.team === team);
     const parts = [
       names.length > 0 && `this PE's handlers ${names.join(", ")} to settle (a handler must not await a collective)`,
+      ...all.filter(({ name }) => name.startsWith(OWN)).map(({ title }) => title),
       calls.length > 0 && `replies from ${formatPes([...new Set(calls.map(({ worldPe }) => worldPe))])}`,
     ];
     return parts.filter(Boolean).join(", and for ") || "a Darc's onDrop to settle";

@@ -47,8 +47,8 @@ export class Runtime {
   readonly watchers: Watchers;
   /** Why the world can no longer be used. */
   ended: DistributedError | undefined;
-  /** The handler whose synchronous part is running. */
-  handler: string | undefined;
+  /** What errors call the handler, or other code that may call no collective, whose synchronous part is running. */
+  callback: string | undefined;
   /** Calls that await a reply. */
   openCalls = 0;
   /** Other reasons to keep the process alive. Kick the pump after a change. */

@@ -102,9 +102,9 @@ export class TeamContext implements Tally {
 
   enterCollective(name: string): void {
     if (this.ended) throw this.ended;
-    const { handler } = this.runtime;
-    if (handler === undefined) return;
-    const message = `the handler ${show(handler)} called ${name}, but a handler must not call a collective`;
+    const { callback } = this.runtime;
+    if (callback === undefined) return;
+    const message = `${callback} called ${name}, but it must not call a collective`;
     throw new DistributedError("parallelism", message, { pes: [this.runtime.pe] });
   }
 

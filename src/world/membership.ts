@@ -25,8 +25,9 @@ export function listPes(team: TeamContext, pes: readonly number[] | PeRange): nu
 }
 
 function expand(team: TeamContext, range: PeRange): number[] {
-  const { start, stride = 1, count } = range ?? {};
-  if (![start, stride, count].every(Number.isSafeInteger) || count < 0 || count > team.size) {
+  const { start, stride = 1, count, ...others } = range ?? {};
+  const isRange = [start, stride, count].every(Number.isSafeInteger) && Object.keys(others).length === 0;
+  if (!isRange || count < 0 || count > team.size) {
     const text = `subteam takes a list of PEs, or { start, stride, count } with a count of at most ${team.size}, not ${show(range)}`;
     throw new DistributedError("topology", text);
   }

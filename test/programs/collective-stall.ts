@@ -1,5 +1,5 @@
 // The last PE misbehaves in the way that the argument names. Each PE prints the errors that it gets.
-import { activeMessage, init, Region } from "phyllo";
+import { AtomicArray, activeMessage, init, Region, registerReduction } from "phyllo";
 
 const world = await init();
 const late = world.pe === world.size - 1;
@@ -44,6 +44,22 @@ const scenarios = {
       detached.sendAll();
     }
     await call;
+  },
+  async nested() {
+    const array = await AtomicArray.create(team, "u8", team.size);
+    const body = async () => {
+      await undefined;
+      await team.allreduce(1);
+    };
+    await array.distIter().forEach(body).catch(print);
+  },
+  async unregistered() {
+    const array = await AtomicArray.create(team, "u8", team.size);
+    if (team.pe === 0) {
+      registerReduction(team, "least", Math.min);
+      await array.reduce("least").catch(print);
+    }
+    await team.barrier();
   },
   async ends() {
     if (!late) await world.allreduce(1);

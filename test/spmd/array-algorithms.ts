@@ -130,6 +130,35 @@ await suite({
     assert.equal(await array.distIter().count(), 50);
   },
 
+  "what would be ignored or misread is refused": async (world) => {
+    using array = await AtomicArray.create(world, "u8", 50, { fill: (index) => 50 - index });
+    await refuses(() => array.sort((a, b) => b - a), "tensor", /no comparator/);
+    await refuses(() => array.scan("sum", { exclusive: true }), "tensor", /always inclusive/);
+    const options = { distribution: "cyclic" };
+    await refuses(() => AtomicArray.fromLocal(world, "u8", new Uint8Array(1), options), "tensor", /no options/);
+    for (const iterator of [array.distIter(), array.localIter()]) {
+      await refuses(() => iterator.reduce(Math.max), "tensor", /needs an identity/);
+      await refuses(() => iterator.filter(async () => false).count(), "tensor", /cannot await/);
+      await refuses(() => iterator.filterMap(async () => null).count(), "tensor", /cannot await/);
+    }
+    const nested = () => array.distIter().forEach(async () => void (await array.distIter().sum()));
+    await refuses(nested, "parallelism", /distributed forEach called sum, but it must not call a collective/);
+    assert.equal(await array.load(0), 50);
+  },
+
+  "a collective may be called while a forEach awaits its bodies": async (world) => {
+    using array = await AtomicArray.create(world, "u8", world.size);
+    const [entered, called] = [Promise.withResolvers(), Promise.withResolvers()];
+    const loop = array.distIter().forEach(async () => {
+      entered.resolve();
+      await called.promise;
+    });
+    await entered.promise;
+    const sum = world.allreduce(1);
+    called.resolve();
+    assert.deepEqual(await Promise.all([loop, sum]), [undefined, world.size]);
+  },
+
   "for await and chunks read everything in order": async (world) => {
     for (const [round, layout] of LAYOUTS.entries()) {
       const whole = iota(20_011);

@@ -301,7 +301,7 @@ await suite({
 
   "a handler's collective is refused": async (world) => {
     const misuse = activeMessage(world, "misuse", () => world.allreduce(1));
-    await assert.rejects(misuse.call(0), /a handler must not call a collective/);
+    await assert.rejects(misuse.call(0), /the handler "misuse" called .* must not call a collective/);
   },
 
   "a barrier waits for chains of messages, and the next one takes a single wave": async (world) => {

@@ -267,7 +267,7 @@ await suite({
 
   async "a handler must not call a collective"(world) {
     const meet = activeMessage(world, "meet", () => world.barrier());
-    await assert.rejects(meet.call(next(world)), failure("parallelism", /handler 'meet' called barrier/));
+    await assert.rejects(meet.call(next(world)), failure("parallelism", /handler "meet" called barrier/));
   },
 
   async "a task group waits for its own messages alone, and waitAll for all"(world) {

@@ -209,6 +209,7 @@ await suite({
       ["get", [pe, 0, 2 ** 40], "tensor", /outside a region/],
       ["putStrided", [pe, 0, two, { count: 2, stride: 8 }], "tensor", /9 elements at offset 0/],
       ["putStrided", [pe, 0, two, { count: 2, stride: 0 }], "tensor", /overwrite each other/],
+      ["getStrided", [pe, 0, two, { count: 2, strides: 3 }], "tensor", /no option 'strides'/],
       ["putWithSignal", [pe, 0, two, { region, offset: 0, add: 1 }], "tensor", /must be a Region of u32/],
     ];
     for (const [name, args, kind, pattern] of cases) {
@@ -222,6 +223,15 @@ await suite({
     await world.barrier();
     assert.equal(region.fetchOrSync(pe, 0, -128), 0);
     assert.equal(region.loadSync(pe, 0), 128);
+  },
+
+  async "each kind knows its instances, and takes no options"(world) {
+    using shared = await Region.create(world, "u8", 1);
+    using own = OneSidedRegion.create(world, "u8", 1);
+    const kindsOf = (value) => [value instanceof Region, value instanceof OneSidedRegion];
+    assert.deepEqual([shared, own, null].flatMap(kindsOf), [true, false, false, true, false, false]);
+    await assert.rejects(Region.create(world, "u8", 1, { fill: 1 }), failure("tensor", /no options/));
+    assert.throws(() => OneSidedRegion.create(world, "u8", 1, { fill: 1 }), failure("tensor", /no options/));
   },
 
   async "after free, calls throw and views are empty"(world) {

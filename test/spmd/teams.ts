@@ -24,6 +24,7 @@ await suite({
     const even = await world.subteam({ start: 0, stride: 2, count: Math.ceil(world.size / 2) });
     assert.equal(even?.pe, world.pe % 2 ? undefined : world.pe / 2);
     assert.equal(await world.subteam([]), null);
+    await assert.rejects(world.subteam({ start: 0, step: 2, count: 1 }), /takes a list of PEs, or/);
     await assert.rejects(world.subteam([0, 0]), /lists PE 0 twice/);
     await assert.rejects(world.subteam(world.pe === 0 ? [world.size] : [0]), /is not in team/);
     await assert.rejects(world.split(world.pe === 0 ? 0.5 : 0), /color must be an integer/);
@@ -199,8 +200,9 @@ await suite({
     await assert.rejects(darc.read(), failure("tensor", /must be a function/));
     await assert.rejects(
       Darc.create(world, 0, () => {}),
-      failure("configuration", /such as \{ onDrop \}/),
+      failure("configuration", /an object with onDrop/),
     );
+    await assert.rejects(Darc.create(world, 0, { ondrop() {} }), failure("configuration", /'ondrop'.*onDrop/));
     assert.equal(Bun.inspect(darc), "LocalRwDarc(2)");
     const late = await darc.write((_, replace) => replace);
     assert.throws(() => late(9), failure("runtime", /given up the lock/));

@@ -1,6 +1,7 @@
 // What each PE does with its own pieces.
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
+import { checkFunction } from "../checks.ts";
 import type { Callback, Pieces } from "./flow.ts";
 
 export type Combine = (a: unknown, b: unknown) => unknown;
@@ -20,6 +21,12 @@ export async function forEach(pieces: Pieces, f: Callback): Promise<void> {
     }
     if (running.length > 0) await Promise.all(running);
   }
+}
+
+/** `rest` holds the arguments after `f`, since an identity may be undefined. */
+export function checkReduce(f: unknown, rest: unknown[]): void {
+  checkFunction(f, "reduce's first argument");
+  if (rest.length === 0) throw new DistributedError("tensor", "reduce needs an identity as its second argument");
 }
 
 export async function reduce(pieces: Pieces, f: Combine, identity: unknown): Promise<unknown> {

@@ -71,12 +71,21 @@ export class DistIterator extends Stages {
 
   async forEach(f: Callback): Promise<void> {
     const check = () => checkFunction(f, "forEach's argument");
-    await this.#gather("forEach", check, (pieces) => consume.forEach(pieces, f));
+    const { runtime } = this.#view.core;
+    const body: Callback = (value, index) => {
+      runtime.callback = "the body of a distributed forEach";
+      try {
+        return f(value, index);
+      } finally {
+        runtime.callback = undefined;
+      }
+    };
+    await this.#gather("forEach", check, (pieces) => consume.forEach(pieces, body));
   }
 
-  async reduce(f: consume.Combine, identity: unknown): Promise<unknown> {
-    const check = () => checkFunction(f, "reduce's first argument");
-    const totals = await this.#gather("reduce", check, (pieces) => consume.reduce(pieces, f, identity));
+  async reduce(f: consume.Combine, ...identity: unknown[]): Promise<unknown> {
+    const check = () => consume.checkReduce(f, identity);
+    const totals = await this.#gather("reduce", check, (pieces) => consume.reduce(pieces, f, identity[0]));
     return totals.reduce((a, b) => f(a, b));
   }
 
@@ -133,7 +142,7 @@ export class DistIterator extends Stages {
     };
     return this.#view.collective(name, checkAll, async (steps) => {
       const pieces = await this.#open(steps);
-      const results = await steps.gatherAttempts(() => consumer(pieces));
+      const results = await steps.gatherAttempts(() => steps.callBack(() => consumer(pieces)));
       await steps.barrier();
       return results;
     });

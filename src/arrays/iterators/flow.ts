@@ -1,5 +1,6 @@
 // What the local and the distributed iterators share: stages that pass elements on a piece at a time.
 import { checkCount, type Elements } from "../../base/dtype.ts";
+import { DistributedError } from "../../base/errors.ts";
 import { OP } from "../../base/operations.ts";
 import { runBatch } from "../batch.ts";
 import { checkFunction, checkPositive } from "../checks.ts";
@@ -106,10 +107,16 @@ export function keep({ values, indices }: Piece, wanted: (at: number) => unknown
   return kept;
 }
 
+/** A promise would count as true, whatever it came to. */
+function checkVerdict<T>(verdict: T): T {
+  if (!(verdict instanceof Promise)) return verdict;
+  throw new DistributedError("tensor", "filter and filterMap cannot await, but their function returned a promise");
+}
+
 function filter(flow: Flow, f: Callback): Flow {
   checkFunction(f, "filter's argument");
   return renumber(flow, "filter", async function* (pieces) {
-    for await (const piece of pieces) yield keep(piece, (at) => f(piece.values[at], piece.indices[at]));
+    for await (const piece of pieces) yield keep(piece, (at) => checkVerdict(f(piece.values[at], piece.indices[at])));
   });
 }
 
@@ -136,7 +143,8 @@ export abstract class Stages {
   }
 
   filterMap(f: Callback): this {
-    return this.map(checkFunction(f, "filterMap's argument")).filter((value) => value !== undefined && value !== null);
+    const isKept = (value: unknown) => checkVerdict(value) !== undefined && value !== null;
+    return this.map(checkFunction(f, "filterMap's argument")).filter(isKept);
   }
 
   skip(count: number): this {

@@ -91,9 +91,9 @@ export class LocalIterator extends Stages {
     return consume.forEach(await this.#open(), f);
   }
 
-  async reduce(f: consume.Combine, identity: unknown): Promise<unknown> {
-    checkFunction(f, "reduce's first argument");
-    return consume.reduce(await this.#open(), f, identity);
+  async reduce(f: consume.Combine, ...identity: unknown[]): Promise<unknown> {
+    consume.checkReduce(f, identity);
+    return consume.reduce(await this.#open(), f, identity[0]);
   }
 
   async count(): Promise<number> {
