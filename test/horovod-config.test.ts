@@ -194,6 +194,6 @@ test("a file that cannot be read says why", () => {
   expect(() => settingsOf(join(folder, "absent.json"))).toThrow(/absent\.json: .*no such file/);
   expect(() => settingsOf(saved("blank.yaml", "\n"))).toThrow(/it is empty/);
   expect(() => settingsOf(saved("cut.json", '{"timeline":'))).toThrow(/cut\.json: could not read it/);
-  expect(() => settingsOf(saved("huge.yaml", " ".repeat(2 ** 20 + 1)))).toThrow(/larger than 1 MiB/);
+  expect(() => settingsOf(saved("huge.yaml", " ".repeat(2 ** 16 + 1)))).toThrow(/larger than 64 KiB/);
   expect(() => settingsOf(saved("wide.json", Buffer.from("\ufeff{}", "utf16le")))).toThrow(/in UTF-8/);
 });

@@ -4,7 +4,8 @@ import type { z } from "zod";
 import { DistributedError } from "../../base/errors.ts";
 import { formatBytes, show } from "../../base/format.ts";
 
-const LARGEST_FILE = 1024 * 1024;
+/** The YAML parser takes time by the square of the number of keys. */
+const LARGEST_FILE = 64 * 1024;
 
 /** `source` is a file's path, or says where else the value came from. */
 export function configError(source: string, problem: string, cause?: unknown): DistributedError {
