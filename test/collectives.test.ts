@@ -46,11 +46,14 @@ for (const config of configs()) {
       expect(exitCode).toBe(0);
     });
 
-    check("times out as a barrier whose messages never stop", async () => {
-      const { exitCode, errorsOf } = await run("restless", { timeoutMs: 800 });
-      for (const pe of [0, 1, 2]) expect(errorsOf(pe)[0].message).toContain("messages kept coming");
-      expect(exitCode).toBe(0);
-    });
+    for (const scenario of ["restless", "polling"]) {
+      check(`is reported and times out as a barrier whose messages never stop (${scenario})`, async () => {
+        const { exitCode, stderr, errorsOf } = await run(scenario, { stallWarningMs: 200, timeoutMs: 2000 });
+        expect(stderr).toMatch(/has stalled for 0.2 s: barrier #1 .* could not end, as messages kept coming/);
+        for (const pe of [0, 1, 2]) expect(errorsOf(pe)[0].message).toContain("messages kept coming");
+        expect(exitCode).toBe(0);
+      });
+    }
 
     check("that the body of a forEach awaits is reported, and times out", async () => {
       const { exitCode, stderr, errorsOf } = await run("nested", { stallWarningMs: 200, timeoutMs: 1500 });

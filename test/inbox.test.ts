@@ -47,6 +47,7 @@ function read(frames) {
     value: (_, route, call, ...bytes) => records.push({ route, call, payload: bytesOf(...bytes) }),
     replyValue: (_source, _call, _failed, ...bytes) => bytesOf(...bytes),
     route() {},
+    passed() {},
     replyNumber() {},
     marker() {},
   });

@@ -22,6 +22,10 @@ describe.each(configs())("on %s, a program that", (config) => {
     expect((await succeed("ends without shutdown")).stdout).toBe("last hop\n");
   });
 
+  test.concurrent("shuts down finishes the collectives that all members have called, and rejects the rest", async () => {
+    expect(lines((await succeed("shuts down amid collectives")).stdout).sort()).toEqual(["2,2,2", "2,2,2,runtime"]);
+  });
+
   test.concurrent("awaits what only a handler resolves stays alive", async () => {
     expect((await succeed("awaits only a handler")).stdout).toBe("woken\nwoken\n");
   });

@@ -124,7 +124,11 @@ export class Core {
 
   /** Whether a scalar call may skip the queue and go straight to mapped memory. A trace should show every call. */
   get direct(): boolean {
-    return this.stage.cursor.count + this.operations.pending === 0 && !this.locks && this.runtime.tracer === undefined;
+    return (
+      this.stage.cursor.count + this.operations.unfinished.count === 0 &&
+      !this.locks &&
+      this.runtime.tracer === undefined
+    );
   }
 
   assertUsable(): void {

@@ -1,3 +1,4 @@
+import { type Cohort, Outstanding } from "../base/outstanding.ts";
 import { Queue } from "../base/queue.ts";
 import { native } from "../native/index.ts";
 import type { Task } from "../runtime/tasks.ts";
@@ -17,20 +18,11 @@ export interface Operation<T> extends Omit<Task<T>, "describe"> {
   withdraw?(): void;
 }
 
-interface Flush {
-  /** It waits for the operations with lower numbers. */
-  readonly before: number;
-  left: number;
-  readonly resolve: () => void;
-}
-
 /** One array's unfinished operations on this PE. They start in the order of their calls, which native code keeps. */
 export class Operations implements Flushable {
-  pending = 0;
+  readonly unfinished = new Outstanding();
   readonly #core: Core;
   readonly #waiting = new Queue<() => void>();
-  #flushes: Flush[] = [];
-  #submitted = 0;
   #started = 0;
   #starting = false;
   /** Nothing may start after an operation that might yet be withdrawn. */
@@ -84,32 +76,28 @@ export class Operations implements Flushable {
   /** One of the callbacks may run before this returns. */
   submit<T>(operation: Operation<T>, resolve: (value: T) => void, reject: (error: unknown) => void): void {
     const core = this.#core;
-    const number = this.#submitted++;
+    const cohort = this.unfinished.begin();
     const { name, buffers, start, finish, withdraw } = operation;
     const task = { name, buffers, start, finish, describe: () => core.stall(name) };
     const done = (value: T) => {
       const { tracer, ended } = core.runtime;
       if (tracer && !ended) tracer.oneSidedBytes += native.arrayTakeMoved(core.id);
       resolve(value);
-      this.#finished(number);
+      this.#finished(cohort);
     };
     const failed = (error: unknown) => {
       reject(error);
-      this.#finished(number);
+      this.#finished(cohort);
     };
-    this.pending++;
     if (withdraw) this.#waiting.push(() => this.#attempt(task, withdraw, done, failed));
     else this.#waiting.push(() => core.runtime.tasks.submit(task, done, failed));
     this.#startWaiting();
-    if (this.pending > 0) core.team.markDirty(this);
+    if (this.unfinished.count > 0) core.team.markDirty(this);
   }
 
   flush(): Promise<void> | undefined {
     this.#core.stage.flush();
-    if (this.pending === 0) return undefined;
-    const { promise, resolve } = Promise.withResolvers<void>();
-    this.#flushes.push({ before: this.#submitted, left: this.pending, resolve });
-    return promise;
+    return this.unfinished.wait();
   }
 
   /** While another array's call blocks, it neither runs the program's code nor keeps a lock that peers may wait for. */
@@ -156,13 +144,9 @@ export class Operations implements Flushable {
     }
   }
 
-  #finished(number: number): void {
-    this.pending--;
+  #finished(cohort: Cohort): void {
+    this.unfinished.end(cohort);
     this.#started--;
-    if (this.#flushes.length > 0) {
-      for (const flush of this.#flushes) if (number < flush.before && --flush.left === 0) flush.resolve();
-      this.#flushes = this.#flushes.filter(({ left }) => left > 0);
-    }
     this.#startWaiting();
   }
 }

@@ -8,6 +8,9 @@ import { CODE, SCALAR, TYPE_SHIFT } from "./signature.ts";
 
 const WAVE = CODE.barrier | (elementType("f64").code << TYPE_SHIFT) | SCALAR;
 
+/** Until then, a long barrier is one that waits for a PE or a handler, and has that report. */
+const USUAL_WAVES = 8;
+
 interface Sums {
   sent: number;
   done: number;
@@ -28,12 +31,20 @@ export function barrier(channel: Channel, tally: Tally | undefined): Soon<void> 
 }
 
 async function keepWaving(channel: Channel, work: Tally, last: Sums, first: Soon<boolean>): Promise<void> {
-  const { pump, settings } = channel.runtime;
+  const { pump, settings, stalls } = channel.runtime;
   const deadline = performance.now() + settings.timeoutMs;
+  let [waves, warnAt] = [0, Infinity];
   try {
     for (let over = await first; !over; over = await wave(channel, work, last)) {
       await pump.nextPass();
-      if (performance.now() > deadline) await channel.refuse(restless(last));
+      const now = performance.now();
+      if (now > deadline) {
+        await channel.refuse(new DistributedError("communication", `timed out (timeoutMs) while ${restless(last)}`));
+      }
+      if (++waves === USUAL_WAVES) warnAt = now + settings.stallWarningMs;
+      if (now < warnAt) continue;
+      warnAt = Infinity;
+      stalls.warn(settings.stallWarningMs, `${channel.title()} could not end, as ${restless(last)}`);
     }
     // Now is the time for a turn that is due, while the messages sent after this barrier are still held back.
     if (channel.isTurnDue()) await pump.nextTurn();
@@ -58,7 +69,7 @@ function wave(channel: Channel, work: Tally, last: Sums): Soon<boolean> {
 function waveWhenQuiet(channel: Channel, work: Tally, last: Sums, quiet: Promise<void>): Promise<boolean> {
   channel.note(WAVE, channel.name === "barrier" ? "barrier(), finishing its own work" : "");
   return quiet.then(
-    () => wave(channel, work, last),
+    () => contribute(channel, work, last),
     (error) => channel.refuse(error),
   );
 }
@@ -89,7 +100,6 @@ function compare(registers: Float64Array, last: Sums): boolean {
   return false;
 }
 
-function restless({ sent, done }: Sums): DistributedError {
-  const text = `timed out (timeoutMs) while messages kept coming: ${sent} were sent and ${done} are done`;
-  return new DistributedError("communication", text);
+function restless({ sent, done }: Sums): string {
+  return `messages kept coming: ${sent} were sent and ${done} are done`;
 }

@@ -79,6 +79,11 @@ export class Channel implements Runner {
     return this.#buffers;
   }
 
+  /** How many collectives the program has called, and how many of them are over. */
+  get progress(): { called: number; over: number } {
+    return { called: this.sequence + this.#queue.length, over: this.sequence - Number(this.#busy) };
+  }
+
   /** `allreduce #12 on team "world"`. */
   title(name = this.name): string {
     return `${name} #${this.sequence} on team "${this.team.name}"`;
@@ -151,6 +156,7 @@ export class Channel implements Runner {
     const next = this.#queue.shift();
     if (next) next();
     else this.#busy = false;
+    this.runtime.watchers.recheck();
   };
 
   #run<T, A, B, C>(name: string, operation: Operation<T, A, B, C>, a: A, b: B, c: C): Soon<T> {

@@ -99,3 +99,19 @@ export function collective<T>(
 export function releaseCollectives(team: TeamContext): void {
   Channel.of(team).release();
 }
+
+/** A step of the world's shutdown: sees through the other teams' outstanding collectives that all members have called. */
+export async function finishCollectives(steps: Steps, world: TeamContext): Promise<void> {
+  const { teams, watchers } = world.runtime;
+  const channels = [...teams.values()].filter((team) => team !== world).map((team) => Channel.of(team));
+  const isBusy = channels.some(({ progress }) => progress.over < progress.called);
+  if ((await steps.allreduce(Number(isBusy))) === 0) return;
+  const calls = await steps.allgather(new Map(channels.map(({ team, progress }) => [team.id, progress.called])));
+  for (const channel of channels) {
+    const { id, worldPes } = channel.team;
+    // A member that lacks the team is past its `free`.
+    const shared = worldPes.reduce((least, pe) => Math.min(least, calls[pe].get(id) ?? Infinity), Infinity);
+    const describe = () => ({ text: `shutdown waits for ${channel.title()}`, pes: [] });
+    await watchers.until(() => channel.progress.over >= shared || undefined, describe);
+  }
+}

@@ -2,14 +2,14 @@ import { show } from "../base/format.ts";
 import { decode } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Stall, Wait } from "../runtime/stalls.ts";
-import type { TeamContext } from "../runtime/team-context.ts";
 import { titleOf } from "./channel.ts";
 import { giveBack } from "./handle.ts";
 import { corrupt } from "./inbox.ts";
+import type { TeamMail } from "./team-mail.ts";
 
 /** Who is asking. A marker has no team, as barriers do not count it. */
 export interface Caller {
-  readonly team: TeamContext | undefined;
+  readonly teamMail: TeamMail | undefined;
   readonly name: string;
   /** The start of a stall report: `call "ping" on team "world"`. */
   readonly label: string;
@@ -70,13 +70,13 @@ export class Calls {
 
   constructor(runtime: Runtime) {
     this.#runtime = runtime;
-    runtime.stalls.addSource(() => this.pending());
+    runtime.stalls.addSource(() => this.#pending());
     runtime.onEnd((reason) => {
-      for (const call of this.pending()) call.fail(reason);
+      for (const call of this.#pending()) call.fail(reason);
     });
   }
 
-  *pending(): Iterable<PendingCall> {
+  *#pending(): Iterable<PendingCall> {
     for (const call of this.#slots) if (call && !call.over) yield call;
   }
 
@@ -90,9 +90,11 @@ export class Calls {
     this.#slots[call.id] = call;
     this.#runtime.openCalls++;
     if (this.#runtime.tracer) call.began = performance.now();
-    if (caller.team) {
-      caller.team.sent++;
-      caller.team.unfinished++;
+    const { teamMail } = caller;
+    if (teamMail) {
+      teamMail.team.sent++;
+      teamMail.team.unfinished++;
+      teamMail.callsTo[worldPe]++;
     }
     return call;
   }
@@ -107,10 +109,11 @@ export class Calls {
     if (call.over) return false;
     call.over = true;
     this.#runtime.openCalls--;
-    const { team, label } = call.caller;
-    if (team) {
-      team.done++;
-      team.unfinished--;
+    const { teamMail, label } = call.caller;
+    if (teamMail) {
+      teamMail.team.done++;
+      teamMail.team.unfinished--;
+      teamMail.callsTo[call.worldPe]--;
     }
     this.#runtime.tracer?.span("messages", label, call.began, { to: call.worldPe });
     return true;

@@ -1,6 +1,6 @@
 import { Queue } from "../base/queue.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
-import type { Announcement } from "./wire.ts";
+import { type Barrier, isPassed } from "./barrier-order.ts";
 
 export type Handler = (...args: unknown[]) => unknown;
 
@@ -14,23 +14,15 @@ export function titleOf(name: string): string {
 
 /** Where a sender's route leads. */
 export class Arrivals {
-  readonly group: number;
-  readonly #epoch: number;
-  readonly #other: TeamContext | undefined;
-  readonly #otherEpoch: number;
   #past = false;
 
-  /** `source` is a world PE. */
+  /** `source` is a world PE, which had passed `barriers`. */
   constructor(
     readonly channel: Channel,
     readonly source: number,
-    announcement: Announcement,
-  ) {
-    this.group = announcement.group;
-    this.#epoch = announcement.epoch;
-    this.#other = channel.team.runtime.teams.get(announcement.otherTeam);
-    this.#otherEpoch = announcement.otherEpoch;
-  }
+    readonly group: number,
+    private readonly barriers: readonly Barrier[],
+  ) {}
 
   /** Whether this PE has passed the barriers that the sender had. */
   isPastBarriers(): boolean {
@@ -38,7 +30,7 @@ export class Arrivals {
   }
 
   #hasCaughtUp(): boolean {
-    this.#past = this.#epoch <= this.channel.team.epoch && this.#otherEpoch <= (this.#other?.epoch ?? Infinity);
+    this.#past = this.barriers.every(isPassed);
     return this.#past;
   }
 }

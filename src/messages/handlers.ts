@@ -3,7 +3,7 @@ import type { Runtime } from "../runtime/runtime.ts";
 import type { Arrivals, Handler, Marker, Ticket } from "./channel.ts";
 import { giveBack } from "./handle.ts";
 import type { Outboxes } from "./outboxes.ts";
-import { NO_CALL, REPLY_ERROR, REPLY_NUMBER, REPLY_VALUE } from "./wire.ts";
+import { NO_CALL, NO_GROUP, REPLY_ERROR, REPLY_NUMBER, REPLY_VALUE } from "./wire.ts";
 
 /** With more handlers than this unsettled, a flush is answered late, which slows their senders. */
 const CROWD = 1 << 15;
@@ -16,6 +16,8 @@ export class Handlers {
   /** How many have started, and how many of those have settled later. */
   started = 0;
   #settledLater = 0;
+  /** Those of `running` that are in a task group, by `groupKey`. */
+  readonly #grouped = new Map<number, Set<Ticket>>();
   readonly #runtime: Runtime;
   readonly #outboxes: Outboxes;
   #lateAnswers: Marker[] = [];
@@ -105,6 +107,30 @@ export class Handlers {
     else this.#outboxes.to(from.source).putBytes(REPLY_ERROR, call, encodeThrown(error));
   }
 
+  /** The running handlers of one sender's task group. */
+  runningIn(source: number, group: number): Iterable<Ticket> {
+    return this.#grouped.get(this.#groupKey(source, group)) ?? [];
+  }
+
+  #groupKey(source: number, group: number): number {
+    return group * this.#runtime.size + source;
+  }
+
+  #enter(ticket: Ticket): void {
+    this.running.add(ticket);
+    if (ticket.from.group === NO_GROUP) return;
+    const key = this.#groupKey(ticket.from.source, ticket.from.group);
+    this.#grouped.set(key, (this.#grouped.get(key) ?? new Set()).add(ticket));
+  }
+
+  #leave(ticket: Ticket): void {
+    this.running.delete(ticket);
+    if (ticket.from.group === NO_GROUP) return;
+    const key = this.#groupKey(ticket.from.source, ticket.from.group);
+    const tickets = this.#grouped.get(key);
+    if (tickets?.delete(ticket) && tickets.size === 0) this.#grouped.delete(key);
+  }
+
   /** One of the messages that `marker` waits for has passed. */
   pass(marker: Marker): void {
     if (--marker.left > 0) return;
@@ -150,12 +176,12 @@ export class Handlers {
     const { from, call } = ticket;
     const { team } = from.channel;
     team.unfinished++;
-    this.running.add(ticket);
+    this.#enter(ticket);
     const settle = (failed: boolean, value: unknown) => {
       if (failed) this.fail(from, call, value);
       else this.#succeed(from, call, value);
       if (borrowed) giveBack(borrowed);
-      this.running.delete(ticket);
+      this.#leave(ticket);
       this.#settledLater++;
       for (const marker of ticket.markers ?? []) this.pass(marker);
       if (this.#lateAnswers.length > 0 && this.running.size <= CROWD / 2) this.#answerLate();

@@ -9,6 +9,7 @@ export interface Sink {
   numbersRun(source: number, route: number, words: Float64Array, start: number, count: number, repeats: number): void;
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void;
   route(source: number, route: number, announcement: wire.Announcement): void;
+  passed(source: number, team: number, epoch: number): void;
   replyNumber(source: number, call: number, value: number | undefined): void;
   replyValue(source: number, call: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void;
   marker(source: number, call: number, settled: boolean, team: number, group: number): void;
@@ -140,14 +141,9 @@ export class Inbox {
     } else if (kind === wire.ROUTE && length >= wire.ROUTE_HEAD_BYTES) {
       const { buffer, byteOffset } = this.#bytes;
       const name = Buffer.from(buffer, byteOffset + 8 * start, length).toString("utf16le", wire.ROUTE_HEAD_BYTES);
-      this.#sink.route(this.#source, head >>> 8, {
-        team: f64[start],
-        epoch: f64[start + 1],
-        group: f64[start + 2],
-        otherTeam: f64[start + 3],
-        otherEpoch: f64[start + 4],
-        name,
-      });
+      this.#sink.route(this.#source, head >>> 8, { team: f64[start], group: f64[start + 1], name });
+    } else if (kind === wire.PASSED && length === 16) {
+      this.#sink.passed(this.#source, f64[start], f64[start + 1]);
     } else this.#valueRecord(head, call, this.#bytes, 8 * start, 8 * start + length);
   }
 

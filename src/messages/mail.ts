@@ -3,6 +3,7 @@ import { INBOX_AT } from "../runtime/exchange.ts";
 import { type Receiver, SLICE_MS } from "../runtime/pump.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import { BarrierOrder } from "./barrier-order.ts";
 import { Calls } from "./calls.ts";
 import { Arrivals, type Marker, OWN } from "./channel.ts";
 import { Handlers } from "./handlers.ts";
@@ -24,6 +25,7 @@ export class Mail implements Receiver, Sink {
   readonly calls: Calls;
   readonly handlers: Handlers;
   readonly holding: Holding;
+  readonly barrierOrder: BarrierOrder;
   readonly teams = new Map<number, TeamMail>();
   readonly unsettled = new Scope(this, { label: "waitAll", until: "settled" });
   /** Changes whenever a route's next `send` must leave the fast path, to announce itself or to be noted for a wait. */
@@ -41,6 +43,7 @@ export class Mail implements Receiver, Sink {
     this.calls = new Calls(runtime);
     this.handlers = new Handlers(runtime, this.outboxes);
     this.holding = new Holding(runtime, this.handlers);
+    this.barrierOrder = new BarrierOrder(runtime);
     this.#inbox = new Inbox(runtime.exchange.buffer, INBOX_AT, this);
     this.#arrivals = Array.from({ length: runtime.size }, () => []);
     runtime.pump.receiver = this;
@@ -80,7 +83,7 @@ export class Mail implements Receiver, Sink {
   /** Resolves when every message that this PE has sent so far has settled. */
   async waitAll(): Promise<void> {
     this.runtime.assertLive();
-    for (const { caller, worldPe } of this.calls.pending()) if (caller.team) this.unsettled.note(worldPe);
+    for (const teamMail of this.teams.values()) teamMail.noteCalls(this.unsettled);
     await (this.unsettled.wait() ?? this.runtime.fairly(undefined));
   }
 
@@ -130,13 +133,20 @@ export class Mail implements Receiver, Sink {
   }
 
   route(source: number, route: number, announcement: Announcement): void {
-    const { name } = announcement;
+    const { name, group } = announcement;
     const team = this.runtime.teams.get(announcement.team);
     if (!team && !name.startsWith(OWN)) {
       const text = `PE ${source} sent the message ${JSON.stringify(name)} on a team while that was being freed`;
       throw new DistributedError("parallelism", text, { pes: [source] });
     }
-    this.#arrivals[source][route] = team ? new Arrivals(this.forTeam(team).channel(name), source, announcement) : null;
+    const channel = team && this.forTeam(team).channel(name);
+    this.#arrivals[source][route] = channel
+      ? new Arrivals(channel, source, group, this.barrierOrder.aheadOn(source))
+      : null;
+  }
+
+  passed(source: number, team: number, epoch: number): void {
+    this.barrierOrder.hear(source, team, epoch);
   }
 
   replyNumber(source: number, call: number, value: number | undefined): void {
@@ -149,7 +159,8 @@ export class Mail implements Receiver, Sink {
 
   marker(source: number, call: number, settled: boolean, team: number, group: number): void {
     const marker: Marker = { source, call, settled, left: 1 };
-    for (const tickets of [this.holding.tickets(), settled ? this.handlers.running : []]) {
+    const running = group === ANY ? this.handlers.running : this.handlers.runningIn(source, group);
+    for (const tickets of [this.holding.tickets(), settled ? running : []]) {
       for (const ticket of tickets) {
         const { from } = ticket;
         if (from.source !== source || (group !== ANY && from.group !== group)) continue;

@@ -46,7 +46,7 @@ export class Route implements Caller {
     this.head = this.id << 8;
     this.#announcement = Buffer.alloc(ROUTE_HEAD_BYTES + 2 * name.length);
     this.#announcement.writeDoubleLE(team.id, 0);
-    this.#announcement.writeDoubleLE(group, 16);
+    this.#announcement.writeDoubleLE(group, 8);
     this.#announcement.write(name, ROUTE_HEAD_BYTES, "utf16le");
     this.boxes = new Array(team.size).fill(undefined);
     this.#announced = new Float64Array(team.size).fill(-1);
@@ -174,23 +174,9 @@ export class Route implements Caller {
   #announce(pe: number): void {
     const { team } = this;
     const worldPe = team.worldPes[pe];
-    const other = lastToPassBarrier(team, worldPe);
-    this.#announcement.writeDoubleLE(team.epoch, 8);
-    this.#announcement.writeDoubleLE(other.id, 24);
-    this.#announcement.writeDoubleLE(other.epoch, 32);
     this.boxes[pe] = this.outboxes.to(worldPe);
+    this.mail.barrierOrder.tell(worldPe, this.boxes[pe]);
     this.boxes[pe].putBytes(this.head | ROUTE, NO_CALL, this.#announcement);
     this.#announced[pe] = team.runtime.barriers;
   }
-}
-
-/** Of the teams that this PE shares with `worldPe`, of which `team` is one. */
-function lastToPassBarrier(team: TeamContext, worldPe: number): TeamContext {
-  const { barriers, teams } = team.runtime;
-  if (team.passedAt === barriers) return team;
-  let last = team;
-  for (const other of teams.values()) {
-    if (other.passedAt > last.passedAt && other.teamPe(worldPe) !== undefined) last = other;
-  }
-  return last;
 }

@@ -22,7 +22,7 @@ export class Scope {
 
   constructor(mail: Mail, { label, until, team = ANY, group = ANY }: Bounds) {
     this.#mail = mail;
-    this.#caller = { team: undefined, name: label, label };
+    this.#caller = { teamMail: undefined, name: label, label };
     this.#head = until === "settled" ? MARK_SETTLED : MARK_STARTED;
     this.#filter = [team, group];
   }

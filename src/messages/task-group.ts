@@ -37,7 +37,8 @@ export class TaskGroup implements AsyncDisposable {
    * the group's. The group may be used again.
    */
   async wait(): Promise<void> {
-    if (!this.#sent) return;
+    // An unused group knows no world, but a loop that awaits it must still let handlers run.
+    if (!this.#sent) return new Promise(setImmediate);
     const { mail, scope } = this.#sent;
     const used = this.#routes.size > 0;
     for (const route of this.#routes.values()) route.teamMail.mail.releaseRoute(route.id);

@@ -5,10 +5,12 @@ import { Channel, type Handler, OWN } from "./channel.ts";
 import type { Mail } from "./mail.ts";
 import { Route } from "./route.ts";
 import { Scope } from "./scope.ts";
-import { LONGEST_NAME } from "./wire.ts";
+import { LONGEST_NAME, NO_GROUP } from "./wire.ts";
 
 /** The active messages of one team. */
 export class TeamMail implements BarrierHooks {
+  /** By world PE: the calls that await its reply. */
+  readonly callsTo: Uint32Array;
   readonly #channels = new Map<string, Channel>();
   readonly #routes: Route[] = [];
   readonly #unflushed: Scope;
@@ -18,6 +20,7 @@ export class TeamMail implements BarrierHooks {
     readonly mail: Mail,
     readonly team: TeamContext,
   ) {
+    this.callsTo = new Uint32Array(mail.runtime.size);
     this.#unflushed = new Scope(mail, { label: `flush on team "${team.name}"`, until: "started", team: team.id });
     mail.teams.set(team.id, this);
     team.barrierHooks = this;
@@ -48,7 +51,7 @@ export class TeamMail implements BarrierHooks {
     channel.handler = handler;
     channel.ready = channel.held.length === 0;
     this.mail.holding.reconsider();
-    const route = new Route(this, name, 0);
+    const route = new Route(this, name, NO_GROUP);
     this.#routes.push(route);
     return route;
   }
@@ -60,11 +63,14 @@ export class TeamMail implements BarrierHooks {
 
   /** Settles when the handlers of the messages sent so far have started; undefined if they have. */
   flush(): Promise<void> | undefined {
-    const { mail, team } = this;
-    if (team.unfinished > 0) {
-      for (const { caller, worldPe } of mail.calls.pending()) if (caller.team === team) this.#unflushed.note(worldPe);
-    }
+    this.noteCalls(this.#unflushed);
     return this.#unflushed.wait();
+  }
+
+  /** Unlike sends, calls are noted only when a wait begins, and only those that have no reply. */
+  noteCalls(scope: Scope): void {
+    if (this.team.unfinished === 0) return;
+    for (const worldPe of this.team.worldPes) if (this.callsTo[worldPe] > 0) scope.note(worldPe);
   }
 
   entered(): void {
@@ -85,11 +91,11 @@ export class TeamMail implements BarrierHooks {
     const running = [...mail.handlers.running].filter(({ from }) => from.channel.team === team);
     const all = [...new Set(running.map(({ from }) => from.channel))];
     const names = all.filter(({ name }) => !name.startsWith(OWN)).map(({ name }) => JSON.stringify(name));
-    const calls = [...mail.calls.pending()].filter(({ caller }) => caller.team === team);
+    const called = team.worldPes.filter((worldPe) => this.callsTo[worldPe] > 0);
     const parts = [
       names.length > 0 && `this PE's handlers ${names.join(", ")} to settle (a handler must not await a collective)`,
       ...all.filter(({ name }) => name.startsWith(OWN)).map(({ title }) => title),
-      calls.length > 0 && `replies from ${formatPes([...new Set(calls.map(({ worldPe }) => worldPe))])}`,
+      called.length > 0 && `replies from ${formatPes(called)}`,
     ];
     return parts.filter(Boolean).join(", and for ") || "a Darc's onDrop to settle";
   }

@@ -13,6 +13,8 @@ export const SEND_NUMBERS = 1;
 export const SEND_VALUE = 2;
 /** Says what a route's number means from here on: an `Announcement`'s numbers as f64s, then its name as UTF-16. */
 export const ROUTE = 3;
+/** The sender has passed a barrier, for which the routes that it announces from here on wait. Two f64s: team and epoch. */
+export const PASSED = 4;
 /** Plus 1, 2 or 3: any number of sends, each of that many f64s. */
 export const SEND_RUN = 8;
 export const CALL_NUMBERS = NUMBERED | SEND_NUMBERS;
@@ -27,21 +29,18 @@ export const MARK_SETTLED = NUMBERED | 8;
 
 /** In a marker, for every team or every group. */
 export const ANY = -1;
+/** For a message outside any task group. */
+export const NO_GROUP = 0;
 /** In place of a call's number, for a message that wants no reply. */
 export const NO_CALL = -1;
 export const MOST_ROUTES = 2 ** 24;
-export const ROUTE_HEAD_BYTES = 40;
+export const ROUTE_HEAD_BYTES = 16;
 export const LONGEST_NAME = 1024;
 /** Longer lists of numbers go as a value. */
 export const MOST_NUMBERS = 64;
 
 export interface Announcement {
   readonly team: number;
-  /** The barriers that the sender has passed on that team. */
-  readonly epoch: number;
   readonly group: number;
-  /** The team of the last barrier that the sender shared with the receiver, and the barriers passed on that. */
-  readonly otherTeam: number;
-  readonly otherEpoch: number;
   readonly name: string;
 }

@@ -40,6 +40,8 @@ export class Runtime {
   readonly registers = new Registers(this.exchange.buffer);
   readonly neighbours = new Neighbours();
   readonly teams = new Map<number, TeamContext>();
+  /** The latest few, as another member may not have passed their last barrier yet. */
+  readonly freedTeams: TeamContext[] = [];
   readonly pump = new Pump(this);
   readonly shortcut: Shortcut;
   readonly stalls: Stalls;

@@ -56,6 +56,10 @@ export class Stalls {
     if (this.#isOverdue(wait, now)) this.#report(wait, now, new Set());
   }
 
+  warn(waitedMs: number, text: string): void {
+    fs().writeSync(2, `phyllo: PE ${this.#runtime.pe} has stalled for ${formatSeconds(waitedMs)}: ${text}\n`);
+  }
+
   async #sample(): Promise<void> {
     if (this.#overdue().length === 0) return;
     // If this PE was the busy one, what it waits for may have come long ago.
@@ -78,7 +82,7 @@ export class Stalls {
   }
 
   #report(wait: Wait, now: number, reported: Set<string>): void {
-    const { pe, pump, settings } = this.#runtime;
+    const { pump, settings } = this.#runtime;
     const waited = now - (wait.since ?? now);
     if (waited >= settings.timeoutMs) {
       wait.since = Infinity;
@@ -93,7 +97,7 @@ export class Stalls {
       withStall(wait, ({ text }) => {
         if (reported.size >= MOST_REPORTS_AT_ONCE || reported.has(text)) return;
         reported.add(text);
-        fs().writeSync(2, `phyllo: PE ${pe} has stalled for ${formatSeconds(waited)}: ${text}\n`);
+        this.warn(waited, text);
       });
     }
   }

@@ -36,6 +36,7 @@ class Entry<T> implements Wait {
   id = 0;
   since: number | undefined;
   warned = false;
+  adopted = false;
   began = 0;
   next: Entry<unknown> | undefined;
 
@@ -59,6 +60,8 @@ class Entry<T> implements Wait {
 export class Tasks {
   readonly #runtime: Runtime;
   readonly #active = new Set<Entry<unknown>>();
+  /** How many of `active` were adopted. Those wait for as long as a peer likes, so they must not hold others up. */
+  #adopted = 0;
   #first: Entry<unknown> | undefined;
   #last: Entry<unknown> | undefined;
 
@@ -82,7 +85,7 @@ export class Tasks {
   submit<T>(task: Task<T>, resolve: (value: T) => void, reject: (error: unknown) => void): void {
     const entry = new Entry(this, task, resolve, reject) as Entry<unknown>;
     if (this.#runtime.ended) reject(this.#runtime.ended);
-    else if (!this.#last && this.#active.size < MOST_ACTIVE) this.#start(entry);
+    else if (!this.#last && this.#hasRoom()) this.#start(entry);
     else if (this.#last) this.#last = this.#last.next = entry;
     else this.#first = this.#last = entry;
   }
@@ -100,6 +103,8 @@ export class Tasks {
   adopt<T>(id: number, task: Started<T>, resolve: (value: T) => void, reject: (error: unknown) => void): void {
     const entry = new Entry(this, task, resolve, reject) as Entry<unknown>;
     entry.id = id;
+    entry.adopted = true;
+    this.#adopted++;
     if (this.#runtime.tracer) entry.began = performance.now();
     this.#active.add(entry);
     this.#runtime.pump.kick();
@@ -155,13 +160,13 @@ export class Tasks {
       try {
         outcome = step(entry.id, patient ? Patience.brief : Patience.none, entry.task);
       } catch (error) {
-        this.#active.delete(entry);
+        this.#remove(entry);
         entry.reject(error);
         worked = true;
         continue;
       }
       if (outcome === DONE) {
-        this.#active.delete(entry);
+        this.#remove(entry);
         this.#finish(entry);
       } else if (outcome === WORKING) entry.since = undefined;
       worked ||= outcome === DONE || outcome === WORKING;
@@ -171,14 +176,24 @@ export class Tasks {
   }
 
   cancel(entry: Entry<unknown>, error: Error): void {
-    if (!this.#active.delete(entry)) return;
+    if (!this.#remove(entry)) return;
     native.cancel(entry.id);
     entry.reject(error);
     this.#startQueued();
   }
 
+  #hasRoom(): boolean {
+    return this.#active.size - this.#adopted < MOST_ACTIVE;
+  }
+
+  #remove(entry: Entry<unknown>): boolean {
+    const wasActive = this.#active.delete(entry);
+    if (wasActive && entry.adopted) this.#adopted--;
+    return wasActive;
+  }
+
   #startQueued(): void {
-    while (this.#first && this.#active.size < MOST_ACTIVE) {
+    while (this.#first && this.#hasRoom()) {
       const entry = this.#first;
       this.#first = entry.next;
       entry.next = undefined;

@@ -1,6 +1,9 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
+import { Outstanding } from "../base/outstanding.ts";
 import type { Runtime } from "./runtime.ts";
+
+const FREED_TEAMS_KEPT = 64;
 
 /** The property through which a team, or an object that stands for one, gives its context. */
 export const CONTEXT: unique symbol = Symbol("phyllo.context");
@@ -18,7 +21,7 @@ export interface Tally {
   readonly sent: number;
   readonly done: number;
   inBarrier: boolean;
-  /** Resolves when this PE has no unfinished work; undefined if it has none now. Call before each wave. */
+  /** Resolves when this PE's work so far has finished; undefined if it has. Call before each wave. */
   quiet(): Promise<void> | undefined;
   /** An error that must reject the barrier on every member. */
   takeFault(): DistributedError | undefined;
@@ -60,7 +63,7 @@ export class TeamContext implements Tally {
   ended: DistributedError | undefined;
   #inBarrier = false;
   readonly #dirty = new Set<Flushable>();
-  readonly #operations = new Set<Promise<unknown>>();
+  readonly #operations = new Outstanding();
   readonly #endHooks: ((reason: DistributedError) => void)[] = [];
   #teamPes: Map<number, number> | undefined;
 
@@ -115,8 +118,8 @@ export class TeamContext implements Tally {
 
   /** Makes flushes, barriers and the release of handles wait for an operation. Its failure is its caller's to see. */
   track<T>(operation: Promise<T>): Promise<T> {
-    this.#operations.add(operation);
-    return operation.finally(() => this.#operations.delete(operation));
+    const cohort = this.#operations.begin();
+    return operation.finally(() => this.#operations.end(cohort));
   }
 
   /** Resolves when the one-sided operations started so far have finished; undefined if they have. */
@@ -129,7 +132,7 @@ export class TeamContext implements Tally {
         if (flushed) this.track(flushed).catch((error) => this.runtime.fatal("a batched operation failed", error));
       }
     }
-    return this.#operations.size > 0 ? Promise.allSettled(this.#operations) : undefined;
+    return this.#operations.wait();
   }
 
   get inBarrier(): boolean {
@@ -143,22 +146,19 @@ export class TeamContext implements Tally {
 
   quiet(): Promise<void> | undefined {
     this.barrierHooks?.waveBegins();
-    return this.unfinished + this.#dirty.size + this.#operations.size === 0 ? undefined : this.#becomeQuiet();
+    return this.unfinished + this.#dirty.size + this.#operations.count === 0 ? undefined : this.#becomeQuiet();
   }
 
+  /** One round is enough, as a handler that begins more also changes the counts, and so brings on another wave. */
   async #becomeQuiet(): Promise<void> {
     const describe = () => ({
       text: `a barrier on team "${this.name}" waits for ${this.barrierHooks?.describeUnfinished()}`,
       pes: [this.runtime.pe],
     });
-    for (;;) {
-      this.assertLive();
-      const operations = this.finishOperations();
-      if (operations) await operations;
-      else if (this.unfinished > 0)
-        await this.runtime.watchers.until(() => this.unfinished === 0 || undefined, describe);
-      else return;
-    }
+    this.assertLive();
+    if (this.unfinished > 0) await this.runtime.watchers.until(() => this.unfinished === 0 || undefined, describe);
+    await this.finishOperations();
+    this.assertLive();
   }
 
   takeFault(): DistributedError | undefined {
@@ -183,7 +183,9 @@ export class TeamContext implements Tally {
   end(reason: DistributedError): void {
     if (this.ended) return;
     this.ended = reason;
-    this.runtime.teams.delete(this.id);
+    const { teams, freedTeams } = this.runtime;
+    teams.delete(this.id);
+    if (freedTeams.push(this) > FREED_TEAMS_KEPT) freedTeams.shift();
     for (const hook of this.#endHooks.splice(0)) hook(reason);
   }
 }

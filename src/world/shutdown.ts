@@ -1,5 +1,5 @@
 import { DistributedError } from "../base/errors.ts";
-import { collective } from "../collectives/index.ts";
+import { collective, finishCollectives } from "../collectives/index.ts";
 import type { Bootstrap } from "../launch/bootstrap.ts";
 import { native } from "../native/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
@@ -29,7 +29,7 @@ function everyTeam({ teams }: Runtime): Tally {
     },
     quiet() {
       const waits = [...teams.values()].flatMap((team) => team.quiet() ?? []);
-      return waits.length > 0 ? Promise.all(waits).then(() => this.quiet()) : undefined;
+      return waits.length > 0 ? Promise.all(waits).then(() => {}) : undefined;
     },
     takeFault: () => [...teams.values()].map((team) => team.takeFault()).find(Boolean),
   };
@@ -50,7 +50,10 @@ export async function shutDown(
     context,
     "shutdown",
     () => "",
-    (steps) => steps.barrier(everyTeam(runtime)),
+    async (steps) => {
+      await finishCollectives(steps, context);
+      await steps.barrier(everyTeam(runtime));
+    },
   );
   finished();
   // Before the barrier, as the first PE of the host then ends the trace file.

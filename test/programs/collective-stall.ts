@@ -33,6 +33,20 @@ const scenarios = {
     await team.barrier().catch(print);
     stop = true;
   },
+  async polling() {
+    let stop = false;
+    const ask = activeMessage(team, "ask", () => {});
+    const poll = async () => {
+      while (!stop) await ask.call((team.pe + 1) % team.size);
+    };
+    await Promise.all([
+      poll(),
+      team
+        .barrier()
+        .catch(print)
+        .finally(() => (stop = true)),
+    ]);
+  },
   async detach() {
     const data = new Float32Array(100_000);
     const go = Promise.withResolvers();

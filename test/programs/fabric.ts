@@ -98,17 +98,17 @@ const scenarios = {
   },
 
   /**
-   * Two PEs take turns at `shutdown`'s three exchanges, so that PE 1 has sent its last frame, and still lacks PE 0's,
+   * Two PEs take turns at `shutdown`'s four exchanges, so that PE 1 has sent its last frame, and still lacks PE 0's,
    * when it begins to compute for that many milliseconds.
    */
   async straggle() {
     await world.barrier();
     const blockSoon = (ms) => Bun.sleep(100).then(() => Bun.sleepSync(ms));
     if (world.pe === 0) {
-      await Bun.sleep(200);
-      blockSoon(600);
+      blockSoon(400).then(() => blockSoon(700));
     } else {
-      blockSoon(400).then(() => blockSoon(Number(argument)));
+      await Bun.sleep(200);
+      blockSoon(600).then(() => blockSoon(Number(argument)));
     }
   },
 

@@ -15,6 +15,19 @@ const programs = {
     if (world.pe === 0) hop.send(1, 5);
   },
 
+  async "shuts down amid collectives"() {
+    const team = await world.split(0);
+    const sum = () =>
+      team.allreduce(new Float32Array(1e6).fill(1)).then(
+        ([first]) => first,
+        ({ kind }) => kind,
+      );
+    // Only PE 0 makes the fourth call.
+    const sums = Array.from({ length: 4 - world.pe }, sum);
+    await world.shutdown();
+    console.log((await Promise.all(sums)).join());
+  },
+
   async "awaits only a handler"() {
     const { promise, resolve } = Promise.withResolvers();
     const wake = activeMessage(world, "wake", resolve);

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { activeMessage, Region, TaskGroup } from "../../src/index.ts";
+import { AtomicArray, activeMessage, Region, TaskGroup } from "../../src/index.ts";
 import { failure, next, previous, range, spinUntil } from "../support/spmd.ts";
 import { suite } from "../support/suite.ts";
 
@@ -232,6 +232,56 @@ await suite({
       await world.barrier();
       round = index;
       check.send((world.pe + index) % world.size, round);
+    }
+  },
+
+  async "that holds for barriers that pass together, and for the one that frees a team"(world) {
+    let round = 0;
+    const check = activeMessage(world, "check teams", (sentIn) => assert.ok(sentIn <= round));
+    const teams = [await world.split(0), await world.split(0, -world.pe), await world.split(0)];
+    for (let index = 1; index <= 150; index++) {
+      if (index % 2) await Promise.all(teams.map((team) => team.barrier()));
+      else await (await world.split(0)).free();
+      round = index;
+      check.sendAll(round);
+    }
+    for (const team of teams) await team.free();
+  },
+
+  async "a barrier does not wait for reads that begin after it"(world) {
+    using region = await Region.create(world, "i32", 1);
+    using array = await AtomicArray.create(world, "i32", world.size);
+    let stop = false;
+    const readers = [() => region.load(next(world), 0), () => array.load(next(world))].map(async (read) => {
+      while (!stop) await read();
+    });
+    await world.barrier().finally(() => (stop = true));
+    await Promise.all(readers);
+  },
+
+  async "a barrier waits for the writes that handlers began and did not await"(world) {
+    using region = await Region.create(world, "i32", 1);
+    using array = await AtomicArray.create(world, "i32", 1);
+    const hop = activeMessage(world, "hop", (left) => {
+      array.applyAdd(0, 1);
+      void region.fetchAdd(0, 0, 1);
+      if (left > 1) hop.send(next(world), left - 1);
+    });
+    for (let round = 1; round <= 20; round++) {
+      hop.send(next(world), round);
+      await world.barrier();
+      const total = (world.size * round * (round + 1)) / 2;
+      if (world.pe === 0) assert.deepEqual([region.local[0], array.local[0]], [total, total]);
+      await world.barrier();
+    }
+  },
+
+  async "a loop of waits for nothing lets timers run"(world) {
+    using empty = await AtomicArray.create(world, "u8", 0);
+    for (const wait of [() => new TaskGroup().wait(), () => Array.fromAsync(empty)]) {
+      let rang = false;
+      setTimeout(() => (rang = true), 1);
+      for (let left = 1e6; !rang; await wait()) assert.ok(left-- > 0);
     }
   },
 

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { activeMessage, Darc, GlobalRwDarc, LocalRwDarc, Region } from "../../src/index.ts";
+import { AtomicArray, activeMessage, Darc, GlobalRwDarc, LocalRwDarc, Region } from "../../src/index.ts";
 import { failure, next, previous, range } from "../support/spmd.ts";
 import { suite } from "../support/suite.ts";
 
@@ -16,6 +16,18 @@ await suite({
     assert.equal(await rest?.allreduce(1), rest?.size);
     await assert.rejects(half.barrier(), failure("runtime", /has been freed/));
     await assert.rejects(world.free(), /the world cannot be freed/);
+  },
+
+  async "outstanding collectives on many teams hold no array call up"(world) {
+    if (world.size === 1) return;
+    const teams = [];
+    for (let index = 0; index < 70; index++) teams.push(await world.subteam([0, 1]));
+    using array = await AtomicArray.create(world, "i32", 1);
+    if (world.pe > 0) await world.barrier();
+    const sums = teams.map((team) => team?.allreduce(1));
+    if (world.pe === 0) await array.batchAdd([0], 1).then(() => world.barrier());
+    assert.deepEqual(new Set(await Promise.all(sums)), new Set([world.pe < 2 ? 2 : undefined]));
+    for (const team of teams) await team?.free();
   },
 
   async "subteam takes a list or a range, and rejects a bad one on all"(world) {

@@ -9,7 +9,7 @@ const MOST_PIECE_BYTES = 512 << 10;
 
 /** Every piece but the last has a multiple of `unit` elements. */
 async function* pieces(view: View, unit: number): AsyncGenerator<Elements, undefined> {
-  const { type, operations } = view.live;
+  const { type, operations, runtime } = view.live;
   let [begin, bytes] = [0, FIRST_PIECE_BYTES];
   const request = () => {
     if (begin === view.length) return undefined;
@@ -21,6 +21,7 @@ async function* pieces(view: View, unit: number): AsyncGenerator<Elements, undef
     bytes = Math.min(2 * bytes, MOST_PIECE_BYTES);
     return piece;
   };
+  if (view.length === 0) await runtime.fairly(undefined);
   for (let next = request(); next; ) {
     const piece = await next;
     next = request();
