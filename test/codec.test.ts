@@ -230,15 +230,15 @@ describe("handles", () => {
 });
 
 describe("encodeInto", () => {
-  test.each([[[1, "two", { t: new Token(3) }]], [[new Set([new Token(3)]), Int32Array.of(1)]]])(
+  test.each([[[1, "two", { t: new Token(3) }]], [{ t: new Token(3) }], [[new Set([new Token(3)]), Int32Array.of(1)]]])(
     "writes in place exactly when the value fits",
     (value) => {
       const whole = encode(value, []);
       for (let room = 0; room < whole.length + 4; room++) {
-        for (const root of ["value", "args"]) {
+        for (const isPlain of [false, true]) {
           const memory = new Uint8Array(whole.length + 20).fill(0xaa);
           const parcels = [];
-          const result = encodeInto(value, parcels, memory.subarray(0, 5 + room), 5, root);
+          const result = encodeInto(value, parcels, memory.subarray(0, 5 + room), 5, "value", isPlain);
           expect(result).toEqual(room < whole.length ? whole : 5 + whole.length);
           if (room >= whole.length) expect(memory.subarray(5, result)).toEqual(whole);
           expect([...memory.subarray(0, 5), ...memory.subarray(5 + room)].every((byte) => byte === 0xaa)).toBe(true);

@@ -4,7 +4,7 @@
 import { isProxy } from "node:util/types";
 import { binaryCode, bytesOf, utf8Encoder } from "./binary.ts";
 import { isHandle, PACK, type Parcel } from "./handles.ts";
-import { hasGetter, hasOnlyElements, mayHaveGetter } from "./shape.ts";
+import { hasOnlyData, hasOnlyElements, mayHaveGetter } from "./shape.ts";
 
 /** The first byte of each item. Bytes below `UNDEFINED` stand for themselves, as integers. */
 export const UNDEFINED = 0xe0;
@@ -37,12 +37,16 @@ export const wordHalves = new Int32Array(2);
 export const wordAsFloat = new Float64Array(wordHalves.buffer);
 export const wordAsBigInt = new BigInt64Array(wordHalves.buffer);
 
-/** Returns the end offset, or `GAVE_UP`, perhaps with some parcels added. */
-export function writeCompact(value: unknown, isRest: boolean, parcels: Parcel[], out: Uint8Array, at: number): number {
+/**
+ * Returns the end offset, or `GAVE_UP`, perhaps with some parcels added. `isPlain` promises the array of a rest parameter
+ * or the result of `plainCopy`.
+ */
+export function writeCompact(value: unknown, isPlain: boolean, parcels: Parcel[], out: Uint8Array, at: number): number {
   const limit = Math.min(out.length, at + MAX_COMPACT_BYTES);
-  return isRest
-    ? writeElements(value as unknown[], true, parcels, out, at, limit, 0)
-    : writeItem(value, parcels, out, at, limit, 0);
+  if (!isPlain) return writeItem(value, parcels, out, at, limit, 0);
+  return Array.isArray(value)
+    ? writeElements(value, true, parcels, out, at, limit, 0)
+    : writeProperties(value as object, parcels, out, at, limit, 0);
 }
 
 // The functions that an item passes through are kept short enough for the engine to inline.
@@ -141,16 +145,25 @@ function writeObject(
   if (prototype === Array.prototype && Array.isArray(value))
     return writeElements(value, false, parcels, out, at, limit, depth);
   if (prototype !== Object.prototype) return writeInstance(value, prototype, parcels, out, at, limit);
-  // A for-in loop makes no list of the keys, and reads each value without looking it up.
+  return hasOnlyData(value) ? writeProperties(value, parcels, out, at, limit, depth) : GAVE_UP;
+}
+
+function writeProperties(
+  value: object,
+  parcels: Parcel[],
+  out: Uint8Array,
+  at: number,
+  limit: number,
+  depth: number,
+): number {
   let end = at + 3;
-  let unlisted = Reflect.ownKeys(value).length;
+  if (end > limit) return GAVE_UP;
+  // A for-in loop makes no list of the keys, and reads each value without looking it up.
   for (const key in value) {
-    if (!isOwn.call(value, key) || key === "__proto__" || hasGetter(value, key)) return GAVE_UP;
+    if (!isOwn.call(value, key) || key === "__proto__") return GAVE_UP;
     end = writeLatin1(key, out, end, limit);
     if (end === GAVE_UP) return GAVE_UP;
-    unlisted--;
   }
-  if (unlisted !== 0) return GAVE_UP;
   writeHead(OBJECT, end - at - 3, out, at);
   for (const key in value) {
     end = writeItem((value as Record<string, unknown>)[key], parcels, out, end, limit, depth + 1);

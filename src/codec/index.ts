@@ -8,8 +8,9 @@ import { Lowering } from "./lower.ts";
 
 export { type Arrival, PACK, type Parcel, registerHandleType } from "./handles.ts";
 export { MAX_VALUE_BYTES } from "./limits.ts";
+export { plainCopy } from "./shape.ts";
 
-/** What errors call the value. "args" promises the array of a rest parameter, which needs fewer checks. */
+/** What errors call the value. */
 export type Root = "value" | "args" | "args[0]";
 
 const scratch = new Uint8Array(MAX_COMPACT_BYTES);
@@ -28,6 +29,8 @@ export function encode(value: unknown, parcels: Parcel[]): Uint8Array {
  *
  * A getter in the value may re-enter the caller and use `target` itself. So once a getter may have run, `target` is left
  * alone and the whole encoding is returned, as though it did not fit.
+ *
+ * `isPlain` promises the array of a rest parameter or the result of `plainCopy`, which need fewer checks.
  */
 export function encodeInto(
   value: unknown,
@@ -35,22 +38,30 @@ export function encodeInto(
   target: Uint8Array,
   offset: number,
   root: Root = "value",
+  isPlain = false,
 ): number | Uint8Array {
   const parcelCount = parcels.length;
   try {
-    const end = writeCompact(value, root === "args", parcels, target, offset);
+    const end = writeCompact(value, isPlain, parcels, target, offset);
     if (end !== GAVE_UP) return end;
     parcels.length = parcelCount;
-    return writeOtherwise(value, root, parcels, target === NO_ROOM ? target : target.subarray(offset), offset);
+    return writeOtherwise(value, root, isPlain, parcels, target === NO_ROOM ? target : target.subarray(offset), offset);
   } catch (error) {
     parcels.length = parcelCount;
     throw error;
   }
 }
 
-function writeOtherwise(value: unknown, root: Root, parcels: Parcel[], room: Uint8Array, offset: number) {
+function writeOtherwise(
+  value: unknown,
+  root: Root,
+  isPlain: boolean,
+  parcels: Parcel[],
+  room: Uint8Array,
+  offset: number,
+) {
   const parcelCount = parcels.length;
-  const end = room.length < scratch.length ? writeCompact(value, root === "args", parcels, scratch, 0) : GAVE_UP;
+  const end = room.length < scratch.length ? writeCompact(value, isPlain, parcels, scratch, 0) : GAVE_UP;
   if (end !== GAVE_UP) {
     if (end > room.length) return scratch.slice(0, end);
     // The writer asks for a few spare bytes.

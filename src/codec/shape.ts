@@ -1,4 +1,5 @@
 // What makes an object or array plain enough to arrive as it left. Both forms go by these tests.
+import { isProxy } from "node:util/types";
 import { util } from "../base/builtins.ts";
 
 const NO_ELEMENTS = { maxArrayLength: 0, depth: 0, customInspect: false, showHidden: false, colors: false };
@@ -11,7 +12,7 @@ const lookupGetter = (Object.prototype as { __lookupGetter__?: unknown }).__look
 /** Looking up a higher index costs many times what encoding its element does. */
 const MAX_CHECKED_INDEX = 500;
 
-export function hasGetter(value: object, key: string | number): boolean {
+function hasGetter(value: object, key: string | number): boolean {
   return lookupGetter.call(value, key) !== undefined;
 }
 
@@ -23,6 +24,23 @@ export function mayHaveGetter(value: object, key: string | number): boolean {
 export function plainKeys(value: object): string[] | undefined {
   const keys = Object.keys(value);
   return Reflect.ownKeys(value).length === keys.length ? keys : undefined;
+}
+
+/** Whether an object that is no proxy has `plainKeys`, and no getter. */
+export function hasOnlyData(value: object): boolean {
+  const keys = plainKeys(value);
+  if (!keys) return false;
+  for (let i = 0; i < keys.length; i++) if (hasGetter(value, keys[i])) return false;
+  return true;
+}
+
+/**
+ * A shallow copy of a plain object, or undefined for any other value. It runs the getters now, once each, which costs
+ * less than looking for them.
+ */
+export function plainCopy(value: unknown): object | undefined {
+  if (typeof value !== "object" || value === null || isProxy(value)) return undefined;
+  return Object.getPrototypeOf(value) === Object.prototype && plainKeys(value) ? { ...value } : undefined;
 }
 
 /** Whether an array without holes has no named properties, as the result of a RegExp's `exec` has. */

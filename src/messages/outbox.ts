@@ -1,4 +1,4 @@
-import { encodeInto, type Parcel, type Root } from "../codec/index.ts";
+import { encodeInto, type Parcel, plainCopy, type Root } from "../codec/index.ts";
 import type { Outboxes } from "./outboxes.ts";
 import { DETACHED, MOST_NUMBERS, NO_CALL } from "./wire.ts";
 
@@ -93,9 +93,11 @@ export class Outbox {
 
   /** Throws, with nothing written, if it cannot travel. */
   putValue(head: number, call: number, value: unknown, root: Root): void {
+    // First, as a getter may write to this box.
+    const plain = root === "args" ? value : plainCopy(value);
     if (this.used + VALUE_ROOM_WORDS > this.room) this.makeRoom(VALUE_ROOM_WORDS);
     const start = 8 * (this.used + (call === NO_CALL ? 1 : 2));
-    const end = encodeInto(value, packed, this.bytes, start, root);
+    const end = encodeInto(plain ?? value, packed, this.bytes, start, root, plain !== undefined);
     const parcels = packed.length === 0 ? undefined : packed.splice(0);
     if (parcels) for (const parcel of parcels) parcel.checkTarget?.(this.#worldPe);
     if (typeof end === "number") this.#commit(head, call, end - start);

@@ -89,6 +89,39 @@ await suite({
     );
   },
 
+  async "a getter runs once, and what it sends arrives first"(world) {
+    const seen = [];
+    const note = activeMessage(world, "getters", (value) => void seen.push(value));
+    let reads = 0;
+    const counting = (rest) => ({
+      before: "text",
+      get read() {
+        note.send(next(world), { inner: reads });
+        return reads++;
+      },
+      rest,
+    });
+    const expected = [];
+    // Enough to cross the end of several batches.
+    for (let round = 0; round < 1500; round++) {
+      const rest = round % 3 === 0 ? new Set([round]) : round;
+      const wrap = round % 2 === 0 ? (value) => value : (value) => ({ value });
+      note.send(next(world), wrap(counting(rest)));
+      expected.push({ inner: round }, wrap({ before: "text", read: round, rest }));
+    }
+    await world.barrier();
+    assert.deepEqual(seen, expected);
+  },
+
+  async "a lone object that would arrive changed is refused"(world) {
+    const note = activeMessage(world, "unsendable", () => {});
+    const cycle = {};
+    cycle.self = cycle;
+    assert.throws(() => note.send(0, cycle), failure("tensor", /cannot hold a cycle/));
+    assert.throws(() => note.send(0, { [Symbol("tag")]: 1 }), failure("tensor", /Symbol\(tag\)/));
+    assert.throws(() => note.send(0, Object.defineProperty({}, "hidden", { value: 1 })), failure("tensor", /hidden/));
+  },
+
   async "an exception arrives with its class, message, cause, stack and PE"(world) {
     class Shortage extends RangeError {
       name = "Shortage";
