@@ -56,6 +56,10 @@ describe.each(configs())("on %s, a program that", (config) => {
     expect(stderr).toMatch(/PE 1 has stalled .*handlers "meet" to settle/);
   });
 
+  test.concurrent("starts operations in an onDrop during shutdown sees them finish", async () => {
+    expect((await succeed("starts operations in a late onDrop")).stdout).toBe("added\nadded\n");
+  });
+
   test.concurrent("uses the world after shutdown gets errors, and may open another", async () => {
     expect((await succeed("is used after shutdown")).stdout).toBe("2\n2\n");
   });

@@ -17,6 +17,10 @@ export function beforeShutdown(world: World, hook: () => Promise<unknown>): void
 /** The work of every team, since a handler on one may send on another. */
 function everyTeam({ teams }: Runtime): Tally {
   const sum = (count: "sent" | "done") => teams.values().reduce((total, team) => total + team[count], 0);
+  // A Darc's onDrop may start some on a team that is quiet already, and its end changes no count.
+  const finishOperations = async () => {
+    await Promise.all(teams.values().map((team) => team.finishOperations()));
+  };
   return {
     get sent() {
       return sum("sent");
@@ -29,7 +33,7 @@ function everyTeam({ teams }: Runtime): Tally {
     },
     quiet() {
       const waits = [...teams.values()].flatMap((team) => team.quiet() ?? []);
-      return waits.length > 0 ? Promise.all(waits).then(() => {}) : undefined;
+      return waits.length > 0 ? Promise.all(waits).then(finishOperations) : undefined;
     },
     takeFault: () => [...teams.values()].map((team) => team.takeFault()).find(Boolean),
   };

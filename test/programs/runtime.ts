@@ -1,7 +1,7 @@
 // Programs whose end, or whose output, is the subject. The first argument picks one.
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
-import { activeMessage, Darc, GlobalRwDarc, init, Region, TaskGroup } from "../../src/index.ts";
+import { AtomicArray, activeMessage, Darc, GlobalRwDarc, init, Region, TaskGroup } from "../../src/index.ts";
 
 const world = await init();
 
@@ -116,6 +116,25 @@ const programs = {
     const { user, system } = process.cpuUsage(start);
     console.log((user + system) / 2e6);
     await waits;
+  },
+
+  async "starts operations in a late onDrop"() {
+    const array = await AtomicArray.create(world, "i32", 1 << 21);
+    const indices = Uint32Array.from({ length: array.length }, (_, i) => (i * 7919) % array.length);
+    const onDrop = async () => {
+      await Bun.sleep(400);
+      Promise.all([1, 2, 3, 4].map((value) => array.batchAdd(indices, value))).then(() => console.log("added"));
+    };
+    const darc = await Darc.create(await world.split(0), 1, { onDrop });
+    // The drop begins while shutdown waits for this handler.
+    const release = activeMessage(world, "release", async () => {
+      await Bun.sleep(100);
+      darc.release();
+      await Bun.sleep(100);
+    });
+    release.send(world.pe);
+    await world.flush();
+    await world.shutdown();
   },
 
   async "is used after shutdown"() {
