@@ -46,6 +46,13 @@ for (const config of configs()) {
       expect(exitCode).toBe(0);
     });
 
+    check("that one member passes as another times out holds none of its messages back", async () => {
+      const { exitCode, stdout, errorsOf } = await run("divided", { timeoutMs: 1200 }, 2);
+      expect(errorsOf(0)[0].message).toMatch(/timed out .* barrier #1/);
+      expect(stdout).toContain("pong pong");
+      expect(exitCode).toBe(0);
+    });
+
     for (const scenario of ["restless", "polling"]) {
       check(`is reported and times out as a barrier whose messages never stop (${scenario})`, async () => {
         const { exitCode, stderr, errorsOf } = await run(scenario, { stallWarningMs: 200, timeoutMs: 2000 });

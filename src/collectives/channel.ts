@@ -288,6 +288,7 @@ export class Channel implements Runner {
     const pes = error.pes.length > 0 ? error.pes : [this.runtime.pe];
     const message = `team "${this.team.name}" can run no more collectives, as one failed halfway: ${error.message}`;
     this.#broken = new DistributedError("communication", message, { pes, cause: error });
+    this.team.giveUpBarriers();
     native.collectivesAbandon(this.number, `PE ${this.runtime.pe} gave up ${this.title()}: ${error.message}`, [...pes]);
     return error;
   }

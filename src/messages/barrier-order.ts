@@ -12,7 +12,7 @@ export interface Barrier {
 const NONE: readonly Barrier[] = [];
 
 export function isPassed({ team, epoch }: Barrier): boolean {
-  return team.epoch >= epoch || team.ended !== undefined;
+  return team.epoch >= epoch || team.pastLastBarrier;
 }
 
 /** Keeps a message from starting before its target has passed the barriers that its sender had, on any team of both. */
@@ -37,7 +37,7 @@ export class BarrierOrder {
     this.#told[worldPe] = barriers;
     for (const list of [teams.values(), freedTeams]) {
       for (const team of list) {
-        const isNews = team.passedAt > told && team.teamPe(worldPe) !== undefined;
+        const isNews = team.passedAt > told && team.teamPes.has(worldPe);
         if (isNews) box.putNumbers(PASSED, NO_CALL, [team.id, team.epoch]);
       }
     }

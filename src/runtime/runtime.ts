@@ -8,7 +8,7 @@ import { Registers } from "./registers.ts";
 import { Shortcut } from "./shortcut.ts";
 import { Stalls } from "./stalls.ts";
 import { Tasks } from "./tasks.ts";
-import type { TeamContext } from "./team-context.ts";
+import type { LastBarrier, TeamContext } from "./team-context.ts";
 import type { Tracer } from "./tracer.ts";
 import { Watchers } from "./watchers.ts";
 
@@ -41,7 +41,7 @@ export class Runtime {
   readonly neighbours = new Neighbours();
   readonly teams = new Map<number, TeamContext>();
   /** The latest few, as another member may not have passed their last barrier yet. */
-  readonly freedTeams: TeamContext[] = [];
+  readonly freedTeams: LastBarrier[] = [];
   readonly pump = new Pump(this);
   readonly shortcut: Shortcut;
   readonly stalls: Stalls;
@@ -57,7 +57,7 @@ export class Runtime {
   holds = 0;
   /** Barriers passed, on all teams together. */
   barriers = 0;
-  /** Set by the message layer. Runs as any barrier is passed. */
+  /** Set by the message layer. Runs as any barrier is passed or given up. */
   onBarrier: (() => void) | undefined;
   readonly #endHooks: ((reason: DistributedError) => void)[] = [];
 

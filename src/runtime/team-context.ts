@@ -42,6 +42,9 @@ export interface BarrierHooks {
   describeUnfinished(): string;
 }
 
+/** All that is kept of a freed team, lest its handlers and what they hold stay alive. */
+export type LastBarrier = Pick<TeamContext, "id" | "epoch" | "passedAt" | "teamPes">;
+
 /** A team as the layers under it see it. */
 export class TeamContext implements Tally {
   readonly pe: number;
@@ -50,6 +53,8 @@ export class TeamContext implements Tally {
   epoch = 0;
   /** What `runtime.barriers` became at the latest of them. */
   passedAt = 0;
+  /** Whether this PE will pass no more of them. */
+  pastLastBarrier = false;
   sent = 0;
   done = 0;
   /** Handlers that have not settled here, and this PE's calls that have no reply yet. */
@@ -90,10 +95,15 @@ export class TeamContext implements Tally {
     throw new DistributedError("topology", `${what} ${show(pe)} is not in team "${this.name}", which has ${range}`);
   }
 
+  /** By world PE. */
+  get teamPes(): ReadonlyMap<number, number> {
+    this.#teamPes ??= new Map(this.worldPes.map((member, pe) => [member, pe]));
+    return this.#teamPes;
+  }
+
   /** A world PE's number in this team, if it is a member. */
   teamPe(worldPe: number): number | undefined {
-    this.#teamPes ??= new Map(this.worldPes.map((member, pe) => [member, pe]));
-    return this.#teamPes.get(worldPe);
+    return this.teamPes.get(worldPe);
   }
 
   /** For a parcel: a handle means nothing outside its team. */
@@ -175,6 +185,12 @@ export class TeamContext implements Tally {
     this.barrierHooks?.passed();
   }
 
+  /** For a collective that failed halfway. Another member may have passed it, and its messages must not wait for ever. */
+  giveUpBarriers(): void {
+    this.pastLastBarrier = true;
+    this.runtime.onBarrier?.();
+  }
+
   /** `hook` runs when the team is freed or its world ends; `runtime.ended` tells which. */
   onEnd(hook: (reason: DistributedError) => void): void {
     this.#endHooks.push(hook);
@@ -183,9 +199,11 @@ export class TeamContext implements Tally {
   end(reason: DistributedError): void {
     if (this.ended) return;
     this.ended = reason;
+    this.pastLastBarrier = true;
     const { teams, freedTeams } = this.runtime;
-    teams.delete(this.id);
-    if (freedTeams.push(this) > FREED_TEAMS_KEPT) freedTeams.shift();
+    const { id, epoch, passedAt, teamPes } = this;
+    teams.delete(id);
+    if (freedTeams.push({ id, epoch, passedAt, teamPes }) > FREED_TEAMS_KEPT) freedTeams.shift();
     for (const hook of this.#endHooks.splice(0)) hook(reason);
   }
 }

@@ -1,5 +1,6 @@
 // The last PE misbehaves in the way that the argument names. Each PE prints the errors that it gets.
 import { AtomicArray, activeMessage, init, Region, registerReduction } from "phyllo";
+import { contextOf } from "../../src/runtime/team-context.ts";
 
 const world = await init();
 const late = world.pe === world.size - 1;
@@ -25,6 +26,14 @@ const scenarios = {
     await team.allreduce(new Float32Array(100_000)).catch(print);
     if (!late) gaveUp.send(world.size - 1);
     await team.barrier().catch(print);
+  },
+  async divided() {
+    const ping = activeMessage(world, "ping", () => "pong");
+    if (!late) return await team.barrier().catch(print);
+    // Stands for arriving in the instant in which the others time out, which no sleep can hit every time.
+    contextOf(team).passBarrier();
+    await Bun.sleep(600);
+    console.log(await ping.call(0), await ping.call(0));
   },
   async restless() {
     let stop = false;

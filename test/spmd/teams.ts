@@ -123,6 +123,22 @@ await suite({
     assert.deepEqual(held, []);
   },
 
+  async "a freed team lets go of what its handlers hold"(world) {
+    const tables = [];
+    const phase = async () => {
+      const team = await world.split(0);
+      const table = [1, 2, 3];
+      tables.push(new WeakRef(table));
+      await activeMessage(team, "look", (index) => table[index]).call(next(team), 0);
+      await team.free();
+    };
+    for (let round = 0; round < 20; round++) await phase();
+    await Bun.sleep(1);
+    Bun.gc(true);
+    // The collector may keep a few that it finds on the stack.
+    assert.ok(tables.filter((table) => table.deref()).length < 10);
+  },
+
   async "overlapping teams' barriers do not wait on each other"(world) {
     const [a, b] = [await world.split(0), await world.split(0)];
     const gate = Promise.withResolvers();
