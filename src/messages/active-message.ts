@@ -80,10 +80,11 @@ function areNumbers(count: number, a: unknown, b: unknown, c: unknown): boolean 
   return typeof a === "number" && (count < 2 || typeof b === "number") && (count < 3 || typeof c === "number");
 }
 
-/** For up to three arguments. */
+/** For up to three arguments. It writes numbers itself, as the engine inlines calls only four deep. */
 function sendFew(route: Route, pe: number, count: number, a?: unknown, b?: unknown, c?: unknown): boolean {
   if (!areNumbers(count, a, b, c)) return sendValues(route, pe, count, a, b, c);
-  return route.sendFew(pe, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
+  route.boxForSend(pe).putFew(route.runHead + count, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
+  return route.countSend();
 }
 
 function sendValues(route: Route, pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean {

@@ -22,6 +22,8 @@ export class Route implements Caller {
   readonly id: number;
   readonly team: TeamContext;
   readonly name: string;
+  /** Plus the count, the head of a run of sends. */
+  readonly runHead: number;
   readonly label: string;
   readonly teamMail: TeamMail;
   // A send is compiled into its caller only while each of its methods is short, and # names make for long bytecode.
@@ -44,6 +46,7 @@ export class Route implements Caller {
     this.mail = mail;
     this.outboxes = mail.outboxes;
     this.head = this.id << 8;
+    this.runHead = this.head + SEND_RUN;
     this.#announcement = Buffer.alloc(ROUTE_HEAD_BYTES + 2 * name.length);
     this.#announcement.writeDoubleLE(team.id, 0);
     this.#announcement.writeDoubleLE(group, 8);
@@ -53,9 +56,14 @@ export class Route implements Caller {
     this.stamps = new Float64Array(team.size);
   }
 
-  /** `send` for one to three numbers, padded with zeros. */
-  sendFew(pe: number, count: number, a: number, b: number, c: number): boolean {
-    this.boxForSend(pe).putFew(this.head + SEND_RUN + count, count, a, b, c);
+  /** Begins a send, which the caller puts in the box and then counts. */
+  boxForSend(pe: number): Outbox {
+    if (typeof pe !== "number" || this.stamps[pe] !== this.mail.stamp || !this.outboxes.accepting) this.admit(pe);
+    return this.boxes[pe];
+  }
+
+  /** Ends a send, and gives what `send` returns. */
+  countSend(): boolean {
     this.team.sent++;
     return this.outboxes.accepting;
   }
@@ -63,8 +71,7 @@ export class Route implements Caller {
   /** `send` for one argument that is no array. */
   sendBare(pe: number, argument: unknown): boolean {
     this.boxForSend(pe).putValue(this.head | SEND_VALUE, NO_CALL, argument, "args[0]");
-    this.team.sent++;
-    return this.outboxes.accepting;
+    return this.countSend();
   }
 
   /** `call` for one to three numbers, padded with zeros. */
@@ -80,8 +87,7 @@ export class Route implements Caller {
     if (!box.putNumbers(this.head | SEND_NUMBERS, NO_CALL, args)) {
       box.putValue(this.head | SEND_VALUE, NO_CALL, args, "args");
     }
-    this.team.sent++;
-    return this.outboxes.accepting;
+    return this.countSend();
   }
 
   /** A send of the runtime's own, which barriers wait for and flushes do not. */
@@ -148,11 +154,6 @@ export class Route implements Caller {
     this.#reach(pe);
     this.stamps[pe] = this.mail.stamp;
     this.teamMail.noteSend(this.team.worldPes[pe]);
-  }
-
-  private boxForSend(pe: number): Outbox {
-    if (typeof pe !== "number" || this.stamps[pe] !== this.mail.stamp || !this.outboxes.accepting) this.admit(pe);
-    return this.boxes[pe];
   }
 
   private admit(pe: number): void {
