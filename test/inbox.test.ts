@@ -1,6 +1,8 @@
 import { expect, test } from "bun:test";
+import assert from "node:assert/strict";
 import fc from "fast-check";
 import { DistributedError } from "../src/base/errors.ts";
+import { decode } from "../src/codec/index.ts";
 import { Inbox } from "../src/messages/inbox.ts";
 import { Outbox } from "../src/messages/outbox.ts";
 import * as wire from "../src/messages/wire.ts";
@@ -14,7 +16,11 @@ function framesOf(records) {
     for (let at = 0; at < length; at += FRAME_BYTES) frames.push(bytes.slice(at, Math.min(at + FRAME_BYTES, length)));
   };
   const box = new Outbox({ opened() {}, submit }, 0);
-  for (const { route, call, payload } of records) {
+  for (const { route, call, payload, object } of records) {
+    if (object) {
+      box.putArgument(route << 8, object);
+      continue;
+    }
     const numbered = call === wire.NO_CALL ? 0 : wire.NUMBERED;
     const [a, b = 0, c = 0] = payload;
     const count = Array.isArray(payload) && !numbered ? payload.length : 0;
@@ -43,6 +49,10 @@ function read(frames) {
     numbersCall,
     numbersRun(source, route, words, start, count, repeats) {
       for (let i = 0; i < repeats; i++) numbersCall(source, route, wire.NO_CALL, words, start + i * count, count);
+    },
+    objectsRun(_, route, run) {
+      records.push({ route, object: run.next() });
+      return 1;
     },
     value: (_, route, call, ...bytes) => records.push({ route, call, payload: bytesOf(...bytes) }),
     replyValue: (_source, _call, _failed, ...bytes) => bytesOf(...bytes),
@@ -94,6 +104,89 @@ test("runs of like sends come out one by one, whatever lies between them", () =>
     expect(read(framesOf(records))).toEqual(records);
   };
   fc.assert(fc.property(runs, roundTrip), { seed: 3, numRuns: 40 });
+});
+
+/** As `read`, with the objects that travelled alone decoded too. */
+const readObjects = (frames) =>
+  read(frames).map((record) => {
+    const { route, payload } = record;
+    if (!(payload instanceof Uint8Array)) return record;
+    return { route, object: decode(payload, 0, payload.length, { source: 3, borrowed: null }) };
+  });
+
+const field = fc.oneof(
+  fc.constantFrom(undefined, null, false, true, Number.NaN, -0, "", "a", "b", "π", "long ".repeat(300), 7n),
+  fc.double(),
+  fc.constantFrom([1, "a"], { inner: "a" }, Int16Array.of(1, 2, 3), new Date(0)),
+);
+
+const likeObjects = fc
+  .tuple(
+    fc.nat(1),
+    fc.shuffledSubarray(["x", "y", "name", "0", "__proto__"], { maxLength: 3 }),
+    fc.array(fc.array(field, { minLength: 3, maxLength: 3 }), { minLength: 1, maxLength: 8 }),
+    fc.integer({ min: 1, max: 60 }),
+  )
+  .map(([route, keys, rows, repeats]) =>
+    rows.flatMap((row) =>
+      new Array(repeats).fill({ route, object: Object.fromEntries(keys.map((key, i) => [key, row[i]])) }),
+    ),
+  );
+
+test("runs of like objects come out one by one, whatever lies between them", () => {
+  const numbers = fc.record({ route: fc.nat(1), call: fc.constantFrom(wire.NO_CALL, 7), payload: fc.constant([1, 2]) });
+  const between = fc.array(
+    numbers.map((record) => ({ ...record })),
+    { maxLength: 2 },
+  );
+  const roundTrip = (groups) => {
+    const records = groups.flat();
+    const got = readObjects(framesOf(records));
+    assert.deepEqual(got, records);
+    const keysOf = ({ object }) => Object.keys(object ?? {});
+    assert.deepEqual(got.map(keysOf), records.map(keysOf));
+  };
+  fc.assert(fc.property(fc.array(fc.oneof(likeObjects, between), { maxLength: 8 }), roundTrip), {
+    seed: 4,
+    numRuns: 150,
+  });
+});
+
+const particles = (count) =>
+  Array.from({ length: count }, (_, id) => ({ route: 1, object: { id, name: "ion", up: true } }));
+
+test("each further like object takes a word a value", () => {
+  const bytesOf = (count) => framesOf(particles(count))[0].length;
+  expect(bytesOf(13) - bytesOf(3)).toBe(10 * 3 * 8);
+});
+
+test("an object does not join a run by a key that it inherits", () => {
+  const records = [...particles(3), { route: 1, object: { id: 3, name: "ion" } }];
+  let frames: unknown;
+  Object.prototype.up = true;
+  try {
+    frames = framesOf(records);
+  } finally {
+    delete Object.prototype.up;
+  }
+  assert.deepEqual(readObjects(frames), records);
+});
+
+test("a damaged run of objects gives objects or a communication error, and ends", () => {
+  const [clean] = framesOf(particles(4));
+  let errors = 0;
+  for (let at = 4; at < clean.length; at++) {
+    for (let byte = 0; byte < 256; byte++) {
+      try {
+        assert.ok(read([clean.with(at, byte)]).length <= clean.length / 8);
+      } catch (error) {
+        assert.ok(error instanceof DistributedError, error);
+        assert.deepEqual([error.kind, error.pes], ["communication", [3]]);
+        errors++;
+      }
+    }
+  }
+  expect(errors).toBeGreaterThan(1000);
 });
 
 test("a truncated frame is an error that names its sender", () => {

@@ -15,7 +15,7 @@ const keyLists = new Recent(256, readKeys);
 type Container = Record<string | number, unknown>;
 
 /** Where the item that was read last ends. */
-const last = { end: 0 };
+export const last = { end: 0 };
 
 export function readCompact(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
   const value = nests(bytes[start])
@@ -51,14 +51,23 @@ function countAt(bytes: Uint8Array, at: number, end: number): number {
 
 function readContainer(bytes: Uint8Array, at: number, end: number, depth: number, arrival: Arrival): unknown {
   if (depth >= MAX_COMPACT_DEPTH) throw new Error("it nests too deeply");
+  if (bytes[at] === ARRAY) {
+    const count = countAt(bytes, at, end);
+    return readItems(new Array(count), undefined, count, bytes, at + 3, end, depth + 1, arrival);
+  }
+  const keys = readKeyList(bytes, at, end);
+  return readItems({}, keys, keys.length, bytes, last.end, end, depth + 1, arrival);
+}
+
+/** The keys of the object at `at`. Its values begin at `last.end`. */
+export function readKeyList(bytes: Uint8Array, at: number, end: number): readonly string[] {
   const count = countAt(bytes, at, end);
-  if (bytes[at] === ARRAY) return readItems(new Array(count), undefined, count, bytes, at + 3, end, depth + 1, arrival);
-  const keys = keyLists.get(bytes, at + 3, count);
-  return readItems({}, keys, keys.length, bytes, at + 3 + count, end, depth + 1, arrival);
+  last.end = at + 3 + count;
+  return keyLists.get(bytes, at + 3, count);
 }
 
 /** Fills an array, or an object under `keys`. The commonest items are read in place, as a call costs more than they do. */
-function readItems<T extends object>(
+export function readItems<T extends object>(
   into: T,
   keys: readonly string[] | undefined,
   count: number,

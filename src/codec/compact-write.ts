@@ -50,7 +50,14 @@ export function writeCompact(value: unknown, isPlain: boolean, parcels: Parcel[]
 }
 
 // The functions that an item passes through are kept short enough for the engine to inline.
-function writeItem(value: unknown, parcels: Parcel[], out: Uint8Array, at: number, limit: number, depth: number) {
+export function writeItem(
+  value: unknown,
+  parcels: Parcel[],
+  out: Uint8Array,
+  at: number,
+  limit: number,
+  depth: number,
+) {
   if (typeof value === "object" && value !== null) return writeObject(value, parcels, out, at, limit, depth);
   return writePrimitive(value, out, at, limit);
 }

@@ -1,13 +1,14 @@
 // Values to bytes and back. A small plain value takes the compact form, and any other the general form.
-import { DistributedError } from "../base/errors.ts";
 import { readCompact } from "./compact-read.ts";
 import { GAVE_UP, MAX_COMPACT_BYTES, writeCompact } from "./compact-write.ts";
+import { blame } from "./corrupt.ts";
 import { GENERAL, readGeneral, writeGeneral } from "./general.ts";
 import type { Arrival, Parcel } from "./handles.ts";
 import { Lowering } from "./lower.ts";
 
 export { type Arrival, PACK, type Parcel, registerHandleType } from "./handles.ts";
 export { MAX_VALUE_BYTES } from "./limits.ts";
+export { RunReader, RunWriter } from "./object-run.ts";
 export { plainCopy } from "./shape.ts";
 
 /** What errors call the value. */
@@ -93,13 +94,6 @@ export function decode(bytes: Uint8Array, start: number, end: number, arrival: A
   } catch (cause) {
     throw blame(arrival.source, cause);
   }
-}
-
-function blame(source: number, cause: unknown): DistributedError {
-  // A handle's own complaint, such as that it was freed.
-  if (cause instanceof DistributedError) return cause;
-  const message = `a value from PE ${source} is corrupt: ${(cause as Error).message}`;
-  return new DistributedError("communication", message, { pes: [source], cause });
 }
 
 /** Whatever a handler threw, with descriptions in place of handles and of what cannot be carried. Never throws. */

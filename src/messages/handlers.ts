@@ -1,4 +1,4 @@
-import { decode, encodeThrown } from "../codec/index.ts";
+import { decode, encodeThrown, type RunReader } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Arrivals, Handler, Marker, Ticket } from "./channel.ts";
 import { giveBack } from "./handle.ts";
@@ -63,6 +63,26 @@ export class Handlers {
     }
     this.#runtime.callback = undefined;
     team.done += done;
+  }
+
+  /** As `startSends`, for `Sink.objectsRun`. */
+  startObjects(from: Arrivals, run: RunReader, most: number): number {
+    const { team, title, handler } = from.channel;
+    let taken = 0;
+    this.#runtime.callback = title;
+    try {
+      while (taken < most && !run.done) {
+        taken++;
+        this.started++;
+        const result = (handler as Handler)(run.next());
+        if (isThenable(result)) this.#await({ from, call: NO_CALL, markers: undefined }, result, undefined);
+        else team.done++;
+      }
+    } catch (error) {
+      this.fail(from, NO_CALL, error);
+    }
+    this.#runtime.callback = undefined;
+    return taken;
   }
 
   /** Returns the ticket of a handler that is still running. */

@@ -1,5 +1,5 @@
 import { DistributedError } from "../base/errors.ts";
-import { MAX_VALUE_BYTES } from "../codec/index.ts";
+import { MAX_VALUE_BYTES, RunReader } from "../codec/index.ts";
 import * as wire from "./wire.ts";
 
 /** Takes the records. What it is lent is overwritten once it returns. `call` is a call's number or NO_CALL. */
@@ -7,6 +7,8 @@ export interface Sink {
   numbersCall(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void;
   /** `repeats` sends of `count` numbers each. */
   numbersRun(source: number, route: number, words: Float64Array, start: number, count: number, repeats: number): void;
+  /** Takes between one and `most` sends from `run`, and returns how many. */
+  objectsRun(source: number, route: number, run: RunReader, most: number): number;
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void;
   route(source: number, route: number, announcement: wire.Announcement): void;
   passed(source: number, team: number, epoch: number): void;
@@ -33,6 +35,7 @@ export class Inbox {
   readonly #bytes: Uint8Array;
   readonly #i32: Int32Array;
   readonly #f64: Float64Array;
+  readonly #objects: RunReader;
   readonly #assemblies = new Map<number, Assembly>();
   // These three count words.
   #at = 0;
@@ -45,6 +48,7 @@ export class Inbox {
     this.#bytes = new Uint8Array(buffer, byteOffset);
     this.#i32 = new Int32Array(buffer, byteOffset);
     this.#f64 = new Float64Array(buffer, byteOffset);
+    this.#objects = new RunReader({ bytes: this.#bytes, i32: this.#i32, f64: this.#f64 });
   }
 
   get busy(): boolean {
@@ -79,6 +83,8 @@ export class Inbox {
         this.#sink.numbersCall(this.#source, head >>> 8, this.#f64[at + 1], this.#f64, start, length >> 3);
       } else if (kind === wire.SEND_VALUE) {
         this.#sink.value(this.#source, head >>> 8, wire.NO_CALL, this.#bytes, 8 * start, 8 * start + length);
+      } else if (kind === wire.SEND_OBJECTS) {
+        left -= this.#readObjects(head, start, length, left) - 1;
       } else if (kind === wire.REPLY_NUMBER && (length === 0 || length === 8)) {
         this.#sink.replyNumber(this.#source, this.#f64[at + 1], length === 0 ? undefined : this.#f64[start]);
       } else this.#record(head, head & wire.NUMBERED ? this.#f64[at + 1] : wire.NO_CALL, start, length);
@@ -99,6 +105,16 @@ export class Inbox {
       this.#i32[2 * this.#at + 1] = length - 8 * taken;
     }
     return repeats;
+  }
+
+  /** As `#readRun`. The record is met again until the reader has finished it. */
+  #readObjects(head: number, start: number, length: number, most: number): number {
+    const run = this.#objects;
+    if (length === 0 || length % 8 !== 0) throw corrupt(this.#source, "a run of sends is cut short");
+    if (run.done) run.open(this.#source, start, start + (length >> 3));
+    const taken = this.#sink.objectsRun(this.#source, head >>> 8, run, most);
+    if (!run.done) this.#at = start - 1;
+    return taken;
   }
 
   /** False if the frame holds no records. */

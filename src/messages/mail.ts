@@ -1,4 +1,5 @@
 import { DistributedError } from "../base/errors.ts";
+import { encode, type RunReader } from "../codec/index.ts";
 import { INBOX_AT } from "../runtime/exchange.ts";
 import { type Receiver, SLICE_MS } from "../runtime/pump.ts";
 import type { Runtime } from "../runtime/runtime.ts";
@@ -123,6 +124,15 @@ export class Mail implements Receiver, Sink {
     if (!from) this.#stray(source, from);
     else if (mayStart(from)) this.handlers.startSends(from, words, start, count, repeats);
     else for (let i = 0; i < repeats; i++) this.#holdNumbers(from, NO_CALL, words, start + i * count, count);
+  }
+
+  objectsRun(source: number, route: number, run: RunReader, most: number): number {
+    const from = this.#arrivals[source][route];
+    if (from && mayStart(from)) return this.handlers.startObjects(from, run, most);
+    // Held messages are kept as bytes, whose size is known.
+    const bytes = encode(run.next(), []);
+    this.value(source, route, NO_CALL, bytes, 0, bytes.length);
+    return 1;
   }
 
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void {

@@ -1,11 +1,13 @@
-import { encodeInto, type Parcel, plainCopy, type Root } from "../codec/index.ts";
+import { encodeInto, type Parcel, plainCopy, type Root, RunWriter } from "../codec/index.ts";
 import type { Outboxes } from "./outboxes.ts";
-import { DETACHED, MOST_NUMBERS, NO_CALL } from "./wire.ts";
+import { DETACHED, MOST_NUMBERS, NO_CALL, SEND_OBJECTS, SEND_VALUE } from "./wire.ts";
 
 const FIRST_WORDS = 128;
 const MOST_WORDS = 4096;
 /** A value is encoded in place if at least this much is free. */
 const VALUE_ROOM_WORDS = 32;
+/** After a run of one object, this many begin no run: on unlike objects the attempts would cost a quarter more time. */
+const RUN_PAUSE = 15;
 
 /** Empty between values. A getter that sends does no harm, as the codec adds to it only once no getter can run. */
 const packed: Parcel[] = [];
@@ -13,15 +15,18 @@ const packed: Parcel[] = [];
 /** The batch for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
 export class Outbox {
   // Not # names, whose longer bytecode would keep `putFew` from being compiled into its callers.
-  private bytes = new Uint8Array(8 * FIRST_WORDS);
-  private i32 = new Int32Array(this.bytes.buffer);
-  private f64 = new Float64Array(this.bytes.buffer);
+  bytes = new Uint8Array(8 * FIRST_WORDS);
+  i32 = new Int32Array(this.bytes.buffer);
+  f64 = new Float64Array(this.bytes.buffer);
   private used = 0;
   /** In words, and 0 while the box is closed, so that one test covers both. */
   private room = 0;
   /** The last record's, if that is a run which may still grow, and else 0. */
   private runHead = 0;
   #runStart = 0;
+  /** If the run is one of objects. Its header is always up to date, and says SEND_VALUE while it has only one. */
+  private objects: RunWriter | undefined;
+  private pause = 0;
   readonly #owner: Outboxes;
   readonly #worldPe: number;
 
@@ -70,7 +75,9 @@ export class Outbox {
   }
 
   #endRun(): void {
-    this.i32[2 * this.#runStart - 1] = 8 * (this.used - this.#runStart);
+    if (!this.objects) this.i32[2 * this.#runStart - 1] = 8 * (this.used - this.#runStart);
+    else if (this.i32[2 * this.#runStart - 2] !== this.runHead) this.pause = RUN_PAUSE;
+    this.objects = undefined;
     this.runHead = 0;
   }
 
@@ -93,8 +100,40 @@ export class Outbox {
 
   /** Throws, with nothing written, if it cannot travel. */
   putValue(head: number, call: number, value: unknown, root: Root): void {
+    this.#encode(head, call, value, root === "args" ? value : plainCopy(value), root);
+  }
+
+  /** `putValue` for the only argument of a send, with no kind in `head`. Like objects share a record. */
+  putArgument(head: number, value: unknown): void {
     // First, as a getter may write to this box.
-    const plain = root === "args" ? value : plainCopy(value);
+    const plain = plainCopy(value);
+    if (plain && this.runHead === (head | SEND_OBJECTS) && this.extendRun(plain)) return;
+    const start = this.#encode(head | SEND_VALUE, NO_CALL, value, plain, "args[0]");
+    if (this.pause > 0) this.pause--;
+    else if (plain && start !== undefined) this.#beginObjects(head, plain, start);
+  }
+
+  #beginObjects(head: number, first: object, start: number): void {
+    this.objects = RunWriter.after(first, this.bytes[start]);
+    this.#runStart = start >> 3;
+    if (this.objects) this.runHead = head | SEND_OBJECTS;
+  }
+
+  private extendRun(plain: object): boolean {
+    const end = (this.objects as RunWriter).write(plain, this, this.used);
+    if (end < 0) {
+      this.#endRun();
+      return false;
+    }
+    const start = this.#runStart;
+    this.i32[2 * start - 2] = this.runHead;
+    this.i32[2 * start - 1] = 8 * (end - start);
+    this.used = end;
+    return true;
+  }
+
+  /** Returns where the payload starts, if it was written in place and has no handles. */
+  #encode(head: number, call: number, value: unknown, plain: unknown, root: Root): number | undefined {
     if (this.used + VALUE_ROOM_WORDS > this.room) this.makeRoom(VALUE_ROOM_WORDS);
     const start = 8 * (this.used + (call === NO_CALL ? 1 : 2));
     const end = encodeInto(plain ?? value, packed, this.bytes, start, root, plain !== undefined);
@@ -103,6 +142,7 @@ export class Outbox {
     if (typeof end === "number") this.#commit(head, call, end - start);
     else this.putBytes(head, call, end);
     if (parcels) for (const parcel of parcels) parcel.sent(1);
+    return typeof end === "number" && !parcels ? start : undefined;
   }
 
   putBytes(head: number, call: number, payload: Uint8Array): void {

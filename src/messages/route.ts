@@ -70,7 +70,7 @@ export class Route implements Caller {
 
   /** `send` for one argument that is no array. */
   sendBare(pe: number, argument: unknown): boolean {
-    this.boxForSend(pe).putValue(this.head | SEND_VALUE, NO_CALL, argument, "args[0]");
+    this.boxForSend(pe).putArgument(this.head, argument);
     return this.countSend();
   }
 

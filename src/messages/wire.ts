@@ -17,6 +17,8 @@ export const ROUTE = 3;
 export const PASSED = 4;
 /** Plus 1, 2 or 3: any number of sends, each of that many f64s. */
 export const SEND_RUN = 8;
+/** Two or more sends, each of one object, as the codec's run of objects. */
+export const SEND_OBJECTS = 12;
 export const CALL_NUMBERS = NUMBERED | SEND_NUMBERS;
 export const CALL_VALUE = NUMBERED | SEND_VALUE;
 /** No f64 for undefined, or one. */

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { AtomicArray, activeMessage, Region, TaskGroup } from "../../src/index.ts";
+import { AtomicArray, activeMessage, DistributedError, Region, TaskGroup } from "../../src/index.ts";
 import { failure, next, previous, range, spinUntil } from "../support/spmd.ts";
 import { suite } from "../support/suite.ts";
 
@@ -120,6 +120,45 @@ await suite({
     assert.throws(() => note.send(0, cycle), failure("tensor", /cannot hold a cycle/));
     assert.throws(() => note.send(0, { [Symbol("tag")]: 1 }), failure("tensor", /Symbol\(tag\)/));
     assert.throws(() => note.send(0, Object.defineProperty({}, "hidden", { value: 1 })), failure("tensor", /hidden/));
+  },
+
+  async "like objects arrive in order, at a handler that is late, async or both"(world) {
+    const names = ["ion", "ion", "ion", "π", null];
+    const sent = range(3000).map((id) => ({ id, x: id / 3, name: names[id % 5], inner: id % 9 === 0 && { id } }));
+    for (const [late, waits] of [0, 1, 2, 3].map((bits) => [bits & 1, bits & 2])) {
+      const got = [];
+      if (late && world.pe === 0) await Bun.sleep(30);
+      const note = activeMessage(world, `like ${late} ${waits}`, (object) =>
+        waits ? Promise.resolve().then(() => void got.push(object)) : void got.push(object),
+      );
+      const before = world.stats().messagesReceived;
+      for (const object of sent) note.send(next(world), object);
+      await world.barrier();
+      assert.deepEqual(got, sent);
+      assert.equal(world.stats().messagesReceived - before, sent.length);
+      await world.barrier();
+    }
+  },
+
+  async "among like objects, a handle travels and a refused one changes no other"(world) {
+    using region = await Region.create(world, "i32", 1);
+    const dropped = await Region.create(world, "i32", 1);
+    await dropped.free();
+    const got = [];
+    const note = activeMessage(world, "among", ({ name, item }) => {
+      got.push([name, item instanceof Region ? item.length : item]);
+    });
+    const send = (name, item) => void note.send(next(world), { name, item });
+    const expected = [];
+    for (const odd of [region, dropped, [region, dropped], () => {}]) {
+      for (const _ of range(20)) send("old", 0);
+      if (odd === region) send("new", odd);
+      else assert.throws(() => send("new", odd), DistributedError);
+      send("new", "after");
+      expected.push(...range(20).map(() => ["old", 0]), ...(odd === region ? [["new", 1]] : []), ["new", "after"]);
+    }
+    await world.barrier();
+    assert.deepEqual(got, expected);
   },
 
   async "an exception arrives with its class, message, cause, stack and PE"(world) {
