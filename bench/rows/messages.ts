@@ -61,12 +61,16 @@ const sendNumbers = messageRate((world, arrive) => {
   return (pe, id) => message.send(pe, id, id + 0.5);
 });
 
-const sendObject = messageRate((world, arrive) => {
-  const message = activeMessage(world, "object", ({ id, x, name }: { id: number; x: number; name: string }) =>
-    arrive(x === id + 0.5 && name.length === 8 ? id : -1),
-  );
-  return (pe, id) => message.send(pe, { id, x: id + 0.5, name: "particle" });
-});
+/** The names take turns, and their number is a power of two. A name that repeats does not travel again. */
+const sendObject = (names: string[]): Kernel =>
+  messageRate((world, arrive) => {
+    const message = activeMessage(world, "object", ({ id, x, name }: { id: number; x: number; name: string }) =>
+      arrive(x === id + 0.5 && name.length === 8 ? id : -1),
+    );
+    return (pe, id) => message.send(pe, { id, x: id + 0.5, name: names[id & (names.length - 1)] });
+  });
+
+const MANY_NAMES = Array.from({ length: 1024 }, (_, index) => `ion-${1000 + index}`);
 
 /** Each PE sends FLOOD messages: to all in turn, or all to a PE 0 that stops for 1 ms after every 10,000. */
 const flood =
@@ -123,11 +127,19 @@ export const messageRows = onBothTransports((transport) => {
     {
       name: "send-object",
       title: "send of { id, x, name }, a PE",
-      ours: phyllo(sendObject, { transport }),
+      ours: phyllo(sendObject(["particle"]), { transport }),
       peer: mpi("send-struct", { overTcp }),
       unit: "rate",
       leastCount: 50_000,
       target: overTcp ? undefined : { figure: 1 / 2e6 },
+    },
+    {
+      name: "send-names",
+      title: "send of { id, x, name } with 1,024 names in turn, a PE",
+      ours: phyllo(sendObject(MANY_NAMES), { transport }),
+      peer: mpi("send-struct", { overTcp }),
+      unit: "rate",
+      leastCount: 50_000,
     },
     {
       name: "many-calls",
