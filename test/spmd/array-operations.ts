@@ -56,6 +56,34 @@ await suite({
     }
   },
 
+  "one operand for a long table adds up, past any count and with wrap-around": async (world) => {
+    const hits = [255, 256, 257, 512, 70_000];
+    for (const [round, [dtype, Elements]] of [
+      ["i16", Int16Array],
+      ["u32", Uint32Array],
+      ["i64", BigInt64Array],
+    ].entries()) {
+      const length = 2 ** 20 / Elements.BYTES_PER_ELEMENT + 1003;
+      const kind = KINDS[SAFE_KINDS[round % SAFE_KINDS.length]];
+      using table = await kind.create(world, dtype, length + 2, { distribution: "cyclic" });
+      const next = random(length);
+      const indices = Uint32Array.from({ length: 2 * length }, () => 4 + (next() % (length - 4)));
+      let at = 0;
+      for (const [place, count] of hits.entries()) {
+        indices.fill(place < 4 ? place : length - 1, at, at + count);
+        at += count;
+      }
+      const expected = new Elements(length + 2);
+      const step = world.size * (-30_001 - 7);
+      for (const index of indices) expected[index + 2] += dtype === "i64" ? BigInt(step) : step;
+      await table.subarray(2).batchSub(indices, 7);
+      if (dtype === "u32") await table.subarray(2).batchAdd(indices, 2 ** 32 - 30_001);
+      else await table.subarray(2).batchAdd(indices, -30_001);
+      await world.barrier();
+      assert.deepEqual(await table.get(0, length + 2), expected);
+    }
+  },
+
   "every duplicate in a batch applies, whatever the operation": async (world) => {
     for (const [number, op] of ["add", "sub", "mul", "min", "max", "and", "or", "xor", "shl"].entries()) {
       for (const dtype of ["i8", "u16", "i32", "u64"]) {

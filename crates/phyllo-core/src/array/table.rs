@@ -17,6 +17,8 @@ use crate::{DType, Result, with_dtype};
 const MAX_BYTES: u64 = 32 << 20;
 /// A larger copy of mapped parts would only crowd the original out of the cache that the PEs share.
 const MAX_MAPPED_COPY_BYTES: u64 = 1 << 20;
+/// A longer table leaves a core's own cache, where a byte for each element may still fit.
+const MAX_UNTALLIED_BYTES: usize = 1 << 20;
 
 pub struct Table {
     op: Op,
@@ -62,7 +64,12 @@ impl Table {
             if identity != 0 {
                 with_width!(dtype.width(), T => memory.cells()?.iter().for_each(|cell| cell.set(T::from_word(identity))));
             }
-            each_block(entries, &mut access, &|update, indices| combine(update, op, indices, memory)).await?;
+            let alike = entries.with_update(|update| Ok(update.operands.stride == 0))?;
+            if op == Op::Add && alike && dtype.width() > 1 && memory.len() > MAX_UNTALLIED_BYTES {
+                tally(entries, &mut access, memory).await?;
+            } else {
+                each_block(entries, &mut access, &|update, indices| combine(update, op, indices, memory)).await?;
+            }
         }
         access.begin(indivisible).await?;
         transfer_with(entries.slice, &mut access, self.op, Local::Own(memory)).await?;
@@ -95,6 +102,37 @@ fn combine(update: Update<'_>, op: Op, indices: &[u64], memory: Span<'_>) -> Res
     with_width!(update.dtype.width(), T => {
         visit(memory.cells::<T>()?, indices, move |entry, cell| cell.set(cell.get().wrapping_add(operands.get(entry))));
     });
+    Ok(())
+}
+
+/// `combine` for adds of one operand. It counts them in bytes, and touches the table only to carry, and at the end.
+async fn tally(entries: &Entries<'_>, access: &mut Access<'_>, memory: Span<'_>) -> Result<()> {
+    let (len, width) = (entries.slice.len as usize, entries.slice.dtype().width());
+    let scratch = Scratch::new(len)?;
+    let counts = scratch.span();
+    let operand = entries.with_update(|update| Ok(with_width!(width, T => update.operands.get::<T>(0).to_word())))?;
+    let times = move |count: u64| operand.wrapping_mul(count);
+    each_block(entries, access, &|_, indices| {
+        with_width!(width, T => {
+            let table = memory.cells::<T>()?;
+            visit(counts.cells::<u8>()?, indices, |entry, count| {
+                count.set(count.get().wrapping_add(1));
+                if count.get() == 0 {
+                    table[indices[entry] as usize].update(|sum| sum.wrapping_add(T::from_word(times(256))));
+                }
+            });
+        });
+        Ok(())
+    })
+    .await?;
+    for first in (0..len).step_by(BLOCK) {
+        access.spend(BLOCK / 8).await;
+        with_width!(width, T => {
+            for (sum, count) in memory.cells::<T>()?[first..].iter().zip(&counts.cells::<u8>()?[first..]).take(BLOCK) {
+                sum.update(|sum| sum.wrapping_add(T::from_word(times(count.get().into()))));
+            }
+        });
+    }
     Ok(())
 }
 
