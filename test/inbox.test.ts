@@ -2,6 +2,7 @@ import { expect, test } from "bun:test";
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { DistributedError } from "../src/base/errors.ts";
+import { FLOAT64, HANDLE } from "../src/codec/compact-write.ts";
 import { decode } from "../src/codec/index.ts";
 import { Inbox } from "../src/messages/inbox.ts";
 import { Outbox } from "../src/messages/outbox.ts";
@@ -187,6 +188,12 @@ test("a damaged run of objects gives objects or a communication error, and ends"
     }
   }
   expect(errors).toBeGreaterThan(1000);
+});
+
+test("damage that looks like a handle in a run is not unpacked", () => {
+  const [frame] = framesOf([0.5, 1.5].map((x) => ({ route: 1, object: { x } })));
+  frame.set([HANDLE, 0, 0, 1], frame.indexOf(FLOAT64));
+  expect(() => read([frame])).toThrow("a value from PE 3 is corrupt: it has a handle where none can be");
 });
 
 test("a truncated frame is an error that names its sender", () => {

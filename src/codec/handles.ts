@@ -17,6 +17,8 @@ export interface Arrival {
   readonly source: number;
   /** Where to list the handles, if the receiver may have to release them. */
   readonly borrowed: Disposable[] | null;
+  /** Set where no sender writes a handle, so that damage which looks like one has no effect on any count. */
+  readonly refusesHandles?: boolean;
 }
 
 type Unpack = (fields: number[], arrival: Arrival) => object;
@@ -33,6 +35,7 @@ export function isHandle(value: object): value is { [PACK](): Parcel } {
 }
 
 export function unpackHandle(type: number, fields: number[], arrival: Arrival): object {
+  if (arrival.refusesHandles) throw new Error("it has a handle where none can be");
   const unpack = unpackers.get(type);
   if (!unpack) throw new Error(`there is no handle type ${type}`);
   return unpack(fields, arrival);

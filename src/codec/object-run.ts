@@ -88,7 +88,7 @@ function writeOut(value: unknown, out: Words, at: number): number {
 /** Reads the runs in one buffer, an object at a time. Bad bytes give a communication error, and end the run. */
 export class RunReader {
   private readonly words: Words;
-  private readonly arrival = { source: 0, borrowed: null };
+  private readonly arrival = { source: 0, borrowed: null, refusesHandles: true };
   /** Undefined until the first object is read. */
   private keys: readonly string[] | undefined;
   private strings: string[] = [];

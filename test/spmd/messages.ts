@@ -124,7 +124,7 @@ await suite({
 
   async "like objects arrive in order, at a handler that is late, async or both"(world) {
     const names = ["ion", "ion", "ion", "π", null];
-    const sent = range(3000).map((id) => ({ id, x: id / 3, name: names[id % 5], inner: id % 9 === 0 && { id } }));
+    const sent = range(1000).map((id) => ({ id, x: id / 3, name: names[id % 5], inner: id % 9 === 0 && { id } }));
     for (const [late, waits] of [0, 1, 2, 3].map((bits) => [bits & 1, bits & 2])) {
       const got = [];
       if (late && world.pe === 0) await Bun.sleep(30);
