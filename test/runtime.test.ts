@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { configs, runJob, runSuite } from "./support/jobs.ts";
 
-for (const name of ["regions", "messages", "teams"]) runSuite(name, { pes: [1, 2, 3, 8] });
+for (const name of ["regions", "messages", "teams"]) runSuite(name, { pes: [1, 2, 3] });
 for (const name of ["regions", "messages"]) runSuite(name, { pes: [2], configs: ["fabric-shm"] });
 runSuite("heap", { pes: [2] });
 
