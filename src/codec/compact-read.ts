@@ -49,25 +49,16 @@ function countAt(bytes: Uint8Array, at: number, end: number): number {
   return count;
 }
 
-function readContainer(bytes: Uint8Array, at: number, end: number, depth: number, arrival: Arrival): unknown {
+export function readContainer(bytes: Uint8Array, at: number, end: number, depth: number, arrival: Arrival): unknown {
   if (depth >= MAX_COMPACT_DEPTH) throw new Error("it nests too deeply");
-  if (bytes[at] === ARRAY) {
-    const count = countAt(bytes, at, end);
-    return readItems(new Array(count), undefined, count, bytes, at + 3, end, depth + 1, arrival);
-  }
-  const keys = readKeyList(bytes, at, end);
-  return readItems({}, keys, keys.length, bytes, last.end, end, depth + 1, arrival);
-}
-
-/** The keys of the object at `at`. Its values begin at `last.end`. */
-export function readKeyList(bytes: Uint8Array, at: number, end: number): readonly string[] {
   const count = countAt(bytes, at, end);
-  last.end = at + 3 + count;
-  return keyLists.get(bytes, at + 3, count);
+  if (bytes[at] === ARRAY) return readItems(new Array(count), undefined, count, bytes, at + 3, end, depth + 1, arrival);
+  const keys = keyLists.get(bytes, at + 3, count);
+  return readItems({}, keys, keys.length, bytes, at + 3 + count, end, depth + 1, arrival);
 }
 
 /** Fills an array, or an object under `keys`. The commonest items are read in place, as a call costs more than they do. */
-export function readItems<T extends object>(
+function readItems<T extends object>(
   into: T,
   keys: readonly string[] | undefined,
   count: number,

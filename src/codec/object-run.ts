@@ -3,13 +3,14 @@
 //   above 0   the bytes of a compact item that follows, padded
 //   REPEAT    the string that was last written out under this key, after the first object
 //   below 0   the complement of an index into CONSTANTS
-import { last, readCompact, readItems, readKeyList } from "./compact-read.ts";
+import { last, readCompact, readContainer } from "./compact-read.ts";
 import { GAVE_UP, OBJECT, writeItem } from "./compact-write.ts";
 import { blame } from "./corrupt.ts";
 import type { Parcel } from "./handles.ts";
 
 const NAN_HIGH_HALF = 0x7ff80000;
 const REPEAT = 0;
+/** The writer spells out their indices, as a search is slower. */
 const CONSTANTS: readonly unknown[] = [undefined, null, false, true];
 
 const isOwn = Object.prototype.hasOwnProperty;
@@ -122,10 +123,11 @@ export class RunReader {
 
   private readFirst(): object {
     const { bytes } = this.words;
-    const [start, end] = [8 * this.at, 8 * this.end];
-    const keys = bytes[start] === OBJECT ? readKeyList(bytes, start, end) : [];
+    const start = 8 * this.at;
+    const object =
+      bytes[start] === OBJECT ? (readContainer(bytes, start, 8 * this.end, 0, this.arrival) as object) : {};
+    const keys = Object.keys(object);
     if (keys.length === 0) throw new Error("a run of objects has no keys");
-    const object = readItems({}, keys, keys.length, bytes, last.end, end, 1, this.arrival);
     this.at = (last.end + 7) >> 3;
     this.keys = keys;
     this.strings = [];

@@ -15,6 +15,7 @@ const packed: Parcel[] = [];
 /** The batch for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
 export class Outbox {
   // Not # names, whose longer bytecode would keep `putFew` from being compiled into its callers.
+  // The three views are public for `RunWriter`.
   bytes = new Uint8Array(8 * FIRST_WORDS);
   i32 = new Int32Array(this.bytes.buffer);
   f64 = new Float64Array(this.bytes.buffer);
