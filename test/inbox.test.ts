@@ -17,6 +17,8 @@ function framesOf(records) {
     for (let at = 0; at < length; at += FRAME_BYTES) frames.push(bytes.slice(at, Math.min(at + FRAME_BYTES, length)));
   };
   const box = new Outbox({ opened() {}, submit }, 0);
+  const tally = { sent: 0 };
+  let inRuns = 0;
   for (const { route, call, payload, object } of records) {
     if (object) {
       box.putArgument(route << 8, object);
@@ -25,11 +27,15 @@ function framesOf(records) {
     const numbered = call === wire.NO_CALL ? 0 : wire.NUMBERED;
     const [a, b = 0, c = 0] = payload;
     const count = Array.isArray(payload) && !numbered ? payload.length : 0;
-    if (count >= 1 && count <= 3) box.putFew((route << 8) | (wire.SEND_RUN + count), count, a, b, c);
-    else if (Array.isArray(payload)) box.putNumbers((route << 8) | numbered | wire.SEND_NUMBERS, call, payload);
+    const runHead = (route << 8) | (wire.SEND_RUN + count);
+    if (count >= 1 && count <= 3) {
+      if (!box.addToRun(runHead, count, a, b, c)) box.beginRun(runHead, tally, count, a, b, c);
+      inRuns++;
+    } else if (Array.isArray(payload)) box.putNumbers((route << 8) | numbered | wire.SEND_NUMBERS, call, payload);
     else box.putBytes((route << 8) | numbered | wire.SEND_VALUE, call, payload);
   }
   box.close();
+  expect(tally.sent).toBe(inRuns);
   return frames;
 }
 

@@ -113,8 +113,9 @@ describe.each(configs())("on %s, a program that", (config) => {
         expect.arrayContaining(["put", "handlers", "wait", 'call "ping \\"</script>" on team "world"']),
       );
     }
+    // The last digit is for the region's own notices.
     const [, waited] = stderr.match(
-      /PE 1: \d+ messages sent, \d+ received; .* frames; 2 KiB one-sided; waited ([\d.]+) s/,
+      /PE 1: 500\d messages sent, 500\d received; .* frames; 2 KiB one-sided; waited ([\d.]+) s/,
     );
     expect(Number(waited)).toBeGreaterThan(0.1);
   });

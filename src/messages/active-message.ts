@@ -80,14 +80,16 @@ function areNumbers(count: number, a: unknown, b: unknown, c: unknown): boolean 
   return typeof a === "number" && (count < 2 || typeof b === "number") && (count < 3 || typeof c === "number");
 }
 
-/** For up to three arguments. It writes numbers itself, as the engine inlines calls only four deep. */
+/** For up to three arguments. It adds to a run itself, as the engine inlines calls only four deep. */
 function sendFew(route: Route, pe: number, count: number, a?: unknown, b?: unknown, c?: unknown): boolean {
-  if (!areNumbers(count, a, b, c)) return sendValues(route, pe, count, a, b, c);
-  route.boxForSend(pe).putFew(route.runHead + count, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
-  return route.countSend();
+  const added =
+    areNumbers(count, a, b, c) &&
+    route.boxOf(pe)?.addToRun(route.runHead + count, count, a as number, b as number, c as number);
+  return added ? route.outboxes.accepting : sendOutsideRun(route, pe, count, a, b, c);
 }
 
-function sendValues(route: Route, pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean {
+function sendOutsideRun(route: Route, pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean {
+  if (areNumbers(count, a, b, c)) return route.beginRun(pe, count, a as number, b as number, c as number);
   return count === 1 && !Array.isArray(a) ? route.sendBare(pe, a) : route.send(pe, listOf(count, a, b, c));
 }
 

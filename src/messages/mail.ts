@@ -29,7 +29,7 @@ export class Mail implements Receiver, Sink {
   readonly barrierOrder: BarrierOrder;
   readonly teams = new Map<number, TeamMail>();
   readonly unsettled = new Scope(this, { label: "waitAll", until: "settled" });
-  /** Changes whenever a route's next `send` must leave the fast path, to announce itself or to be noted for a wait. */
+  /** Only `restamp` changes it. */
   stamp = 1;
   sentOnFreedTeams = 0;
   readonly #inbox: Inbox;
@@ -49,7 +49,7 @@ export class Mail implements Receiver, Sink {
     this.#arrivals = Array.from({ length: runtime.size }, () => []);
     runtime.pump.receiver = this;
     runtime.onBarrier = () => {
-      this.stamp++;
+      this.restamp();
       this.holding.reconsider();
     };
   }
@@ -58,7 +58,14 @@ export class Mail implements Receiver, Sink {
     return runtime.pump.receiver as Mail;
   }
 
+  /** Makes each route's next `send` leave the fast path, to announce itself or to be noted for a wait. */
+  restamp(): number {
+    this.outboxes.endRuns();
+    return ++this.stamp;
+  }
+
   get messagesSent(): number {
+    this.outboxes.endRuns();
     return this.teams.values().reduce((sum, { team }) => sum + team.sent, this.sentOnFreedTeams);
   }
 

@@ -1,6 +1,6 @@
 import { encodeInto, type Parcel, plainCopy, type Root, RunWriter } from "../codec/index.ts";
 import type { Outboxes } from "./outboxes.ts";
-import { DETACHED, MOST_NUMBERS, NO_CALL, SEND_OBJECTS, SEND_VALUE } from "./wire.ts";
+import { DETACHED, MOST_NUMBERS, NO_CALL, SEND_OBJECTS, SEND_RUN, SEND_VALUE } from "./wire.ts";
 
 const FIRST_WORDS = 128;
 const MOST_WORDS = 4096;
@@ -12,9 +12,13 @@ const RUN_PAUSE = 15;
 /** Empty between values. A getter that sends does no harm, as the codec adds to it only once no getter can run. */
 const packed: Parcel[] = [];
 
+interface Tally {
+  sent: number;
+}
+
 /** The batch for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
 export class Outbox {
-  // Not # names, whose longer bytecode would keep `putFew` from being compiled into its callers.
+  // Not # names, whose longer bytecode would keep `addToRun` from being compiled into its callers.
   // The three views are public for `RunWriter`.
   bytes = new Uint8Array(8 * FIRST_WORDS);
   i32 = new Int32Array(this.bytes.buffer);
@@ -25,6 +29,8 @@ export class Outbox {
   /** The last record's, if that is a run which may still grow, and else 0. */
   private runHead = 0;
   #runStart = 0;
+  /** If the run is one of numbers. */
+  #tally: Tally | undefined;
   /** If the run is one of objects. Its header is always up to date, and says SEND_VALUE while it has only one. */
   private objects: RunWriter | undefined;
   private pause = 0;
@@ -52,33 +58,42 @@ export class Outbox {
     return true;
   }
 
-  /** Adds the first `count` of three numbers to a run, whose kind in `head` is SEND_RUN + `count`. */
-  putFew(head: number, count: number, a: number, b: number, c: number): void {
-    const at = this.claimInRun(head, count);
-    const { f64 } = this;
-    f64[at] = a;
-    f64[at + 1] = b;
-    f64[at + 2] = c;
-  }
-
-  private claimInRun(head: number, count: number): number {
-    if (head !== this.runHead || this.used + 3 > this.room) this.beginRun(head);
-    const { used } = this;
-    this.used = used + count;
-    return used;
-  }
-
-  private beginRun(head: number): void {
+  /**
+   * Begins a run with a send of the first `count` of three numbers. `tally` counts this send now and the later ones when
+   * the run ends. That is soon enough for a barrier, which waits for the first, and so for the run to leave.
+   */
+  beginRun(head: number, tally: Tally, count: number, a: number, b?: number, c?: number): void {
     if (this.used + 4 > this.room) this.makeRoom(4);
     this.#commit(head, NO_CALL, 0);
     this.runHead = head;
     this.#runStart = this.used;
+    this.#tally = tally;
+    tally.sent++;
+    this.addToRun(head, count, a, b, c);
   }
 
-  #endRun(): void {
-    if (!this.objects) this.i32[2 * this.#runStart - 1] = 8 * (this.used - this.#runStart);
-    else if (this.i32[2 * this.#runStart - 2] !== this.runHead) this.pause = RUN_PAUSE;
-    this.objects = undefined;
+  /** False, with nothing written, unless the last record is a run with this head that has room. */
+  addToRun(head: number, count: number, a: number, b = 0, c = 0): boolean {
+    const at = this.used;
+    if (head !== this.runHead || at + 3 > this.room) return false;
+    const f64 = this.f64;
+    f64[at] = a;
+    f64[at + 1] = b;
+    f64[at + 2] = c;
+    this.used = at + count;
+    return true;
+  }
+
+  /** Makes the next send begin a record. */
+  endRun(): void {
+    if (this.runHead === 0) return;
+    const start = this.#runStart;
+    if (!this.objects) {
+      const words = this.used - start;
+      this.i32[2 * start - 1] = 8 * words;
+      (this.#tally as Tally).sent += ((words / ((this.runHead & 0xff) - SEND_RUN)) | 0) - 1;
+    } else if (this.i32[2 * start - 2] !== this.runHead) this.pause = RUN_PAUSE;
+    this.objects = this.#tally = undefined;
     this.runHead = 0;
   }
 
@@ -95,7 +110,7 @@ export class Outbox {
     f64[used + 4] = c;
     if (closed && this.#owner.sendAlone(this.#worldPe, i32, 16 + 8 * count)) return;
     if (closed) this.makeRoom(5);
-    if (this.runHead !== 0) this.#endRun();
+    this.endRun();
     this.used = used + 2 + count;
   }
 
@@ -123,7 +138,7 @@ export class Outbox {
   private extendRun(plain: object): boolean {
     const end = (this.objects as RunWriter).write(plain, this, this.used);
     if (end < 0) {
-      this.#endRun();
+      this.endRun();
       return false;
     }
     const start = this.#runStart;
@@ -169,7 +184,7 @@ export class Outbox {
 
   /** Writes the header before a payload that is in place. */
   #commit(head: number, call: number, bytes: number): void {
-    if (this.runHead !== 0) this.#endRun();
+    this.endRun();
     let at = this.used;
     this.i32[2 * at] = head;
     this.i32[2 * at + 1] = bytes;
@@ -192,7 +207,7 @@ export class Outbox {
   }
 
   #submit(): void {
-    if (this.runHead !== 0) this.#endRun();
+    this.endRun();
     const length = 8 * this.used;
     this.used = 0;
     if (length > 0) this.#owner.submit(this.#worldPe, this.bytes, length, this.i32);

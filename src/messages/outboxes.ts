@@ -53,6 +53,10 @@ export class Outboxes {
     this.accepting = true;
   }
 
+  endRuns(): void {
+    for (const box of this.#open) box.endRun();
+  }
+
   opened(box: Outbox): void {
     if (this.#open.push(box) === 1) this.#runtime.pump.later(this.#closeAll);
   }

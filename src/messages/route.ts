@@ -26,9 +26,9 @@ export class Route implements Caller {
   readonly runHead: number;
   readonly label: string;
   readonly teamMail: TeamMail;
+  readonly outboxes: Outboxes;
   // A send is compiled into its caller only while each of its methods is short, and # names make for long bytecode.
   private readonly mail: Mail;
-  private readonly outboxes: Outboxes;
   private readonly head: number;
   readonly #announcement: Buffer;
   // By team PE: its outbox, `runtime.barriers` at the last announcement to it, and the stamp at the last send to it.
@@ -56,16 +56,21 @@ export class Route implements Caller {
     this.stamps = new Float64Array(team.size);
   }
 
-  /** Begins a send, which the caller puts in the box and then counts. */
-  boxForSend(pe: number): Outbox {
-    if (typeof pe !== "number" || this.stamps[pe] !== this.mail.stamp || !this.outboxes.accepting) this.admit(pe);
-    return this.boxes[pe];
+  /** A send may join its route's run in this box with no other check, as a new stamp ends every run. */
+  boxOf(pe: number): Outbox | undefined {
+    return typeof pe === "number" ? this.boxes[pe] : undefined;
   }
 
-  /** Ends a send, and gives what `send` returns. */
-  countSend(): boolean {
-    this.team.sent++;
+  /** `send` for one to three numbers that could join no run. */
+  beginRun(pe: number, count: number, a: number, b?: number, c?: number): boolean {
+    this.boxForSend(pe).beginRun(this.runHead + count, this.team, count, a, b, c);
     return this.outboxes.accepting;
+  }
+
+  /** Gives up the route's number, and with it the runs that its next owner will begin. */
+  release(): void {
+    this.boxes.length = 0;
+    this.mail.releaseRoute(this.id);
   }
 
   /** `send` for one argument that is no array. */
@@ -154,6 +159,18 @@ export class Route implements Caller {
     this.#reach(pe);
     this.stamps[pe] = this.mail.stamp;
     this.teamMail.noteSend(this.team.worldPes[pe]);
+  }
+
+  /** Begins a send, which the caller puts in the box and then counts. */
+  private boxForSend(pe: number): Outbox {
+    if (typeof pe !== "number" || this.stamps[pe] !== this.mail.stamp || !this.outboxes.accepting) this.admit(pe);
+    return this.boxes[pe];
+  }
+
+  /** Ends a send, and gives what `send` returns. */
+  private countSend(): boolean {
+    this.team.sent++;
+    return this.outboxes.accepting;
   }
 
   private admit(pe: number): void {

@@ -45,7 +45,7 @@ export class Scope {
     if (this.#targets.size === 0) return this.#pending;
     const answers = Array.from(this.#targets.keys(), (worldPe) => this.#ask(worldPe));
     this.#targets.clear();
-    mail.stamp++;
+    mail.restamp();
     // An earlier wait that is still pending has taken its targets off the list.
     const pending = Promise.allSettled([this.#pending, ...answers]).then((outcomes) => {
       if (this.#pending === pending) this.#pending = undefined;

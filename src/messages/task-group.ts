@@ -41,7 +41,7 @@ export class TaskGroup implements AsyncDisposable {
     if (!this.#sent) return new Promise(setImmediate);
     const { mail, scope } = this.#sent;
     const used = this.#routes.size > 0;
-    for (const route of this.#routes.values()) route.teamMail.mail.releaseRoute(route.id);
+    for (const route of this.#routes.values()) route.release();
     this.#routes.clear();
     // A group that was waited for may be disposed of after its world has ended.
     if (used) mail.runtime.assertLive();

@@ -26,9 +26,9 @@ export class TeamMail implements BarrierHooks {
     team.barrierHooks = this;
     team.onEnd(() => {
       mail.teams.delete(team.id);
+      mail.restamp();
       mail.sentOnFreedTeams += team.sent;
-      mail.stamp++;
-      for (const route of this.#routes) mail.releaseRoute(route.id);
+      for (const route of this.#routes) route.release();
     });
   }
 
@@ -78,7 +78,7 @@ export class TeamMail implements BarrierHooks {
   }
 
   waveBegins(): void {
-    this.#waveStamp = ++this.mail.stamp;
+    this.#waveStamp = this.mail.restamp();
   }
 
   passed(): void {

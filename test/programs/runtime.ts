@@ -179,6 +179,7 @@ const programs = {
     const ping = activeMessage(world, 'ping "</script>', () => {});
     await region.put(1 - world.pe, 0, new Uint8Array(2048));
     await ping.call(1 - world.pe);
+    for (let index = 0; index < 5000; index++) ping.send(1 - world.pe, index);
     if (world.pe === 0) await Bun.sleep(200);
     await world.barrier();
   },

@@ -175,6 +175,26 @@ await suite({
     for (const team of teams) await team.free();
   },
 
+  async "each wait covers the sends before it, when an earlier one began amid them"(world) {
+    using handled = await Region.create(world, "i32", 1);
+    const add = activeMessage(world, "add up", (source, amount) => void handled.fetchAddSync(source, 0, amount));
+    let sent = 0;
+    const burst = (length) => {
+      for (let left = length; left > 0; left--, sent++) add.send(next(world), world.pe, 1);
+    };
+    const waits = [() => world.flush(), () => world.waitAll(), () => world.barrier()];
+    for (const [first, second] of waits.flatMap((wait) => waits.map((other) => [wait, other]))) {
+      burst(3);
+      const earlier = first();
+      burst(20);
+      await second();
+      await earlier;
+      assert.equal(handled.loadSync(world.pe, 0), sent);
+      await world.barrier();
+    }
+    assert.equal(handled.local[0], sent);
+  },
+
   async "a barrier does not wait for reads that begin after it"(world) {
     using region = await Region.create(world, "i32", 1);
     using array = await AtomicArray.create(world, "i32", world.size);

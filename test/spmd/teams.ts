@@ -123,6 +123,19 @@ await suite({
     assert.deepEqual(held, []);
   },
 
+  async "a freed team's message stays refused while its successor sends the like"(world) {
+    const team = await world.split(0);
+    const old = activeMessage(team, "old", () => {});
+    old.send(next(team), 0);
+    await team.free();
+    const got = [];
+    const successor = activeMessage(world, "successor", (value) => void got.push(value));
+    successor.send(next(world), 1);
+    assert.throws(() => old.send(next(world), 2), failure("runtime", /has been freed/));
+    await world.barrier();
+    assert.deepEqual(got, [1]);
+  },
+
   async "a freed team lets go of what its handlers hold"(world) {
     const tables = [];
     const phase = async () => {
