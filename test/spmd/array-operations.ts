@@ -56,6 +56,34 @@ await suite({
     }
   },
 
+  "a batch on an UnsafeArray never undoes an update of an element that it does not name": async (world) => {
+    for (const [op, length, rounds] of [
+      ["batchAdd", 3000, 300],
+      ["batchMax", 3000, 300],
+      ["batchAdd", 300_000, 5],
+    ]) {
+      using table = await UnsafeArray.create(world, "i32", length, { distribution: "cyclic" });
+      using finished = await Region.create(world, "i32", 1);
+      const { local } = table;
+      const expected = new Int32Array(local.length);
+      if (world.pe === 0) {
+        const firstOnly = new Uint32Array(2 * length);
+        for (let round = 0; round < rounds; round++) await table[op](firstOnly, 1);
+        expected[0] = op === "batchAdd" ? rounds * firstOnly.length : 1;
+        finished.storeSync(world.size - 1, 0, 1);
+      } else if (world.pe === world.size - 1) {
+        spinUntil(() => {
+          for (let i = 0; i < local.length; i++) local[i]++;
+          expected[0]++;
+          return finished.loadSync(world.pe, 0) === 1;
+        });
+        expected.fill(expected[0]);
+      }
+      await world.barrier();
+      assert.ok(Bun.deepEquals(local, expected), `${op} of ${length} elements lost an update`);
+    }
+  },
+
   "one operand for a long table adds up, past any count and with wrap-around": async (world) => {
     const hits = [255, 256, 257, 512, 70_000];
     for (const [round, [dtype, Elements]] of [

@@ -80,7 +80,9 @@ pub async fn transfer_with<'a>(slice: &'a Slice, access: &mut Access<'a>, op: Op
             access.count_in_place(part, count);
             continue;
         }
-        let header = Header { first, count: count as u32, op: op as u8, ..Header::new(&slice.array, part, RANGE) };
+        let mut header = Header { first, count: count as u32, op: op as u8, ..Header::new(&slice.array, part, RANGE) };
+        // A table has an identity for each element that its batch left out, which must not undo another PE's update.
+        header.atomic |= u8::from(!copies && slice.array.policy == Policy::Unsafe);
         let (sent, answered) = if piece.gets { (0, count * width) } else { (count * width, 0) };
         let mut frame = header.frame(sent);
         frame.resize(Header::BYTES + sent, 0);
