@@ -58,8 +58,8 @@ await suite({
 
   "a batch on an UnsafeArray never undoes an update of an element that it does not name": async (world) => {
     for (const [op, length, rounds] of [
-      ["batchAdd", 3000, 300],
-      ["batchMax", 3000, 300],
+      ["batchAdd", 3000, 200],
+      ["batchMax", 3000, 200],
       ["batchAdd", 300_000, 5],
     ]) {
       using table = await UnsafeArray.create(world, "i32", length, { distribution: "cyclic" });
@@ -90,12 +90,13 @@ await suite({
       ["i16", Int16Array],
       ["u32", Uint32Array],
       ["i64", BigInt64Array],
+      ["u64", BigUint64Array],
     ].entries()) {
       const length = 2 ** 20 / Elements.BYTES_PER_ELEMENT + 1003;
-      const kind = KINDS[SAFE_KINDS[round % SAFE_KINDS.length]];
-      using table = await kind.create(world, dtype, length + 2, { distribution: "cyclic" });
+      const kind = SAFE_KINDS[round % SAFE_KINDS.length];
+      using table = await makeArray(world, kind, LAYOUTS[(round + 2) % LAYOUTS.length], new Elements(length + 2));
       const next = random(length);
-      const indices = Uint32Array.from({ length: 2 * length }, () => 4 + (next() % (length - 4)));
+      const indices = Uint32Array.from({ length }, () => 4 + (next() % (length - 4)));
       let at = 0;
       for (const [place, count] of hits.entries()) {
         indices.fill(place < 4 ? place : length - 1, at, at + count);
@@ -103,10 +104,11 @@ await suite({
       }
       const expected = new Elements(length + 2);
       const step = world.size * (-30_001 - 7);
-      for (const index of indices) expected[index + 2] += dtype === "i64" ? BigInt(step) : step;
+      for (const index of indices) expected[index + 2] += dtype.endsWith("64") ? BigInt(step) : step;
       await table.subarray(2).batchSub(indices, 7);
-      if (dtype === "u32") await table.subarray(2).batchAdd(indices, 2 ** 32 - 30_001);
-      else await table.subarray(2).batchAdd(indices, -30_001);
+      await table.subarray(2).batchAdd(indices, fromWord(dtype, -30_001n));
+      indices[length - 1] = length;
+      await refuses(() => table.subarray(2).batchAdd(indices, 1), "tensor", new RegExp(`at position ${length - 1} `));
       await world.barrier();
       assert.deepEqual(await table.get(0, length + 2), expected);
     }

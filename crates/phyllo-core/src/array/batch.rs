@@ -142,7 +142,7 @@ pub async fn batch(slice: Slice, batch: Batch) -> Result<()> {
     let table = Table::new(&entries)?;
     let mut access = Access::new(&slice, entries.only_op() != Some(Op::Load))?;
     let indivisible = matches!(batch.calls, Calls::One { .. });
-    if indivisible {
+    if indivisible && !table.as_ref().is_some_and(Table::checks_first) {
         check(&entries, &mut access).await?;
     }
     if let Some(table) = &table {

@@ -95,6 +95,9 @@ pub fn carry_out(memory: Span<'_>, frame: &[u8]) -> Result<Vec<u8>> {
             if op == Op::Store && (header.atomic == 0 || width == 1) {
                 return range.write(0, data).map(|()| Vec::new());
             }
+            if op == Op::Add && header.atomic != 0 && !dtype.is_float() {
+                return kernel::add_in_a_row(range, width, data).map(|()| Vec::new());
+            }
             let update = update(&header, dtype, [Column::of(&code, 0), Column::of(data, width), Column::ZEROS]);
             for first in (0..count).step_by(BLOCK) {
                 kernel::apply(&update.skip(first), BLOCK.min(count - first), |entry| (range, (first + entry) as u64))?;

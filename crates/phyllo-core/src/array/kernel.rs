@@ -78,6 +78,25 @@ pub fn apply<'a>(update: &Update<'_>, count: usize, mut place: impl FnMut(usize)
     Ok(())
 }
 
+/// Atomic adds to integers that lie side by side, which need neither addresses nor prefetches. Zeros are left out.
+pub fn add_in_a_row(elements: Span<'_>, width: usize, operands: &[u8]) -> Result<()> {
+    let mut places = [0u8; 256];
+    with_width!(width, T => {
+        for (atoms, operands) in elements.atoms()?.chunks(places.len()).zip(operands.as_chunks().0.chunks(places.len())) {
+            // Listed first, as a branch on each operand would often be mispredicted.
+            let mut listed = 0;
+            for (place, &operand) in operands.iter().enumerate() {
+                places[listed % 256] = place as u8;
+                listed += usize::from(T::from_ne_bytes(operand) != 0);
+            }
+            for &place in &places[..listed] {
+                T::update(&atoms[usize::from(place)], Op::Add, T::from_ne_bytes(operands[usize::from(place)]));
+            }
+        }
+    });
+    Ok(())
+}
+
 #[cold]
 fn outside() -> Error {
     Error::new(Kind::Tensor, "an element lies outside its part of the array")

@@ -16,6 +16,7 @@ mod scratch;
 mod service;
 mod sort;
 mod table;
+mod tally;
 mod transfer;
 mod tuned;
 

@@ -1,4 +1,4 @@
-//! A batch with several entries for each element works on a private table instead, so that each element is
+//! A batch with an entry or more for each element works on a private table instead, so that each element is
 //! contended for, and crosses the network, once: updates are combined in it, and loads read a copy.
 
 use std::cell::Cell;
@@ -8,6 +8,7 @@ use super::batch::Entries;
 use super::column::Column;
 use super::kernel::{self, AHEAD, BLOCK, Update};
 use super::scratch::Scratch;
+use super::tally::Tally;
 use super::transfer::{Local, transfer_with};
 use super::{plain, with_width};
 use crate::element::{Element, Op};
@@ -18,11 +19,18 @@ const MAX_BYTES: u64 = 32 << 20;
 /// A larger copy of mapped parts would only crowd the original out of the cache that the PEs share.
 const MAX_MAPPED_COPY_BYTES: u64 = 1 << 20;
 /// A longer table leaves a core's own cache, where a byte for each element may still fit.
-const MAX_UNTALLIED_BYTES: usize = 1 << 20;
+const MAX_UNTALLIED_BYTES: u64 = 1 << 20;
 
-pub struct Table {
+pub struct Table<'a> {
     op: Op,
-    scratch: Scratch,
+    form: Form<'a>,
+}
+
+enum Form<'a> {
+    Copy(Scratch),
+    /// With the operation that combines operands.
+    Combined(Scratch, Op),
+    Tallied(Tally<'a>),
 }
 
 /// The operation that combines the operands of `op`, and its identity. A float's result depends on the grouping.
@@ -39,45 +47,70 @@ fn combiner(dtype: DType, op: Op) -> Option<(Op, u64)> {
     }
 }
 
-impl Table {
+impl<'a> Table<'a> {
     /// None if the batch is better off without one.
-    pub fn new(entries: &Entries<'_>) -> Result<Option<Table>> {
-        let slice = entries.slice;
-        let bytes = slice.len * slice.dtype().width() as u64;
-        let dense = entries.batch.count as u64 >= (2 * slice.len).max(BLOCK as u64) && bytes <= MAX_BYTES;
-        let suits = |&op: &Op| match op {
-            Op::Load => {
-                bytes <= MAX_MAPPED_COPY_BYTES
-                    || slice.array.parts().iter().any(|part| part.mapped(&slice.runtime).is_none())
-            }
-            op => !entries.fetches() && combiner(slice.dtype(), op).is_some(),
-        };
-        let op = entries.only_op().filter(|op| dense && suits(op));
-        op.map(|op| Ok(Table { op, scratch: Scratch::new(bytes as usize)? })).transpose()
+    pub fn new(entries: &Entries<'a>) -> Result<Option<Self>> {
+        let Some(op) = entries.only_op() else { return Ok(None) };
+        Ok(Form::choose(entries, op)?.map(|form| Table { op, form }))
+    }
+
+    /// Whether it reads, and so checks, every index before it changes anything.
+    pub fn checks_first(&self) -> bool {
+        !matches!(self.form, Form::Copy(_))
     }
 
     /// Does the whole batch. The array is held only while the table is copied.
-    pub async fn run<'a>(&'a self, entries: &Entries<'a>, mut access: Access<'a>, indivisible: bool) -> Result<()> {
-        let (dtype, memory) = (entries.slice.dtype(), self.scratch.span());
-        let combiner = combiner(dtype, self.op);
-        if let Some((op, identity)) = combiner {
-            if identity != 0 {
-                with_width!(dtype.width(), T => memory.cells()?.iter().for_each(|cell| cell.set(T::from_word(identity))));
+    pub async fn run(&'a self, entries: &Entries<'a>, mut access: Access<'a>, indivisible: bool) -> Result<()> {
+        let local = match &self.form {
+            Form::Copy(copy) => Local::Own(copy.span()),
+            Form::Combined(operands, op) => {
+                let memory = operands.span();
+                each_block(entries, &mut access, &|update, indices| combine(update, *op, indices, memory)).await?;
+                Local::Own(memory)
             }
-            let alike = entries.with_update(|update| Ok(update.operands.stride == 0))?;
-            if op == Op::Add && alike && dtype.width() > 1 && memory.len() > MAX_UNTALLIED_BYTES {
-                tally(entries, &mut access, memory).await?;
-            } else {
-                each_block(entries, &mut access, &|update, indices| combine(update, op, indices, memory)).await?;
+            Form::Tallied(tally) => {
+                each_block(entries, &mut access, &|_, indices| tally.count(indices)).await?;
+                Local::Tallied(tally)
             }
-        }
+        };
         access.begin(indivisible).await?;
-        transfer_with(entries.slice, &mut access, self.op, Local::Own(memory)).await?;
+        transfer_with(entries.slice, &mut access, self.op, local).await?;
         access.finish().await?;
-        if combiner.is_none() {
-            each_block(entries, &mut access, &|update, indices| look_up(update, indices, memory)).await?;
+        if let Form::Copy(copy) = &self.form {
+            each_block(entries, &mut access, &|update, indices| look_up(update, indices, copy.span())).await?;
         }
         Ok(())
+    }
+}
+
+impl<'a> Form<'a> {
+    fn choose(entries: &Entries<'a>, op: Op) -> Result<Option<Self>> {
+        let (slice, count) = (entries.slice, entries.batch.count as u64);
+        let (dtype, width) = (slice.dtype(), slice.dtype().width());
+        let bytes = slice.len * width as u64;
+        let dense = count >= (2 * slice.len).max(BLOCK as u64) && bytes <= MAX_BYTES;
+        if op == Op::Load {
+            let remote = || slice.array.parts().iter().any(|part| part.mapped(&slice.runtime).is_none());
+            let gains = dense && (bytes <= MAX_MAPPED_COPY_BYTES || remote());
+            return gains.then(|| Scratch::new(bytes as usize).map(Form::Copy)).transpose();
+        }
+        let Some((op, identity)) = combiner(dtype, op).filter(|_| !entries.fetches()) else { return Ok(None) };
+        if op == Op::Add && width > 1 && bytes > MAX_UNTALLIED_BYTES && slice.len <= count.min(MAX_BYTES) {
+            let only_operand = entries.with_update(|Update { operands, .. }| {
+                Ok((operands.stride == 0).then(|| with_width!(width, T => operands.get::<T>(0).to_word())))
+            })?;
+            if let Some(operand) = only_operand {
+                return Ok(Some(Form::Tallied(Tally::new(slice, operand)?)));
+            }
+        }
+        if !dense {
+            return Ok(None);
+        }
+        let operands = Scratch::new(bytes as usize)?;
+        if identity != 0 {
+            with_width!(width, T => operands.span().cells()?.iter().for_each(|cell| cell.set(T::from_word(identity))));
+        }
+        Ok(Some(Form::Combined(operands, op)))
     }
 }
 
@@ -105,37 +138,6 @@ fn combine(update: Update<'_>, op: Op, indices: &[u64], memory: Span<'_>) -> Res
     Ok(())
 }
 
-/// `combine` for adds of one operand. It counts them in bytes, and touches the table only to carry, and at the end.
-async fn tally(entries: &Entries<'_>, access: &mut Access<'_>, memory: Span<'_>) -> Result<()> {
-    let (len, width) = (entries.slice.len as usize, entries.slice.dtype().width());
-    let scratch = Scratch::new(len)?;
-    let counts = scratch.span();
-    let operand = entries.with_update(|update| Ok(with_width!(width, T => update.operands.get::<T>(0).to_word())))?;
-    let times = move |count: u64| operand.wrapping_mul(count);
-    each_block(entries, access, &|_, indices| {
-        with_width!(width, T => {
-            let table = memory.cells::<T>()?;
-            visit(counts.cells::<u8>()?, indices, |entry, count| {
-                count.set(count.get().wrapping_add(1));
-                if count.get() == 0 {
-                    table[indices[entry] as usize].update(|sum| sum.wrapping_add(T::from_word(times(256))));
-                }
-            });
-        });
-        Ok(())
-    })
-    .await?;
-    for first in (0..len).step_by(BLOCK) {
-        access.spend(BLOCK / 8).await;
-        with_width!(width, T => {
-            for (sum, count) in memory.cells::<T>()?[first..].iter().zip(&counts.cells::<u8>()?[first..]).take(BLOCK) {
-                sum.update(|sum| sum.wrapping_add(T::from_word(times(count.get().into()))));
-            }
-        });
-    }
-    Ok(())
-}
-
 fn look_up(update: Update<'_>, indices: &[u64], memory: Span<'_>) -> Result<()> {
     with_width!(update.dtype.width(), T => {
         let results = &update.results.cells::<T>()?[..indices.len()];
@@ -145,7 +147,7 @@ fn look_up(update: Update<'_>, indices: &[u64], memory: Span<'_>) -> Result<()> 
 }
 
 #[inline(never)]
-fn visit<T>(table: &[Cell<T>], indices: &[u64], visitor: impl Fn(usize, &Cell<T>)) {
+pub fn visit<T>(table: &[Cell<T>], indices: &[u64], visitor: impl Fn(usize, &Cell<T>)) {
     let prefetch = |&index: &u64| plain::prefetch::<false>(table.as_ptr().wrapping_add(index as usize));
     indices.iter().take(2 * AHEAD).for_each(prefetch);
     for (entry, &index) in indices.iter().enumerate() {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::access::Access;
 use super::frame::{self, Header, MAX_DATA, RANGE};
+use super::tally::Tally;
 use super::{Policy, Slice, plain};
 use crate::element::Op;
 use crate::span::Span;
@@ -20,6 +21,8 @@ pub enum Local<'a> {
     Own(Span<'a>),
     /// As `Own`, in a collective that nothing races with.
     Unraced(Span<'a>),
+    /// Operands that are worked out a piece at a time.
+    Tallied(&'a Tally<'a>),
 }
 
 /// Visits a slice in pieces of at most `size` elements, each in one part. The parts take turns, which keeps
@@ -109,6 +112,9 @@ struct Piece<'a> {
 impl Piece<'_> {
     /// Copies between the piece's elements, side by side in `packed`, and their places on the caller's side.
     fn copy(&self, packed: Span<'_>, whole_elements: bool) -> Result<()> {
+        if let Local::Tallied(tally) = self.local {
+            return tally.write_sums(self.part, self.first, packed);
+        }
         let (slice, width) = (self.slice, self.slice.dtype().width());
         slice.runtime.with_buffers(|[lent, ..]| {
             let local = if let Local::Own(span) | Local::Unraced(span) = self.local { span } else { lent };
