@@ -168,6 +168,47 @@ await suite({
     assert.equal(await array.sum(), 100_000);
   },
 
+  "nor do applies that are dense enough for a table, or a loop over the array": async (world) => {
+    const whileOthersWrite = async (Kind, length, work) => {
+      using count = await counters(world);
+      using array = await Kind.create(world, "u64", length);
+      const compute = () => {
+        count.add(0);
+        count.reach(1, world.size - 1);
+      };
+      if (world.pe === 0) await work(array, compute);
+      else {
+        count.reach(0, 1);
+        await array.batchAdd([0, length - 1], 1);
+        count.add(1);
+      }
+      await world.barrier();
+    };
+    await whileOthersWrite(LocalLockArray, 32_768, (array, compute) => {
+      // One more than fills the growing buffers, the last of which has two entries for each element.
+      for (let call = 0; call < 87_361; call++) array.applyAdd(call % array.length, 1);
+      compute();
+    });
+    await whileOthersWrite(GlobalLockArray, 4096, async (array, compute) => {
+      for await (const _ of array) return compute();
+    });
+  },
+
+  "global readers do not deadlock when scalar writes queue between them": async (world) => {
+    const [rounds, readers] = [60, 4];
+    using array = await GlobalLockArray.create(world, "u32", world.size);
+    for (let round = 0; round < rounds; round++) {
+      // Not on the first part, where a write would let the readers through one at a time.
+      const writeAndRead = () => {
+        for (let index = 1; index < world.size; index++) array.applyAdd(index, 1);
+        return array.sum();
+      };
+      await Promise.all(Array.from({ length: readers }, writeAndRead));
+    }
+    await world.barrier();
+    assert.equal(await array.sum(), rounds * readers * world.size * (world.size - 1));
+  },
+
   "a body is synchronous, may not call its array, and loses its view": async (world) => {
     for (const Kind of [LocalLockArray, GlobalLockArray]) {
       using array = await Kind.create(world, "i32", 4 * world.size, { fill: 3 });

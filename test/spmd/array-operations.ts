@@ -164,6 +164,15 @@ await suite({
     }
   },
 
+  "a reduction that a neighbour folds does not see a later call's write": async (world) => {
+    using array = await AtomicArray.create(world, "u32", 2 ** 20 * world.size);
+    const last = [array.length - 1];
+    for (let round = 1; world.pe === 0 && round <= 10; round++) {
+      const [before] = await Promise.all([round % 2 ? array.sum() : array.max(), array.batchStore(last, round)]);
+      assert.equal(before, round - 1);
+    }
+  },
+
   "operations finish while their target's JavaScript is busy": async (world) => {
     for (const kind of WRITABLE) {
       using done = await Region.create(world, "u32", 1);

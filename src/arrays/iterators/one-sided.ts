@@ -1,4 +1,4 @@
-// One PE reads the whole array in order, with the next piece always on its way.
+// One PE reads the whole array in order, with the next piece on its way meanwhile.
 import type { DType, Elements, Value } from "../../base/dtype.ts";
 import { get } from "../batch.ts";
 import type { View } from "../view.ts";
@@ -9,7 +9,7 @@ const MOST_PIECE_BYTES = 512 << 10;
 
 /** Every piece but the last has a multiple of `unit` elements. */
 async function* pieces(view: View, unit: number): AsyncGenerator<Elements, undefined> {
-  const { type, operations, runtime } = view.live;
+  const { type, operations, runtime, locks } = view.live;
   let [begin, bytes] = [0, FIRST_PIECE_BYTES];
   const request = () => {
     if (begin === view.length) return undefined;
@@ -24,8 +24,10 @@ async function* pieces(view: View, unit: number): AsyncGenerator<Elements, undef
   if (view.length === 0) await runtime.fairly(undefined);
   for (let next = request(); next; ) {
     const piece = await next;
-    next = request();
+    // A request would hold its lock while the loop's body computes.
+    if (!locks) next = request();
     yield piece;
+    if (locks) next = request();
   }
 }
 

@@ -39,6 +39,9 @@ pub struct Access<'a> {
     turn: u64,
     /// `SHARED` or `EXCLUSIVE`.
     mode: u8,
+    indivisible: bool,
+    /// Whether a frame has gone to a part that the next operation may reach in place, and so ahead of that frame.
+    may_be_overtaken: bool,
     grants: Vec<Grant>,
     in_flight: VecDeque<(u32, Tag, Receiver<'a>)>,
     spent: usize,
@@ -53,20 +56,31 @@ impl<'a> Access<'a> {
         }
         array.turns.borrow_mut().push_back(turn);
         let mode = if writes { EXCLUSIVE } else { SHARED };
-        Ok(Access { runtime, array, turn, mode, grants: Vec::new(), in_flight: VecDeque::new(), spent: 0 })
+        let (indivisible, may_be_overtaken, grants, in_flight, spent) = Default::default();
+        Ok(Access { runtime, array, turn, mode, indivisible, may_be_overtaken, grants, in_flight, spent })
     }
 
     /// Waits for the turn. An operation that is `indivisible` also takes the global lock, if there is one.
     pub async fn begin(&mut self, indivisible: bool) -> Result<()> {
         let (turns, turn) = (&self.array.turns, self.turn);
         self.runtime.until(|| Ok((turns.borrow().front() == Some(&turn)).then_some(()))).await?;
+        self.indivisible = indivisible;
         if indivisible && self.array.policy == Policy::GlobalLock {
-            // The first part is the gate: who has passed it waits only for frames, which wait for nothing.
-            self.acquire(0..1).await?;
-            self.acquire(1..self.array.parts().len()).await?;
+            self.acquire_all().await?;
         }
         fence(SeqCst);
         Ok(())
+    }
+
+    async fn acquire_all(&mut self) -> Result<()> {
+        let parts = self.array.parts().len();
+        // A writer that holds the first part is alone, and may ask for the rest at once. Readers go in order, or each of
+        // two could wait behind a frame that waits for the other.
+        let in_order = if self.mode == EXCLUSIVE { 1 } else { parts };
+        for part in 0..in_order {
+            self.acquire(part..part + 1).await?;
+        }
+        self.acquire(in_order..parts).await
     }
 
     async fn acquire(&mut self, parts: Range<usize>) -> Result<()> {
@@ -85,7 +99,7 @@ impl<'a> Access<'a> {
 
     /// Whether the operation must do all its work on one part, between `enter` and `leave`, before the next.
     pub fn goes_part_by_part(&self) -> bool {
-        self.array.policy == Policy::LocalLock
+        self.indivisible && self.array.policy == Policy::LocalLock
     }
 
     pub async fn enter(&mut self, part: usize, frames: usize) -> Result<()> {
@@ -130,6 +144,7 @@ impl<'a> Access<'a> {
         if self.lacks_lock() {
             frame[offset_of!(Header, lock)] = self.mode;
         }
+        self.may_be_overtaken |= !self.array.policy.locks() && self.in_place(part).is_some();
         let (pe, tag) = self.request(part, &frame)?;
         self.in_flight.push_back((pe, tag, receiver));
         Ok(())
@@ -164,6 +179,9 @@ impl<'a> Access<'a> {
 
     /// Lets the next operation start, and waits until this one is visible everywhere.
     pub async fn finish(&mut self) -> Result<()> {
+        if self.may_be_overtaken {
+            self.await_answers(0).await?;
+        }
         self.give_way();
         self.await_answers(0).await
     }

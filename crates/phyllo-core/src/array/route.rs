@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 
 use super::access::Access;
-use super::batch::{Calls, Entries};
+use super::batch::Entries;
 use super::frame::{self, BATCH, Header, MAX_DATA};
 use super::kernel::{BLOCK, Update};
 use super::with_width;
@@ -21,7 +21,7 @@ pub async fn by_owner<'a>(entries: &'a Entries<'a>, access: &mut Access<'a>) -> 
     let capacity = entries.with_update(|update| Ok(frame_capacity(entries, &update)))?;
     let capacity = capacity.min((MAX_WAITING / owners).max(MIN_CAPACITY));
     // One call holds a part's lock for all of its entries there, so it must know them all first.
-    let hoards = access.goes_part_by_part() && matches!(entries.batch.calls, Calls::One { .. });
+    let hoards = access.goes_part_by_part();
     let (mut buckets, mut full) = (vec![Bucket::new(); owners], Vec::new());
     let (mut offsets, mut parts) = (Vec::new(), Vec::new());
     for (first, len) in entries.blocks(BLOCK) {
