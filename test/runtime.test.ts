@@ -80,6 +80,11 @@ describe.each(configs())("on %s, a program that", (config) => {
     expect(lines(stdout).sort()).toEqual(["0", "1"]);
   });
 
+  test("meets after a call has timed out finds that call still owed", async () => {
+    const { stdout } = await succeed("meets after a call has timed out", { timeoutMs: 500 });
+    expect(lines(stdout).sort()).toEqual(["0", "1"]);
+  });
+
   test.concurrent("computes past timeoutMs still gets a reply that came in time", async () => {
     await succeed("computes past a time-out", { timeoutMs: 1000 });
   });

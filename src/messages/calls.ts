@@ -111,7 +111,8 @@ export class Calls {
     this.#runtime.openCalls--;
     const { teamMail, label } = call.caller;
     if (teamMail) {
-      teamMail.team.done++;
+      // It has timed out. From here on it is owed as a send is, until its reply comes.
+      if (this.#slots[call.id] === call) teamMail.noteSend(call.worldPe);
       teamMail.team.unfinished--;
       teamMail.callsTo[call.worldPe]--;
     }
@@ -145,6 +146,7 @@ export class Calls {
     const call = this.#slots[id];
     if (call?.worldPe !== source) throw corrupt(source, "it answers no call");
     this.#slots[id] = undefined;
+    if (call.caller.teamMail) call.caller.teamMail.team.done++;
     // A burst of calls leaves no large tables behind.
     if (this.#free.push(id) === this.#slots.length && this.#slots.length > 1024) [this.#slots, this.#free] = [[], []];
     return call;

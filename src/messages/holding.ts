@@ -54,17 +54,21 @@ export class Holding {
   /** Starts at most `count` of them. */
   release(count: number): void {
     let left = count;
+    // First, as a handler that starts here may define the handler of a channel that the loop has passed.
+    this.due = false;
     for (const channel of this.#channels.keys()) {
       const { team, held } = channel;
       while (held.first?.from.isPastBarriers() && (channel.handler || team.inBarrier || team.ended)) {
-        if (left-- === 0) return;
+        if (left-- === 0) {
+          this.due = true;
+          return;
+        }
         this.#start(held.shift() as HeldMessage);
       }
       if (held.first) continue;
       this.#channels.delete(channel);
       channel.ready = channel.handler !== undefined;
     }
-    this.due = false;
   }
 
   #start(message: HeldMessage): void {

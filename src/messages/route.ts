@@ -76,7 +76,7 @@ export class Route implements Caller {
   /** `send` for one argument that is no array. */
   sendBare(pe: number, argument: unknown): boolean {
     this.boxForSend(pe).putArgument(this.head, argument);
-    return this.countSend();
+    return this.countSend(pe);
   }
 
   /** `call` for one to three numbers, padded with zeros. */
@@ -92,7 +92,7 @@ export class Route implements Caller {
     if (!box.putNumbers(this.head | SEND_NUMBERS, NO_CALL, args)) {
       box.putValue(this.head | SEND_VALUE, NO_CALL, args, "args");
     }
-    return this.countSend();
+    return this.countSend(pe);
   }
 
   /** A send of the runtime's own, which barriers wait for and flushes do not. */
@@ -168,7 +168,9 @@ export class Route implements Caller {
   }
 
   /** Ends a send, and gives what `send` returns. */
-  private countSend(): boolean {
+  private countSend(pe: number): boolean {
+    // A getter began a wait, whose marker has gone ahead of this message.
+    if (this.stamps[pe] !== this.mail.stamp) this.teamMail.noteSend(this.team.worldPes[pe]);
     this.team.sent++;
     return this.outboxes.accepting;
   }

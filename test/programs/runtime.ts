@@ -84,6 +84,22 @@ const programs = {
     console.log(runs);
   },
 
+  async "meets after a call has timed out"() {
+    using turn = await Region.create(world, "u32", 1);
+    let runs = 0;
+    const run = activeMessage(world, "run", () => void runs++);
+    const timedOut = (error) => error.kind === "communication";
+    if (world.pe === 1) while (turn.loadSync(1, 0) === 0) Bun.sleepSync(5);
+    else {
+      // Large enough to be still on its way when PE 1 comes to the barrier.
+      await assert.rejects(run.call(1, new Uint8Array(8 << 20)), timedOut);
+      await Promise.all([world.flush(), world.waitAll()].map((wait) => assert.rejects(wait, timedOut)));
+      turn.storeSync(1, 0, 1);
+    }
+    await world.barrier();
+    console.log(runs);
+  },
+
   async "computes past a time-out"() {
     const slow = activeMessage(world, "slow", () => Bun.sleep(400));
     if (world.pe === 1) return Bun.sleep(1500);

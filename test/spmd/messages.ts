@@ -132,6 +132,36 @@ await suite({
     assert.deepEqual(order, world.pe === 0 ? range(5) : []);
   },
 
+  async "a held message starts when the handler of another held message defines its own"(world) {
+    const team = await world.split(0);
+    const arrived = Promise.withResolvers();
+    const last = activeMessage(team, "last", () => arrived.resolve());
+    if (world.pe === 0 && world.size > 1) {
+      const reply = activeMessage(team, "work", () => {}).call(1, 41);
+      activeMessage(team, "setup", () => {}).send(1);
+      last.send(1);
+      assert.equal(await reply, 42);
+    } else if (world.pe === 1) {
+      await arrived.promise;
+      await new Promise((worked) => {
+        const work = (value) => worked() ?? value + 1;
+        activeMessage(team, "setup", () => void activeMessage(team, "work", work));
+      });
+    }
+    await team.free();
+  },
+
+  async "a wait that a getter begins does not hide its send from later waits"(world) {
+    let settled = 0;
+    const slow = activeMessage(world, "slow", () => Bun.sleep(5).then(() => settled++));
+    const value = Object.defineProperty({}, "key", { enumerable: true, get: () => void world.waitAll() });
+    for (const [index, args] of [[value], [value, 1]].entries()) {
+      slow.send(world.pe, ...args);
+      await world.waitAll();
+      assert.equal(settled, index + 1);
+    }
+  },
+
   async "flush after a barrier or a finished call needs nothing of a busy PE"(world) {
     using region = await Region.create(world, "i32", 1);
     const idle = activeMessage(world, "idle", () => {});
