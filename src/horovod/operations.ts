@@ -9,8 +9,14 @@ import { createOptimizer } from "./optimizer.ts";
 import { BUILT_IN_OPS } from "./reductions.ts";
 import type { AllreduceOptions, HorovodOperations } from "./types.ts";
 
-function addAll(task: Task, tensors: unknown): void {
-  for (const [key, tensor] of sortedEntries(tensors, "the tensors")) task.add(`${task.name}/${key}`, tensor);
+function addAll(task: Task, tensors: Iterable<[string, unknown]>): void {
+  for (const [key, tensor] of tensors) task.add(`${task.name}/${key}`, tensor);
+}
+
+/** Tied weights are one array under several keys, which must be reduced in place only once. */
+function distinct(tensors: [string, unknown][]): [string, unknown][] {
+  const seen = new Set<unknown>();
+  return tensors.filter(([, tensor]) => !seen.has(tensor) && seen.add(tensor));
 }
 
 function setOp(task: Task, options: AllreduceOptions | undefined, { settings }: Engine): void {
@@ -58,7 +64,7 @@ const ALLREDUCE = operation("allreduce", (task, tensor, options: AllreduceOption
 });
 
 const GROUPED_ALLREDUCE = operation("allreduce", (task, tensors, options: AllreduceOptions | undefined, engine) => {
-  addAll(task, tensors);
+  addAll(task, distinct(sortedEntries(tensors, "the tensors")));
   setOp(task, options, engine);
   return tensors;
 });
@@ -90,7 +96,7 @@ const ALLGATHER_OBJECT = operation("allgatherObject", (task, value) => {
 const BROADCAST_PARAMETERS = operation(
   "broadcast",
   (task, parameters, root: number, engine) => {
-    addAll(task, parameters);
+    addAll(task, sortedEntries(parameters, "the tensors"));
     setRoot(task, root, engine);
   },
   true,

@@ -9,11 +9,21 @@ import type { DistributedOptimizer, Gradients } from "./types.ts";
 
 /** What an optimizer holds for one engine. It starts afresh with another, when the workers change. */
 class Window {
-  passes = 0;
+  #passes = 0;
+  #joins = 0;
   sums = new Map<string, AnyElements>();
   readonly residuals = new Map<string, AnyElements>();
 
   constructor(readonly engine: Engine) {}
+
+  /** Counts a pass, good or bad, so that all ranks close their windows at the same step. True if it is the last. */
+  countPass(): boolean {
+    const { joins, settings } = this.engine;
+    // Ranks come to a join with different counts.
+    if (this.#joins !== joins) [this.#joins, this.#passes] = [joins, 0];
+    this.#passes = (this.#passes + 1) % (settings.shared.backwardPasses * settings.shared.accumulationSteps);
+    return this.#passes === 0;
+  }
 
   /** Adds nothing if it throws. */
   add(gradients: unknown): void {
@@ -24,7 +34,6 @@ class Window {
       if (sum) native.gradientAccumulate(sum, values);
       else this.sums.set(key, values.slice());
     }
-    this.passes++;
   }
 
   /** Adds the last pass and moves the sums into `task`. The window ends even if this throws, as it does on all ranks. */
@@ -35,7 +44,6 @@ class Window {
       this.add(gradients);
     } finally {
       this.sums = new Map();
-      this.passes = 0;
     }
     const sums = Object.fromEntries(totals) as Gradients;
     const residuals = new Map<string, AnyElements>();
@@ -98,9 +106,8 @@ export function createOptimizer<G extends Gradients<keyof G>>(
     async step(gradients) {
       const window = currentWindow();
       const { engine } = window;
-      const { backwardPasses, accumulationSteps } = engine.settings.shared;
-      if (window.passes + 1 < backwardPasses * accumulationSteps) {
-        engine.checkOpen(name);
+      engine.checkOpen(name);
+      if (!window.countPass()) {
         window.add(gradients);
         return false;
       }

@@ -100,6 +100,21 @@ await suite({
     },
   ),
 
+  "ranks close their windows together after a bad pass, and after a join": using(
+    { backward_passes_per_step: 2 },
+    async (hvd) => {
+      const { applied, optimizer } = recording(hvd);
+      const step = (value) => optimizer.step({ w: Float32Array.of(value * hvd.size()) });
+      if (hvd.rank() === 0) await assert.rejects(optimizer.step({ w: undefined }), { kind: "tensor" });
+      else await step(0);
+      assert.equal(await step(1), true);
+      if (hvd.rank() === 0) await step(100);
+      await hvd.join();
+      assert.deepEqual([await step(0), await step(1)], [false, true]);
+      assert.deepEqual(applied, [{ w: Float32Array.of(hvd.size()) }, { w: Float32Array.of(100 + hvd.size()) }]);
+    },
+  ),
+
   "what was sent plus the residual is the sum of the gradients": async (world) => {
     for (const [type, parameters] of COMPRESSORS) {
       await withHorovod(world, compressing(type, parameters), async (hvd) => {

@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { DistributedError } from "../../src/base/errors.ts";
+import { Channel } from "../../src/collectives/channel.ts";
 import { registerTensorReduction } from "../../src/horovod/index.ts";
+import { contextOf } from "../../src/runtime/team-context.ts";
 import { StepCoordinator } from "../../src/training/index.ts";
 import { range, total, using, withHorovod } from "../support/horovod.ts";
 import { suite } from "../support/suite.ts";
@@ -91,6 +93,27 @@ await suite({
     for (const _ of range(3)) await step(() => Bun.sleep(2));
     assert.equal(hvd.stats().allreduceExchanges, 5);
   }),
+
+  "a rank begins no round for a tensor that the last one settled": using({}, async (hvd, trainer) => {
+    await hvd.team.barrier();
+    if (hvd.rank() > 0) await Bun.sleep(60);
+    const first = hvd.allreduce("first", f32(1));
+    if (hvd.rank() === 0) await Bun.sleep(15);
+    await Promise.all([first, hvd.allreduce("second", f32(1))]);
+    await Bun.sleep(15);
+    const { called, over } = Channel.of(contextOf(trainer.session.engine.team)).progress;
+    assert.equal(called, over);
+  }),
+
+  "an array under two keys of a group is reduced once, fused or not": async (world) => {
+    for (const fusion_threshold_mb of [0, 1]) {
+      await withHorovod(world, { params: { fusion_threshold_mb } }, async (hvd) => {
+        const tied = f32(1);
+        await hvd.groupedAllreduce("tied", { a: tied, b: tied }, { op: "sum" });
+        assert.deepEqual(tied, f32(hvd.size()));
+      });
+    }
+  },
 
   "types, ops and kinds mix in one cycle": using({}, async (hvd) => {
     const own = hvd.rank() + 1;

@@ -42,6 +42,8 @@ export class Engine {
   /** Nothing else may use it: the engine's collectives come at times that the program cannot know. */
   readonly team: Team;
   readonly settings: HorovodSettings;
+  /** How many joins have ended. */
+  joins = 0;
   readonly #timeline: Timeline;
   readonly #label: string;
   readonly #names = new Names();
@@ -199,6 +201,7 @@ export class Engine {
       this.#standing.joined = undefined;
       // The ranks that joined early missed some of the calls that this counts.
       this.#unnamed = 0;
+      this.joins++;
     }
   }
 

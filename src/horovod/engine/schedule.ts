@@ -36,9 +36,11 @@ export class Schedule {
     if (this.ended) return;
     this.#state = "idle";
     this.#fruitlessRounds = fruitful ? 0 : this.#fruitlessRounds + 1;
-    if (this.#due !== Infinity) this.#beginIn(this.#due - performance.now());
+    // What was submitted during the round may have been settled in it.
+    if (!waiting) this.#due = Infinity;
+    else if (this.#due !== Infinity) this.#beginIn(this.#due - performance.now());
     // When all ranks wait for different things, rounds would otherwise follow each other at full speed.
-    else if (waiting) this.#beginIn(Math.min(2 ** Math.max(this.#fruitlessRounds - 1, 0) - 1, LONGEST_RETRY_MS));
+    else this.#beginIn(Math.min(2 ** Math.max(this.#fruitlessRounds - 1, 0) - 1, LONGEST_RETRY_MS));
   }
 
   end(): void {
