@@ -7,6 +7,7 @@ import type { Stall, Wait } from "./stalls.ts";
 export const Patience = { none: 0, brief: 1, blocking: 2 } as const;
 
 const DONE = 0;
+const WAITING = 1;
 const WORKING = 2;
 /** Every active task is stepped in each pass, so more than these wait their turn. */
 const MOST_ACTIVE = 64;
@@ -169,7 +170,7 @@ export class Tasks {
         this.#remove(entry);
         this.#finish(entry);
       } else if (outcome === WORKING) entry.since = undefined;
-      worked ||= outcome === DONE || outcome === WORKING;
+      worked ||= outcome !== WAITING;
     }
     this.#startQueued();
     return worked;

@@ -37,6 +37,8 @@ pub enum Step {
     Waiting,
     /// Not done, but it got further.
     Working,
+    /// It is where it was, but other traffic moved meanwhile.
+    Serving,
 }
 
 pub(super) struct Tasks {
@@ -123,6 +125,8 @@ impl Runtime {
         };
         let mut spin = Spin::new(limit, self.host.crowded);
         let mut step = Step::Waiting;
+        // Another task's work must not pass for this one's, which would hide its stall.
+        tasks.worked.set(false);
         loop {
             tasks.paused.set(false);
             if let Poll::Ready(result) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
@@ -134,6 +138,9 @@ impl Runtime {
             }
             self.shared.renew_lease();
             let mut worked = tasks.worked.take();
+            if worked {
+                step = Step::Working;
+            }
             let mut interrupted = patience == Patience::None;
             if !interrupted {
                 let mut net = self.net();
@@ -141,8 +148,8 @@ impl Runtime {
                 self.check(&net)?;
                 interrupted = patience == Patience::Brief && (tasks.paused.get() || net.has_messages());
             }
-            if worked {
-                step = Step::Working;
+            if worked && step == Step::Waiting {
+                step = Step::Serving;
             }
             if interrupted || !spin.again(worked) {
                 return Ok(step);
