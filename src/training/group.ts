@@ -66,13 +66,18 @@ export class Group {
   }
 
   #destroy(): Promise<void> {
-    this.#destroyed ??= (async () => {
-      const context = contextOf(this.#team);
+    const context = contextOf(this.#team);
+    const destroy = async () => {
       // The world's end is that of all its teams.
       if (context.id !== 0) for (const subgroup of [...this.#subgroups]) await subgroup.#destroy();
       if (context.id === 0 || !context.ended) await this.#end();
       if (context.id !== 0) await this.closeBackends();
-    })();
+    };
+    this.#destroyed ??= destroy().catch((error) => {
+      // The ranks disagreed about the call, and may try again.
+      if (!context.ended) this.#destroyed = undefined;
+      throw error;
+    });
     return this.#destroyed;
   }
 

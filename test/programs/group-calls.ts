@@ -45,6 +45,7 @@ const destroyed = await inGroup({ backend: "gloo" }, async (group, next, previou
   await group.send("outer", rank);
   await reversed.send("inner", reversed.rank);
   assert.deepEqual([await reversed.recv(reversed.rank), await group.recv(rank)], ["inner", "outer"]);
+  await assert.rejects(rank === 0 ? reversed.destroy() : reversed.allreduce(1), { kind: "parallelism" });
   const pending = assert.rejects(reversed.recv(0), { message: /freed/ });
   await reversed.destroy();
   await pending;
