@@ -85,6 +85,18 @@ describe.each(configs())("on %s, a program that", (config) => {
     expect(lines(stdout).sort()).toEqual(["0", "1"]);
   });
 
+  test("reads after a writer has timed out does not queue behind that writer", async () => {
+    const { stdout } = await succeed("reads after a writer has timed out", { timeoutMs: 500 });
+    expect(lines(stdout).sort()).toEqual(["global", "local"]);
+  });
+
+  test("waits in vain amid its own and another PE's reads still times out", async () => {
+    const { exitCode, stderr } = await run("waits in vain amid traffic", { timeoutMs: 500 });
+    expect(exitCode).toBe(1);
+    expect(stderr).toMatch(/timed out after 0.5 s.*allreduce/);
+    expect(stderr).not.toContain("no time-out came");
+  });
+
   test.concurrent("computes past timeoutMs still gets a reply that came in time", async () => {
     await succeed("computes past a time-out", { timeoutMs: 1000 });
   });

@@ -74,6 +74,10 @@ export class Storage implements Resource {
     this.window.detachViews();
   }
 
+  close(): void {
+    this.core.stage.cursor.endRun();
+  }
+
   drop(): void {
     this.core.end(this.team.ended ?? new DistributedError("runtime", "this array has been freed"));
     this.window.free();

@@ -140,7 +140,7 @@ export class Readable {
     return view.collective(
       "free",
       () => checkWhole(view, "free"),
-      async (_, held) => held.object.destroy(),
+      (steps, held) => held.object.free(steps),
     );
   }
 

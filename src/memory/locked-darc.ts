@@ -8,6 +8,7 @@ import { SharedObject } from "../messages/shared-object.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { DarcHandle } from "./darc.ts";
 import { createDarc, type DarcCell, type DarcObject, type DarcOptions } from "./darc-cell.ts";
+import type { Claim } from "./fair-lock.ts";
 
 /** A Darc whose value is reached under a readers-writer lock. Locks are granted in order of asking. */
 export abstract class LockedDarc<T> extends DarcHandle<T> {
@@ -67,21 +68,17 @@ export class LocalRwDarc<T> extends LockedDarc<T> {
 
   /** @internal */
   protected async acquire({ resource: { lock }, team }: DarcObject<T>, exclusive: boolean): Promise<() => void> {
-    let granted = false;
-    const grant = lock.acquire(exclusive).then(() => {
-      granted = true;
-      team.runtime.watchers.recheck();
-    });
-    await undefined;
-    // Waiting as a watcher gives stall reports and a time-out, as when a body asks for the lock that it holds.
+    const claim = lock.claim(exclusive);
+    const release = () => lock.giveUp(claim);
+    // Watching gives stall reports and a time-out, as when a body asks for the lock that it holds.
     const describe = () => ({ text: "a LocalRwDarc waits for its lock, which a body on this PE holds", pes: [] });
     try {
-      if (!granted) await team.runtime.watchers.until(() => granted || undefined, describe);
+      if (claim.state === "waiting") await team.runtime.watchers.during(claim.turn.promise, describe);
     } catch (error) {
-      grant.then(() => lock.release());
+      release();
       throw error;
     }
-    return () => lock.release();
+    return release;
   }
 }
 
@@ -89,21 +86,21 @@ const [READ, WRITE, RELEASE] = [0, 1, 2];
 const lockRoutes = new WeakMap<TeamContext, Route>();
 let requests = 0;
 
-/** The message by which the PE that keeps a Darc's lock grants it. A release may come first, after a time-out. */
+/** The message by which the PE that keeps a Darc's lock grants it. After a time-out, a release withdraws the request. */
 function lockRoute(team: TeamContext): Route {
   const known = lockRoutes.get(team);
   if (known) return known;
-  const grants = new Map<unknown, Promise<void>>();
+  const claims = new Map<unknown, Claim>();
   const serve = (key: unknown, request: unknown, ticket: unknown) => {
     const lock = SharedObject.find<DarcCell<unknown>>(team, key as number)?.resource.lock;
-    const grant = request === RELEASE ? grants.get(ticket) : lock?.acquire(request === WRITE);
-    if (!grant) return;
+    const claim = request === RELEASE ? claims.get(ticket) : lock?.claim(request === WRITE);
+    if (!claim) return;
     if (request !== RELEASE) {
-      grants.set(ticket, grant);
-      return grant;
+      claims.set(ticket, claim);
+      return claim.turn.promise;
     }
-    grants.delete(ticket);
-    grant.then(() => lock?.release());
+    claims.delete(ticket);
+    lock?.giveUp(claim);
   };
   const route = Mail.of(team.runtime).forTeam(team).define(`${OWN}a GlobalRwDarc's lock`, serve);
   lockRoutes.set(team, route);
@@ -128,7 +125,7 @@ export class GlobalRwDarc<T> extends LockedDarc<T> {
   protected async acquire({ team, key }: DarcObject<T>, exclusive: boolean): Promise<() => void> {
     const [route, keeper] = [lockRoute(team), key % team.size];
     const ticket = ++requests * team.size + team.pe;
-    const release = () => team.ended || route.notify(keeper, [key, RELEASE, ticket]);
+    const release = () => team.ended || route.notifyAtOnce(keeper, [key, RELEASE, ticket]);
     try {
       await route.call(keeper, [key, exclusive ? WRITE : READ, ticket]);
     } catch (error) {

@@ -150,9 +150,9 @@ export class RegionHandle {
     const view = whole && target.length > 0 ? this.#viewWith(pe, offset, target.length) : undefined;
     if (view === undefined) return this.#block(PLANS.get, pe, offset, target, targetOffset, length) as Elements;
     const into = target as Elements;
-    // For a few elements, making a subarray costs more than copying them.
-    if (into.length <= 8) for (let index = 0; index < into.length; index++) into[index] = view[offset + index];
-    else into.set(view.subarray(offset, offset + into.length) as never);
+    // For a few elements, making a subarray costs more than copying them. But this PE's part may overlap the target.
+    const copied = into.length <= 8 && !this.#memory.isOwn(pe) && copyNumbers(view, offset, into);
+    if (!copied) into.set(view.subarray(offset, offset + into.length) as never);
     fence();
     return into;
   }
@@ -198,7 +198,7 @@ export class RegionHandle {
     };
     await collective(this.#memory.team, "free", check, async (steps) => {
       await steps.barrier();
-      object.destroy();
+      await object.free(steps);
     });
   }
 
@@ -241,4 +241,14 @@ export class RegionHandle {
     }
     return { data, add: atomic(flags, target, signal.offset, OP.add, signal.add), flags };
   }
+}
+
+/** False at a NaN, whose bits would not survive as a number. */
+function copyNumbers(from: Elements, offset: number, into: Elements): boolean {
+  for (let index = 0; index < into.length; index++) {
+    const value = from[offset + index];
+    if (Number.isNaN(value)) return false;
+    into[index] = value;
+  }
+  return true;
 }

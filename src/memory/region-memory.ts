@@ -42,6 +42,10 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     return this.window.view(this.type, begin, length);
   }
 
+  isOwn(part: number): boolean {
+    return this.owners[part] === this.team.runtime.pe;
+  }
+
   checkRange(offset: number, length: number): void {
     if (checkCount(offset, "the offset") + length <= this.length) return;
     const range = length === 1 ? `offset ${offset} is` : `${length} elements at offset ${offset} are`;
@@ -62,8 +66,12 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     this.window.detachViews();
   }
 
-  drop(): void {
+  close(): void {
     this.views.fill(undefined);
+  }
+
+  drop(): void {
+    this.close();
     this.window.free();
   }
 

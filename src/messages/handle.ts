@@ -16,7 +16,7 @@ export class Handle<R extends Resource> {
   }
 
   get live(): boolean {
-    return !this.#released && this.#object.alive;
+    return !this.#released && this.#object.usable;
   }
 
   /** Throws if this handle was released, the object freed, or the world has ended. */

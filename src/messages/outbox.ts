@@ -169,7 +169,7 @@ export class Outbox {
       const record = this.used;
       this.#commit(head | DETACHED, call, 0);
       this.i32[2 * record + 1] = payload.length;
-      this.#submit();
+      this.submit();
       this.#owner.submit(this.#worldPe, payload, payload.length);
     } else {
       this.bytes.set(payload, 8 * (this.used + (call === NO_CALL ? 1 : 2)));
@@ -179,7 +179,7 @@ export class Outbox {
 
   close(): void {
     this.room = 0;
-    this.#submit();
+    this.submit();
   }
 
   /** Writes the header before a payload that is in place. */
@@ -196,7 +196,7 @@ export class Outbox {
     if (this.room === 0) this.#owner.opened(this);
     const size = this.f64.length;
     if (this.used + words > size) {
-      this.#submit();
+      this.submit();
       if (size < MOST_WORDS) {
         this.f64 = new Float64Array(Math.min(Math.max(4 * size, words), MOST_WORDS));
         this.i32 = new Int32Array(this.f64.buffer);
@@ -206,7 +206,7 @@ export class Outbox {
     this.room = this.f64.length;
   }
 
-  #submit(): void {
+  submit(): void {
     this.endRun();
     const length = 8 * this.used;
     this.used = 0;

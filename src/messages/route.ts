@@ -101,6 +101,12 @@ export class Route implements Caller {
     this.team.sent++;
   }
 
+  /** `notify` for what others wait for, and so must leave even if this PE now computes or blocks. */
+  notifyAtOnce(pe: number, numbers: readonly number[]): void {
+    this.notify(pe, numbers);
+    this.boxes[pe].submit();
+  }
+
   call(pe: number, args: unknown[]): Promise<unknown> {
     let call: PendingCall | undefined;
     try {

@@ -13,6 +13,8 @@ export const HANDLE_TYPES = { team: 0, region: 1, oneSidedRegion: 2, darc: 3, ar
 export interface Resource {
   /** This PE holds no handle any more, though a message may bring it one. */
   unheld?(): void;
+  /** Its handles throw from now on, so it must shut the paths that do not ask them. */
+  close?(): void;
   /** Runs once: nobody holds a handle, or the object or its team was freed. */
   drop(): void;
   /** Runs instead of `drop` when the world ends first. The native world is closed by then. */
@@ -73,6 +75,8 @@ class Table {
 export class SharedObject<R extends Resource> {
   /** False once it has been dropped or freed. */
   alive = true;
+  /** False from a little before that, if it is being freed. */
+  usable = true;
   #handles = 0;
   #copies: number;
   /** The team PE that counts a copy for this one. */
@@ -155,10 +159,27 @@ export class SharedObject<R extends Resource> {
     this.#settle();
   }
 
-  /** Drops it on this PE, whatever handles there are. For a collective `free`, after its barrier. */
+  /** For a collective `free`, after its barrier. A slower PE may have begun operations while it was still in that. */
+  async free(steps: { barrier(): Promise<void> }): Promise<void> {
+    this.#close();
+    await steps.barrier();
+    this.destroy();
+  }
+
+  /** The first half of `free`, for all of a team's objects. A barrier must follow before the team ends. */
+  static closeAll(team: TeamContext): void {
+    for (const object of Table.of(team).objects.values()) object.#close();
+  }
+
+  #close(): void {
+    this.usable = false;
+    this.resource.close?.();
+  }
+
+  /** Drops it on this PE, whatever handles there are. No PE may be using it. */
   destroy(): void {
     if (!this.alive) return;
-    this.alive = false;
+    this.alive = this.usable = false;
     this.#table.objects.delete(this.key);
     if (this.team.runtime.ended) return void this.resource.abandon?.();
     // A sleeping `waitUntil` on it must now reject.

@@ -78,7 +78,7 @@ export class Runtime {
 
   /** Whether the program has a call pending that only a peer can finish. */
   get waiting(): boolean {
-    return this.openCalls > 0 || this.tasks.active > 0 || this.watchers.size > 0;
+    return this.openCalls > 0 || this.tasks.active > 0 || this.watchers.waiting;
   }
 
   /** Whether a world PE is reached by mapped memory. This one always is. */

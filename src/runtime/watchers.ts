@@ -11,13 +11,21 @@ interface Watcher extends Wait {
 export class Watchers {
   readonly #runtime: Runtime;
   readonly #all = new Set<Watcher>();
+  /** Those of `during`, which need no tests. */
+  readonly #promised = new Set<Wait>();
 
   constructor(runtime: Runtime) {
     this.#runtime = runtime;
-    runtime.stalls.addSource(() => this.#all);
-    runtime.onEnd((reason) => {
-      for (const watcher of this.#all) watcher.fail(reason);
-    });
+    for (const waits of [this.#all, this.#promised]) {
+      runtime.stalls.addSource(() => waits);
+      runtime.onEnd((reason) => {
+        for (const wait of waits) wait.fail(reason);
+      });
+    }
+  }
+
+  get waiting(): boolean {
+    return this.#all.size + this.#promised.size > 0;
   }
 
   get size(): number {
@@ -50,6 +58,23 @@ export class Watchers {
       this.#all.add(watcher);
       this.#runtime.pump.kick();
     });
+  }
+
+  /** Waits for a promise, with the stall reports and the time-out of `until`. */
+  async during(promise: Promise<void>, describe: () => Stall): Promise<void> {
+    this.#runtime.assertLive();
+    const outcome = Promise.withResolvers<void>();
+    const wait: Wait = { describe, fail: outcome.reject };
+    promise.then(outcome.resolve, outcome.reject);
+    this.#promised.add(wait);
+    // The pump decides whether the process stays alive.
+    this.#runtime.pump.kick();
+    try {
+      await outcome.promise;
+    } finally {
+      this.#promised.delete(wait);
+      this.#runtime.pump.kick();
+    }
   }
 
   /** Call after changing, outside the pump, what a test may read. */

@@ -5,7 +5,7 @@ import { collective, releaseCollectives, type Steps, TeamCollectives } from "../
 import type { PeRange, Team } from "../collectives/team.ts";
 import { heapElements } from "../memory/window.ts";
 import { Mail } from "../messages/mail.ts";
-import { HANDLE_TYPES, teamOfHandle } from "../messages/shared-object.ts";
+import { HANDLE_TYPES, SharedObject, teamOfHandle } from "../messages/shared-object.ts";
 import { CONTEXT, contextOf, TeamContext } from "../runtime/team-context.ts";
 import type { TeamLike } from "../runtime/team-like.ts";
 import { checkColor, listPes } from "./membership.ts";
@@ -86,6 +86,8 @@ export class TeamHandle extends TeamCollectives implements Team {
       return "";
     };
     return collective(context, "free", check, async (steps) => {
+      await steps.barrier();
+      SharedObject.closeAll(context);
       await steps.barrier();
       context.end(new DistributedError("runtime", `team "${this.name}" has been freed`));
       releaseCollectives(context);

@@ -1,7 +1,16 @@
 // Programs whose end, or whose output, is the subject. The first argument picks one.
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
-import { AtomicArray, activeMessage, Darc, GlobalRwDarc, init, Region, TaskGroup } from "../../src/index.ts";
+import {
+  AtomicArray,
+  activeMessage,
+  Darc,
+  GlobalRwDarc,
+  init,
+  LocalRwDarc,
+  Region,
+  TaskGroup,
+} from "../../src/index.ts";
 
 const world = await init();
 
@@ -98,6 +107,32 @@ const programs = {
     }
     await world.barrier();
     console.log(runs);
+  },
+
+  async "reads after a writer has timed out"() {
+    const outlast = async (darc) => {
+      await darc.read(async () => {
+        await assert.rejects(darc.write(assert.fail), /timed out/);
+        console.log(await darc.read((value) => value));
+      });
+    };
+    const darcs = [await LocalRwDarc.create(world, "local"), await GlobalRwDarc.create(world, "global")];
+    // PE 1 waits in no call, which would time out too.
+    using done = await Region.create(world, "u32", 1);
+    if (world.pe === 0) await Promise.all(darcs.map(outlast)).then(() => done.store(1, 0, 1));
+    else while (done.loadSync(1, 0) === 0) await Bun.sleep(5);
+  },
+
+  async "waits in vain amid traffic"() {
+    const array = await AtomicArray.create(world, "i32", 2);
+    const region = await Region.create(world, "i32", 1);
+    const traffic = async () => {
+      for (const deadline = performance.now() + 20_000; performance.now() < deadline; ) {
+        await (world.pe === 0 ? Bun.sleep(10).then(() => region.get(1, 0, 1)) : array.load(0));
+      }
+    };
+    await Promise.race(world.pe === 0 ? [world.allreduce(1), traffic()] : [traffic()]);
+    world.abort("no time-out came");
   },
 
   async "computes past a time-out"() {

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { DTYPES, elementType } from "../../src/base/dtype.ts";
-import { activeMessage, OneSidedRegion, Region } from "../../src/index.ts";
+import { AtomicArray, activeMessage, OneSidedRegion, Region } from "../../src/index.ts";
 import { failure, next, previous, range, spinUntil } from "../support/spmd.ts";
 import { suite } from "../support/suite.ts";
 
@@ -245,6 +245,50 @@ await suite({
     assert.throws(() => copy.loadSync(next(world), 0), failure("runtime", /has been freed/));
     await assert.rejects(region.put(0, 0, Float32Array.of(1)), failure("runtime", /has been freed/));
     await assert.rejects(region.free(), /has been freed/);
+  },
+
+  async "calls that go on beside a free never reach the next region's memory"(world) {
+    for (let round = 0; round < 45; round++) {
+      const team = await world.split(0);
+      const [region, array] = [await Region.create(team, "i32", 4), await AtomicArray.create(team, "i32", team.size)];
+      const untilFreed = async (call) => {
+        for (const deadline = performance.now() + 20_000; performance.now() < deadline; ) await call();
+      };
+      const [freed, call] = [
+        [region, () => region.fetchAdd(next(team), 0, 1)],
+        [array, () => array.fetchAdd(next(team), 1)],
+        [team, () => region.fetchAdd(next(team), 0, 1)],
+      ][round % 3];
+      await Promise.all([assert.rejects(untilFreed(call), failure("runtime", /has been freed/)), freed.free()]);
+      using fresh = await Region.create(world, "i32", 1024);
+      assert.deepEqual(fresh.local, new Int32Array(1024));
+      if (freed !== team) await team.free();
+    }
+  },
+
+  async "a short get keeps a NaN's bits, and may overlap its target"(world) {
+    using region = await Region.create(world, "f32", 8);
+    region.local.set(range(8));
+    new Uint32Array(region.local.buffer, region.local.byteOffset, 8)[7] = 0xff800123;
+    await world.barrier();
+    // The first call to a part takes the general path.
+    for (const _ of [1, 2]) {
+      assert.equal(new Uint32Array(region.getSync(next(world), 6, new Float32Array(2)).buffer)[1], 0xff800123);
+    }
+    region.loadSync(world.pe, 0);
+    assert.deepEqual(region.getSync(world.pe, 0, region.localView(1, 4)), Float32Array.of(0, 1, 2, 3));
+  },
+
+  async "a put whose source is released too early arrives, or says why not"(world) {
+    using target = await Region.create(world, "i32", 100);
+    const source = await Region.create(world, "i32", 1);
+    source.local[0] = 7;
+    const puts = range(100).map((index) => target.put(next(world), index, source.local));
+    source.release();
+    for (const [index, { reason }] of (await Promise.allSettled(puts)).entries()) {
+      if (reason) assert.match(reason.message, /detached or shrunk before its transfer ended/);
+      else assert.equal(await target.load(next(world), index), 7);
+    }
   },
 
   async "a buffer that escaped by transfer never aliases later memory"(world) {

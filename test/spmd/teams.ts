@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { AtomicArray, activeMessage, Darc, GlobalRwDarc, LocalRwDarc, Region } from "../../src/index.ts";
-import { failure, next, previous, range } from "../support/spmd.ts";
+import { failure, next, previous, range, spinUntil } from "../support/spmd.ts";
 import { suite } from "../support/suite.ts";
 
 await suite({
@@ -248,6 +248,22 @@ await suite({
     const late = await darc.write((_, replace) => replace);
     assert.throws(() => late(9), failure("runtime", /given up the lock/));
     assert.equal(await darc.read((value) => value), 2);
+  },
+
+  async "a GlobalRwDarc is free once write has resolved, though its last holder never awaits again"(world) {
+    using darc = await GlobalRwDarc.create(world, null);
+    using turn = await Region.create(world, "i32", 1);
+    // The PE that grants the lock must await, and which one that is follows from the Darc's key.
+    const keeper = darc.object.key % world.size;
+    const [first, second] = range(world.size + 1).map((step) => (keeper + 1 + step) % world.size);
+    const reach = (value) => turn.waitUntil(0, ">=", value);
+    if (world.pe === first) {
+      await darc.write(() => turn.store(second, 0, 1));
+      if (first !== second) spinUntil(() => turn.loadSync(first, 0) === 2);
+    }
+    if (world.pe === second) await reach(1).then(() => darc.write(() => turn.store(first, 0, 2)));
+    await world.barrier();
+    assert.equal(await turn.load(first, 0), 2);
   },
 
   async "a GlobalRwDarc excludes across the team, and starves nobody"(world) {

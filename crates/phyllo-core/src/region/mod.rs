@@ -22,18 +22,27 @@ pub enum Direction {
 /// Moves bytes between the task's first buffer and a part. A put ends when they are visible there.
 pub async fn transfer(runtime: Rc<Runtime>, direction: Direction, part: Part, shape: Shape) -> Result<()> {
     shape.check(shape.remote, part.len as usize)?;
-    runtime.with_buffers(|[local, ..]| shape.check(shape.local, local.len()))?;
+    check_local(&runtime, shape)?;
     let (Some(remote), Some(owner)) = (part.mapped(&runtime), runtime.host.mapped(part.pe)) else {
-        if rma::suits(part, shape) {
-            return rma::transfer(&runtime, direction, part, shape).await;
-        }
-        // Boxed, so that the task stays small for the operations where that shows.
-        return Box::pin(served::transfer(&runtime, direction, part, shape)).await;
+        let outcome = match rma::suits(part, shape) {
+            true => rma::transfer(&runtime, direction, part, shape).await,
+            // Boxed, so that the task stays small for the operations where that shows.
+            false => Box::pin(served::transfer(&runtime, direction, part, shape)).await,
+        };
+        return outcome.or_else(|error| check_local(&runtime, shape).and(Err(error)));
     };
     runtime.with_buffers(|[local, ..]| match direction {
         Direction::Put => shape.copy((local, shape.local), (remote, shape.remote)).map(|()| owner.nudge()),
         Direction::Get => shape.copy((remote, shape.remote), (local, shape.local)),
     })
+}
+
+/// JavaScript found the range to fit when the call was made.
+fn check_local(runtime: &Runtime, shape: Shape) -> Result<()> {
+    if runtime.with_buffers(|[local, ..]| shape.check(shape.local, local.len())).is_err() {
+        bail!(Tensor, "a typed array was detached or shrunk before its transfer ended. Await it before a release.");
+    }
+    Ok(())
 }
 
 /// Applies an atomic at a byte offset of a part, and leaves the previous value in the first register.
