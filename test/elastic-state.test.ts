@@ -1,5 +1,5 @@
 import { afterAll, describe, expect, test } from "bun:test";
-import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, readlinkSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import fc from "fast-check";
@@ -47,6 +47,9 @@ describe("a snapshot", () => {
       "state.model.layers[0] is an instance of Dense",
     );
     expect(() => takeSnapshot({ loss() {} })).toThrow("state.loss is a function");
+    for (const bare of [[1], new Map(), new Set(), new Date(0)]) {
+      expect(() => takeSnapshot({ w: Object.assign(bare, { shape: 1 }) })).toThrow('state.w has the property "shape"');
+    }
     expect(() => takeSnapshot(cycle)).toThrow("state.layers[0] makes a cycle");
     expect(() => takeSnapshot(deep)).toThrow("nested more than 500");
   });
@@ -68,6 +71,15 @@ describe("a checkpoint", () => {
     await writeCheckpoint(path, { commits: 42, snapshot: takeSnapshot(FIXTURE_STATE) });
     expect(readFileSync(path)).toEqual(readFileSync(FIXTURE));
     expect(readdirSync(join(folder, "new")).sort()).toEqual(["run.ckpt", "run.ckpt.notes"]);
+  });
+
+  test("behind a symbolic link is written to the link's target, which need not exist yet", async () => {
+    const link = join(folder, "link.ckpt");
+    symlinkSync("shared/run.ckpt", link);
+    await prepareCheckpoint(link);
+    for (const commits of [1, 2]) await writeCheckpoint(link, { commits, snapshot: takeSnapshot({}) });
+    expect(readlinkSync(link)).toBe("shared/run.ckpt");
+    expect((await readCheckpoint(join(folder, "shared/run.ckpt"))).commits).toBe(2);
   });
 
   test("that is cut short or changed at any byte is refused and left as it is", async () => {

@@ -1,4 +1,7 @@
 import assert from "node:assert/strict";
+import { mkdtempSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { DistributedError } from "../../src/base/errors.ts";
 import { Channel } from "../../src/collectives/channel.ts";
 import { registerTensorReduction } from "../../src/horovod/index.ts";
@@ -362,6 +365,21 @@ await suite({
       await assert.rejects(hvd.allreduce("later", f32(1)), { kind: "communication" });
     },
   ),
+
+  "a commit keeps its place among collectives, and fails on all ranks or none": using({}, async (hvd) => {
+    const folder = await hvd.team.broadcast(hvd.rank() === 0 && mkdtempSync(join(tmpdir(), "phyllo-commit-")), 0);
+    const largest = () => hvd.team.allreduce(10 + hvd.rank(), "max");
+    const train = async (state, commit) => {
+      assert.deepEqual(await Promise.all([commit(), largest()]), [undefined, 10 + last(hvd)]);
+      state.bad = hvd.rank() === last(hvd) ? train : null;
+      await assert.rejects(commit(), { kind: "tensor", message: /state.bad is a function/ });
+      state.bad = null;
+      if (hvd.rank() === 0) rmSync(folder, { recursive: true });
+      await assert.rejects(commit(), { kind: "configuration", message: /cannot be written/ });
+      return largest();
+    };
+    assert.equal(await hvd.elastic({}, train, { checkpoint: join(folder, "run.ckpt") }), 10 + last(hvd));
+  }),
 
   "ranks must agree on their settings": async (world) => {
     if (world.size === 1) return;

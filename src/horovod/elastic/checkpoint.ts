@@ -1,14 +1,16 @@
 // The checkpoint file, whose format docs/elastic.md describes.
 
 import { createHash, randomBytes } from "node:crypto";
-import { mkdir, open, readdir, rename, rm } from "node:fs/promises";
-import { basename, dirname, join } from "node:path";
+import { mkdir, open, readdir, readlink, realpath, rename, rm } from "node:fs/promises";
+import { basename, dirname, join, resolve } from "node:path";
 import { DistributedError } from "../../base/errors.ts";
 
 const MAGIC = Buffer.from("PHYLLOCK");
 const FORMAT = 1;
 // Where each field of the header starts.
 const [VERSION, COMMITS, LENGTH, CHECKSUM, HEADER_BYTES] = [8, 12, 20, 28, 60];
+/** As many as Linux follows. */
+const MOST_LINKS = 40;
 const PARTIAL = /^\.[0-9a-f]{12}\.partial$/;
 
 export interface Checkpoint {
@@ -58,7 +60,8 @@ export async function writeCheckpoint(path: string, { commits, snapshot }: Check
   header.writeBigUInt64LE(BigInt(commits), COMMITS);
   header.writeBigUInt64LE(BigInt(snapshot.length), LENGTH);
   checksum(header, snapshot).copy(header, CHECKSUM);
-  const partial = `${path}.${randomBytes(6).toString("hex")}.partial`;
+  const target = await followLinks(path);
+  const partial = `${target}.${randomBytes(6).toString("hex")}.partial`;
   try {
     {
       await using file = await open(partial, "wx");
@@ -66,8 +69,8 @@ export async function writeCheckpoint(path: string, { commits, snapshot }: Check
       await file.writeFile(snapshot);
       await file.sync();
     }
-    await rename(partial, path);
-    await using folder = await open(dirname(path), "r");
+    await rename(partial, target);
+    await using folder = await open(dirname(target), "r");
     await folder.sync();
   } catch (cause) {
     await rm(partial, { force: true }).catch(() => {});
@@ -77,7 +80,8 @@ export async function writeCheckpoint(path: string, { commits, snapshot }: Check
 
 /** Makes the checkpoint's folder, and removes what writers that were killed have left in it. */
 export async function prepareCheckpoint(path: string): Promise<void> {
-  const [folder, name] = [dirname(path), basename(path)];
+  const target = await followLinks(path);
+  const [folder, name] = [dirname(target), basename(target)];
   try {
     await mkdir(folder, { recursive: true });
     for (const entry of await readdir(folder)) {
@@ -87,6 +91,13 @@ export async function prepareCheckpoint(path: string): Promise<void> {
   } catch (cause) {
     throw unwritable(path, cause);
   }
+}
+
+/** A rename would replace a link, and leave its target stale. That may not exist yet, which `realpath` needs. */
+async function followLinks(path: string, left = MOST_LINKS): Promise<string> {
+  const target = await readlink(path).catch(() => undefined);
+  if (target === undefined || left === 0) return path;
+  return followLinks(resolve(await realpath(dirname(path)), target), left - 1);
 }
 
 function unwritable(path: string, cause: unknown): DistributedError {

@@ -1,5 +1,7 @@
 import { DistributedError } from "../../base/errors.ts";
+import { collective } from "../../collectives/index.ts";
 import { complain } from "../../launch/exit.ts";
+import { contextOf } from "../../runtime/team-context.ts";
 import type { World } from "../../world/world.ts";
 import { prepareCheckpoint, readCheckpoint, writeCheckpoint } from "./checkpoint.ts";
 import { restoreSnapshot, takeSnapshot } from "./snapshot.ts";
@@ -18,6 +20,13 @@ interface Commit {
   snapshot: Uint8Array;
 }
 
+/** A worker's own part in a commit. */
+export interface Committer<V> {
+  /** Runs before the checkpoint is written. `differs` says whether the state has changed since the last commit. */
+  prepare?(differs: () => boolean): Promise<void>;
+  vote(): V;
+}
+
 /** One worker's last commit. */
 export class History {
   readonly #options: ElasticOptions;
@@ -28,26 +37,32 @@ export class History {
     this.#last = { generation: INITIAL, commits: 0, snapshot: takeSnapshot(initial) };
   }
 
-  get commits(): number {
-    return this.#last.commits;
-  }
-
   /** A fresh copy. */
   state(): unknown {
     return restoreSnapshot(this.#last.snapshot);
   }
 
-  /** Not collective. With `compare`, returns whether the state differs from the last. */
-  record(state: object, compare: boolean): boolean {
+  /**
+   * Collective, with one place in the world's order on all workers, however long the checkpoint takes. It resolves to
+   * their votes. If any cannot record or write the state, all reject.
+   */
+  commit<V>(world: World, state: object, { prepare, vote }: Committer<V>): Promise<V[]> {
     const before = this.#last;
-    this.#last = { ...before, commits: before.commits + 1, snapshot: takeSnapshot(state) };
-    return compare && Buffer.compare(before.snapshot, this.#last.snapshot) !== 0;
-  }
-
-  /** Writes the checkpoint, if one is due. */
-  async save(): Promise<void> {
-    const { checkpoint, checkpointEvery = 1 } = this.#options;
-    if (checkpoint && this.#last.commits % checkpointEvery === 0) await writeCheckpoint(checkpoint, this.#last);
+    let made: Commit;
+    // Recorded before any exchange, so that a commit which has resolved anywhere is held everywhere.
+    const record = () => {
+      made = this.#last = { ...before, commits: before.commits + 1, snapshot: takeSnapshot(state) };
+      return "";
+    };
+    return collective(contextOf(world), "commit", record, async (steps) => {
+      await prepare?.(() => Buffer.compare(before.snapshot, made.snapshot) !== 0);
+      return steps.gatherAttempts(async () => {
+        const { checkpoint, checkpointEvery = 1 } = this.#options;
+        if (world.pe === 0 && checkpoint && made.commits % checkpointEvery === 0)
+          await writeCheckpoint(checkpoint, made);
+        return vote();
+      });
+    });
   }
 
   /**

@@ -2,8 +2,10 @@
 
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
+import { collective } from "../../collectives/index.ts";
 import type { Generation } from "../../launch/elastic/link.ts";
 import { toleratedRejections } from "../../launch/exit.ts";
+import { contextOf } from "../../runtime/team-context.ts";
 import type { Trainer } from "../trainer.ts";
 import type { History } from "./history.ts";
 import { isRecoverable, type Membership } from "./membership.ts";
@@ -124,17 +126,18 @@ export class ElasticRun<S extends object, R> {
     const { link } = this.#membership;
     const { world } = this.#trainer.session;
     let progressed = false;
-    return async () => {
-      generation.signal.throwIfAborted();
-      // Recorded before the exchange, so that a commit which has resolved anywhere is held everywhere.
-      const changed = this.#history.record(state, !progressed);
+    const prepare = async (differs: () => boolean) => {
       // A host that has lost touch with etcd may have been dropped, and must not go on beside the others.
       await link.until(() => link.leased || generation.signal.aborted);
       generation.signal.throwIfAborted();
-      if (changed) link.send({ type: "progress" });
-      progressed ||= changed;
-      if (world.pe === 0) await this.#history.save();
-      if ((await world.allreduce(Number(generation.newcomers), "max")) === 0) return;
+      if (progressed || !differs()) return;
+      progressed = true;
+      link.send({ type: "progress" });
+    };
+    return async () => {
+      generation.signal.throwIfAborted();
+      const newcomers = await this.#history.commit(world, state, { prepare, vote: () => generation.newcomers });
+      if (!newcomers.some(Boolean)) return;
       this.#madeRoom = true;
       generation.end(
         new DistributedError("recovery", "new workers are joining, so training restarts from this commit"),
@@ -154,9 +157,11 @@ export async function runFixed<S extends object, R>(trainer: Trainer, history: H
   const { world } = trainer.session;
   await history.share(world, 0, false);
   const state = history.state() as S;
-  return await train(state, async () => {
-    history.record(state, false);
-    if (world.pe === 0) await history.save();
-    await world.allreduce(0, "max");
-  });
+  const result = await train(state, async () => void (await history.commit(world, state, { vote: () => null })));
+  return collective(
+    contextOf(world),
+    "the end of elastic",
+    () => "",
+    async () => result,
+  );
 }

@@ -14,6 +14,8 @@ const VIEWS = [
 const BINARY_NAMES = new Map<unknown, string>(
   [...VIEWS, Buffer, ArrayBuffer].map((type) => [type.prototype, type.name]),
 );
+/** Only their contents are saved. */
+const BARE = new Set<unknown>([Array, Map, Set, Date].map((type) => type.prototype));
 const ADVICE = "It may hold primitives, arrays, plain objects, Map, Set, Date, ArrayBuffer and typed arrays.";
 
 /** What JSON lacks is written as an object whose key `$` names its type. */
@@ -49,6 +51,7 @@ class Flattening {
     const prototype = Object.getPrototypeOf(value);
     const binary = BINARY_NAMES.get(prototype);
     if (binary) return this.#binary(binary, value as ArrayBufferView | ArrayBuffer);
+    if (BARE.has(prototype)) this.#refuseNamedProperty(value);
     if (prototype === Array.prototype) return this.#list(value as unknown[]);
     if (prototype === Map.prototype || prototype === Set.prototype) {
       return { $: prototype.constructor.name, value: this.#list(value as Iterable<unknown>) };
@@ -61,6 +64,13 @@ class Flattening {
     const entries = Object.entries(value).map(([key, item]) => [key, this.#child(key, item)]);
     if (prototype === null) return { $: "dictionary", value: entries };
     return Object.hasOwn(value, "$") ? { $: "Object", value: entries } : Object.fromEntries(entries);
+  }
+
+  #refuseNamedProperty(value: object): void {
+    // Names come after indices.
+    const key = Object.keys(value).at(-1);
+    if (key === undefined || (Array.isArray(value) && /^\d+$/.test(key))) return;
+    throw this.#refusal(`has the property ${JSON.stringify(key)}, which would be lost. Keep it in a plain object.`);
   }
 
   #list(items: Iterable<unknown>): unknown[] {
