@@ -167,6 +167,8 @@ describe("errors", () => {
       errors.push(new AggregateError([new RangeError("one")], "many"), new SuppressedError(1, 2, "both"));
       errors.push(new DistributedError("communication", "lost", { pes: [2], backend: "shm" }));
       errors.push(new DOMException("stop", "AbortError"));
+      // As in some of Bun's own errors, whose code is not enumerable.
+      errors.push(Object.defineProperty(new RangeError("size"), "code", { value: "ERR_OUT_OF_RANGE" }));
       for (const error of errors) {
         const copy = send(error);
         expect(copy.constructor).toBe(error.constructor);

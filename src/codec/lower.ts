@@ -12,7 +12,7 @@ const ITEM_BYTES = 9;
 const NODE_BYTES = 32;
 const MAX_INLINE_STRING = 1024;
 /** These matter although they are not enumerable. */
-const ERROR_KEYS = ["message", "stack", "cause", "errors", "error", "suppressed"];
+const ERROR_KEYS = ["message", "stack", "code", "cause", "errors", "error", "suppressed"];
 const ADVICE =
   "A message carries primitives, arrays, plain objects, Map, Set, Date, Error, ArrayBuffer, typed arrays and handles.";
 
@@ -178,7 +178,9 @@ export class Lowering {
     if (name !== base.name || base === DOMException || enumerable.has("name")) {
       tree.push("name", enumerable.has("name"), this.child("name", name));
     }
-    for (const key of new Set([...ERROR_KEYS.filter((key) => key in error), ...enumerable])) {
+    // A DOMException's code follows from its name.
+    const hidden = ERROR_KEYS.filter((key) => key in error && !(key === "code" && base === DOMException));
+    for (const key of new Set([...hidden, ...enumerable])) {
       if (key !== "name") tree.push(this.string(key), enumerable.has(key), this.errorProperty(error, key));
     }
     return tree;

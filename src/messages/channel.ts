@@ -59,6 +59,8 @@ export interface HeldMessage extends Ticket {
 /** The receiving end of one name on one team. */
 export class Channel {
   handler: Handler | undefined;
+  /** Whether its handler, which must not be async, owns the handles that others only borrow. */
+  keepsHandles = false;
   /** Whether it has a handler and holds no message, so that one may start as it arrives. */
   ready = false;
   /** Messages that came before their handler was defined, or before this PE passed a barrier. */

@@ -107,7 +107,9 @@ export class Handlers {
       runtime.callback = undefined;
       this.fail(from, call, error);
     }
-    if (borrowed.length > 0) giveBack(borrowed);
+    if (borrowed.length === 0) return;
+    if (from.channel.keepsHandles) borrowed.length = 0;
+    else giveBack(borrowed);
   }
 
   /** For a message that will never start. The sender counts the handles in it until they are given back. */

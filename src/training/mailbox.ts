@@ -2,9 +2,11 @@ import { elementTypeOf } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import type { Team } from "../collectives/team.ts";
-import { type ActiveMessage, activeMessage } from "../messages/active-message.ts";
+import { type ActiveMessage, activeMessage, routeOf } from "../messages/active-message.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import type { PointToPoint } from "./types.ts";
+
+const NAME = "phyllo/training send";
 
 interface Letter {
   from: number;
@@ -20,10 +22,11 @@ class Mailbox {
 
   constructor(team: Team) {
     this.#context = contextOf(team);
-    this.#deliver = activeMessage(team, "phyllo/training send", (from: number, tag: number, data: unknown) => {
+    this.#deliver = activeMessage(team, NAME, (from: number, tag: number, data: unknown) => {
       const senders = this.#letters.get(tag) ?? new Map<number, Set<Letter>>();
       this.#letters.set(tag, senders.set(from, (senders.get(from) ?? new Set()).add({ from, data })));
     });
+    routeOf(this.#deliver).teamMail.channel(NAME).keepsHandles = true;
   }
 
   async send(data: unknown, to: number, tag: number): Promise<void> {

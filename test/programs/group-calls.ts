@@ -61,6 +61,9 @@ const destroyed = await inGroup({ backend: "gloo" }, async (group, next, previou
   await region.fetchAdd(0, 0, 1);
   await group.barrier();
   assert.equal(await region.load(0, 0), worldSize);
+  await group.send({ region }, next);
+  using received = (await group.recv(previous)).region;
+  assert.equal(await received.load(0, 0), worldSize);
   assert.equal(await activeMessage(group, "who", (team) => team.pe).call(next, group), next);
 });
 await assert.rejects(destroyed.barrier(), { kind: "processGroup", message: /destroyed/ });
