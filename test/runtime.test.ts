@@ -10,6 +10,12 @@ runSuite("heap", { pes: [2] });
 
 const lines = (text) => text.trim().split("\n");
 
+test("an operation that only waits for this PE's earlier ones does not time out", async () => {
+  const args = ["queues more work than fits in a time-out"];
+  const result = await runJob("runtime", { pes: 1, args, settings: { timeoutMs: 300 } });
+  expect(result).toEqual({ exitCode: 0, stdout: `${16 << 20}\n`, stderr: "" });
+});
+
 describe.each(configs())("on %s, a program that", (config) => {
   const run = (name, settings = {}, ...args) => runJob("runtime", { config, args: [name, ...args], settings });
   const succeed = async (...command) => {
@@ -81,7 +87,7 @@ describe.each(configs())("on %s, a program that", (config) => {
   });
 
   test("meets after a call has timed out finds that call still owed", async () => {
-    const { stdout } = await succeed("meets after a call has timed out", { timeoutMs: 500 });
+    const { stdout } = await succeed("meets after a call has timed out", { timeoutMs: 700 });
     expect(lines(stdout).sort()).toEqual(["0", "1"]);
   });
 

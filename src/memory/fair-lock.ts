@@ -1,6 +1,6 @@
 import { Queue } from "../base/queue.ts";
 
-export interface Claim {
+interface Claim {
   readonly exclusive: boolean;
   /** Resolves when it waits no longer. */
   readonly turn: PromiseWithResolvers<void>;

@@ -8,7 +8,6 @@ import { SharedObject } from "../messages/shared-object.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { DarcHandle } from "./darc.ts";
 import { createDarc, type DarcCell, type DarcObject, type DarcOptions } from "./darc-cell.ts";
-import type { Claim } from "./fair-lock.ts";
 
 /** A Darc whose value is reached under a readers-writer lock. Locks are granted in order of asking. */
 export abstract class LockedDarc<T> extends DarcHandle<T> {
@@ -90,17 +89,18 @@ let requests = 0;
 function lockRoute(team: TeamContext): Route {
   const known = lockRoutes.get(team);
   if (known) return known;
-  const claims = new Map<unknown, Claim>();
+  // By ticket, as the Darc may have been dropped by the time a release is read.
+  const releases = new Map<unknown, () => void>();
   const serve = (key: unknown, request: unknown, ticket: unknown) => {
-    const lock = SharedObject.find<DarcCell<unknown>>(team, key as number)?.resource.lock;
-    const claim = request === RELEASE ? claims.get(ticket) : lock?.claim(request === WRITE);
-    if (!claim) return;
-    if (request !== RELEASE) {
-      claims.set(ticket, claim);
-      return claim.turn.promise;
+    if (request === RELEASE) {
+      releases.get(ticket)?.();
+      return void releases.delete(ticket);
     }
-    claims.delete(ticket);
-    lock?.giveUp(claim);
+    const lock = SharedObject.find<DarcCell<unknown>>(team, key as number)?.resource.lock;
+    if (!lock) return;
+    const claim = lock.claim(request === WRITE);
+    releases.set(ticket, () => lock.giveUp(claim));
+    return claim.turn.promise;
   };
   const route = Mail.of(team.runtime).forTeam(team).define(`${OWN}a GlobalRwDarc's lock`, serve);
   lockRoutes.set(team, route);

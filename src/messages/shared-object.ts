@@ -166,9 +166,9 @@ export class SharedObject<R extends Resource> {
     this.destroy();
   }
 
-  /** The first half of `free`, for all of a team's objects. A barrier must follow before the team ends. */
+  /** The first half of `free`, for a team's objects that peers reach directly. A barrier must follow. */
   static closeAll(team: TeamContext): void {
-    for (const object of Table.of(team).objects.values()) object.#close();
+    for (const object of Table.of(team).objects.values()) if (object.resource.close) object.#close();
   }
 
   #close(): void {

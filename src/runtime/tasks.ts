@@ -9,6 +9,7 @@ export const Patience = { none: 0, brief: 1, blocking: 2 } as const;
 const DONE = 0;
 const WAITING = 1;
 const WORKING = 2;
+const QUEUED = 4;
 /** Every active task is stepped in each pass, so more than these wait their turn. */
 const MOST_ACTIVE = 64;
 const NO_BUFFERS: readonly ArrayBufferView[] = [];
@@ -120,8 +121,11 @@ export class Tasks {
       tracer?.beginWait();
       let wait: Wait | undefined;
       try {
-        while (step(id, Patience.blocking, task) !== DONE) {
+        for (;;) {
+          const outcome = step(id, Patience.blocking, task);
+          if (outcome === DONE) break;
           wait ??= { describe: () => task.describe(), fail: (error) => abandon(id, error) };
+          if (outcome === WORKING) wait.since = undefined;
           stalls.checkBlocked(wait);
         }
       } finally {
@@ -169,8 +173,8 @@ export class Tasks {
       if (outcome === DONE) {
         this.#remove(entry);
         this.#finish(entry);
-      } else if (outcome === WORKING) entry.since = undefined;
-      worked ||= outcome !== WAITING;
+      } else if (outcome === WORKING || outcome === QUEUED) entry.since = undefined;
+      worked ||= outcome !== WAITING && outcome !== QUEUED;
     }
     this.#startQueued();
     return worked;

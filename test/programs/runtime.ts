@@ -123,6 +123,16 @@ const programs = {
     else while (done.loadSync(1, 0) === 0) await Bun.sleep(5);
   },
 
+  async "queues more work than fits in a time-out"() {
+    const array = await AtomicArray.create(world, "f64", 2);
+    const indices = new Uint32Array(1 << 20);
+    // Each batch gives the event loop turns, so a slow timer stretches it on any machine.
+    const drag = setInterval(() => Bun.sleepSync(4), 1);
+    await Promise.all(Array.from({ length: 16 }, () => array.batchAdd(indices, 1)));
+    clearInterval(drag);
+    console.log(await array.load(0));
+  },
+
   async "waits in vain amid traffic"() {
     const array = await AtomicArray.create(world, "i32", 2);
     const region = await Region.create(world, "i32", 1);

@@ -123,6 +123,15 @@ await suite({
     assert.deepEqual(held, []);
   },
 
+  async "an onDrop that a team's free runs may read a Darc that is yet to go"(world) {
+    const team = await world.split(0);
+    const seen = [];
+    await Darc.create(team, 0, { onDrop: () => seen.push(later.value) });
+    const later = await Darc.create(team, 7);
+    await team.free();
+    assert.deepEqual(seen, [7]);
+  },
+
   async "a freed team's message stays refused while its successor sends the like"(world) {
     const team = await world.split(0);
     const old = activeMessage(team, "old", () => {});

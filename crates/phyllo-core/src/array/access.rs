@@ -63,7 +63,7 @@ impl<'a> Access<'a> {
     /// Waits for the turn. An operation that is `indivisible` also takes the global lock, if there is one.
     pub async fn begin(&mut self, indivisible: bool) -> Result<()> {
         let (turns, turn) = (&self.array.turns, self.turn);
-        self.runtime.until(|| Ok((turns.borrow().front() == Some(&turn)).then_some(()))).await?;
+        self.runtime.queue(|| turns.borrow().front() == Some(&turn)).await?;
         self.indivisible = indivisible;
         if indivisible && self.array.policy == Policy::GlobalLock {
             self.acquire_all().await?;

@@ -39,6 +39,8 @@ pub enum Step {
     Working,
     /// It is where it was, but other traffic moved meanwhile.
     Serving,
+    /// It waits only for an earlier task of this PE's, so a stall would be that one's.
+    Queued,
 }
 
 pub(super) struct Tasks {
@@ -48,12 +50,13 @@ pub(super) struct Tasks {
     pub worked: Cell<bool>,
     /// Set by a task that wants JavaScript to take a turn.
     pub paused: Cell<bool>,
+    pub queued: Cell<bool>,
 }
 
 impl Default for Tasks {
     fn default() -> Self {
-        let (pending, worked, paused) = Default::default();
-        Tasks { pending, buffers: Cell::new([Span::EMPTY; 4]), worked, paused }
+        let (pending, worked, paused, queued) = Default::default();
+        Tasks { pending, buffers: Cell::new([Span::EMPTY; 4]), worked, paused, queued }
     }
 }
 
@@ -138,7 +141,9 @@ impl Runtime {
             }
             self.shared.renew_lease();
             let mut worked = tasks.worked.take();
-            if worked {
+            if tasks.queued.take() && !worked && step != Step::Working {
+                step = Step::Queued;
+            } else if worked {
                 step = Step::Working;
             }
             let mut interrupted = patience == Patience::None;

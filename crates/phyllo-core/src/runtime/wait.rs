@@ -19,6 +19,15 @@ impl Runtime {
         value
     }
 
+    /// Waits until `is_first`, for the earlier tasks of this PE.
+    pub async fn queue(&self, is_first: impl Fn() -> bool) -> Result<()> {
+        self.until(|| {
+            self.tasks.queued.set(!is_first());
+            Ok((!self.tasks.queued.get()).then_some(()))
+        })
+        .await
+    }
+
     /// Lets handlers and timers run. A long computation calls this every few hundred microseconds.
     pub async fn pause(&self) {
         self.tasks.worked.set(true);
