@@ -35,7 +35,7 @@ export class RegionMemory<D extends DType = DType> implements Resource {
 
   localView(begin: number, length: number): Elements<D> {
     const { pe } = this.team.runtime;
-    if (this.owners.length === 1 && this.owners[0] !== pe) {
+    if (this.owners.length === 1 && !this.isOwn(0)) {
       throw new DistributedError("topology", `this one-sided region's memory is on PE ${this.owners[0]}, not PE ${pe}`);
     }
     this.checkRange(begin, checkCount(length, "the length"));
@@ -84,7 +84,7 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     const { runtime } = this.team;
     const owner = this.owners[part];
     if (runtime.tracer) {
-      if (owner !== runtime.pe) runtime.tracer.oneSidedBytes += elements * this.type.width;
+      if (!this.isOwn(part)) runtime.tracer.oneSidedBytes += elements * this.type.width;
     } else if (!runtime.usesFabric && !this.views[part]) {
       this.watchFlags[part] = runtime.neighbours.control(owner).watching;
       const view = this.window.mappedView(this.type, part, this.length);

@@ -1,4 +1,5 @@
 import { encodeInto, type Parcel, plainCopy, type Root, RunWriter } from "../codec/index.ts";
+import type { TeamContext } from "../runtime/team-context.ts";
 import type { Outboxes } from "./outboxes.ts";
 import { DETACHED, MOST_NUMBERS, NO_CALL, SEND_OBJECTS, SEND_RUN, SEND_VALUE } from "./wire.ts";
 
@@ -11,10 +12,6 @@ const RUN_PAUSE = 15;
 
 /** Empty between values. A getter that sends does no harm, as the codec adds to it only once no getter can run. */
 const packed: Parcel[] = [];
-
-interface Tally {
-  sent: number;
-}
 
 /** The batch for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
 export class Outbox {
@@ -30,7 +27,7 @@ export class Outbox {
   private runHead = 0;
   #runStart = 0;
   /** If the run is one of numbers. */
-  #tally: Tally | undefined;
+  #runTeam: TeamContext | undefined;
   /** If the run is one of objects. Its header is always up to date, and says SEND_VALUE while it has only one. */
   private objects: RunWriter | undefined;
   private pause = 0;
@@ -59,16 +56,16 @@ export class Outbox {
   }
 
   /**
-   * Begins a run with a send of the first `count` of three numbers. `tally` counts this send now and the later ones when
+   * Begins a run with a send of the first `count` of three numbers. `team` counts this send now and the later ones when
    * the run ends. That is soon enough for a barrier, which waits for the first, and so for the run to leave.
    */
-  beginRun(head: number, tally: Tally, count: number, a: number, b?: number, c?: number): void {
+  beginRun(head: number, team: TeamContext, count: number, a: number, b?: number, c?: number): void {
     if (this.used + 4 > this.room) this.makeRoom(4);
     this.#commit(head, NO_CALL, 0);
     this.runHead = head;
     this.#runStart = this.used;
-    this.#tally = tally;
-    tally.sent++;
+    this.#runTeam = team;
+    team.sent++;
     this.addToRun(head, count, a, b, c);
   }
 
@@ -91,9 +88,9 @@ export class Outbox {
     if (!this.objects) {
       const words = this.used - start;
       this.i32[2 * start - 1] = 8 * words;
-      (this.#tally as Tally).sent += ((words / ((this.runHead & 0xff) - SEND_RUN)) | 0) - 1;
+      (this.#runTeam as TeamContext).sent += ((words / ((this.runHead & 0xff) - SEND_RUN)) | 0) - 1;
     } else if (this.i32[2 * start - 2] !== this.runHead) this.pause = RUN_PAUSE;
-    this.objects = this.#tally = undefined;
+    this.objects = this.#runTeam = undefined;
     this.runHead = 0;
   }
 

@@ -74,7 +74,7 @@ class Table {
  */
 export class SharedObject<R extends Resource> {
   /** False once it has been dropped or freed. */
-  alive = true;
+  #alive = true;
   /** False from a little before that, if it is being freed. */
   usable = true;
   #handles = 0;
@@ -145,7 +145,7 @@ export class SharedObject<R extends Resource> {
 
   /** Never waits. The others hear of it once this PE's operations on the team have finished. */
   release(): void {
-    if (!this.alive || --this.#handles > 0) return;
+    if (!this.#alive || --this.#handles > 0) return;
     this.resource.unheld?.();
     const operations = this.team.finishOperations();
     if (!operations) return void this.#settle();
@@ -178,8 +178,8 @@ export class SharedObject<R extends Resource> {
 
   /** Drops it on this PE, whatever handles there are. No PE may be using it. */
   destroy(): void {
-    if (!this.alive) return;
-    this.alive = this.usable = false;
+    if (!this.#alive) return;
+    this.#alive = this.usable = false;
     this.#table.objects.delete(this.key);
     if (this.team.runtime.ended) return void this.resource.abandon?.();
     // A sleeping `waitUntil` on it must now reject.
@@ -192,7 +192,7 @@ export class SharedObject<R extends Resource> {
   }
 
   #settle(): void {
-    if (!this.alive || this.#handles > 0 || this.#copies > 0) return;
+    if (!this.#alive || this.#handles > 0 || this.#copies > 0) return;
     if (this.#creditor !== undefined) this.#notify(this.#creditor, RELEASE);
     this.#creditor = undefined;
     // The root's drop goes by message too, so that users' code for it never runs inside `release`.

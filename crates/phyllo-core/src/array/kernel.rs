@@ -1,5 +1,6 @@
 //! The loops over elements. Places become addresses first, so one loop serves every layout and index type.
 
+use std::cell::Cell;
 use std::mem::MaybeUninit;
 
 use super::column::Column;
@@ -12,7 +13,7 @@ use crate::{DType, Error, Kind, Result, with_dtype};
 /// The most entries in one call of `apply`. What describes them stays in the first-level cache.
 pub const BLOCK: usize = 1024;
 /// How many entries early an element is prefetched.
-pub const AHEAD: usize = 32;
+const AHEAD: usize = 32;
 
 /// What to do at each of a list of places.
 #[derive(Clone, Copy)]
@@ -95,6 +96,19 @@ pub fn add_in_a_row(elements: Span<'_>, width: usize, operands: &[u8]) -> Result
         }
     });
     Ok(())
+}
+
+/// For a private table, whose elements need no atomics.
+#[inline(never)]
+pub fn visit<T>(table: &[Cell<T>], indices: &[u64], visitor: impl Fn(usize, &Cell<T>)) {
+    let ask_for = |&index: &u64| prefetch::<false>(table.as_ptr().wrapping_add(index as usize));
+    indices.iter().take(2 * AHEAD).for_each(ask_for);
+    for (entry, &index) in indices.iter().enumerate() {
+        if let Some(later) = indices.get(entry + 2 * AHEAD) {
+            ask_for(later);
+        }
+        visitor(entry, &table[index as usize]);
+    }
 }
 
 #[cold]

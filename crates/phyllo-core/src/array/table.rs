@@ -1,16 +1,14 @@
 //! A batch with an entry or more for each element works on a private table instead, so that each element is
 //! contended for, and crosses the network, once: updates are combined in it, and loads read a copy.
 
-use std::cell::Cell;
-
 use super::access::Access;
 use super::batch::Entries;
 use super::column::Column;
-use super::kernel::{self, AHEAD, BLOCK, Update};
+use super::kernel::{self, BLOCK, Update, visit};
 use super::scratch::Scratch;
 use super::tally::Tally;
 use super::transfer::{Local, transfer_with};
-use super::{plain, with_width};
+use super::with_width;
 use crate::element::{Element, Op};
 use crate::span::Span;
 use crate::{DType, Result, with_dtype};
@@ -144,16 +142,4 @@ fn look_up(update: Update<'_>, indices: &[u64], memory: Span<'_>) -> Result<()> 
         visit(memory.cells::<T>()?, indices, move |entry, cell| results[entry].set(cell.get()));
     });
     Ok(())
-}
-
-#[inline(never)]
-pub fn visit<T>(table: &[Cell<T>], indices: &[u64], visitor: impl Fn(usize, &Cell<T>)) {
-    let prefetch = |&index: &u64| plain::prefetch::<false>(table.as_ptr().wrapping_add(index as usize));
-    indices.iter().take(2 * AHEAD).for_each(prefetch);
-    for (entry, &index) in indices.iter().enumerate() {
-        if let Some(later) = indices.get(entry + 2 * AHEAD) {
-            prefetch(later);
-        }
-        visitor(entry, &table[index as usize]);
-    }
 }

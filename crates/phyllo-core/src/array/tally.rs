@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::Slice;
+use super::kernel::visit;
 use super::scratch::Scratch;
-use super::table::visit;
 use super::with_width;
 use crate::Result;
 use crate::element::Element;

@@ -50,6 +50,7 @@ pub(super) struct Tasks {
     pub worked: Cell<bool>,
     /// Set by a task that wants JavaScript to take a turn.
     pub paused: Cell<bool>,
+    /// Set by a task that waits for an earlier one.
     pub queued: Cell<bool>,
 }
 
@@ -140,11 +141,11 @@ impl Runtime {
                 return result.map(|()| Step::Done);
             }
             self.shared.renew_lease();
-            let mut worked = tasks.worked.take();
-            if tasks.queued.take() && !worked && step != Step::Working {
-                step = Step::Queued;
-            } else if worked {
+            let (mut worked, queued) = (tasks.worked.take(), tasks.queued.take());
+            if worked {
                 step = Step::Working;
+            } else if queued && step != Step::Working {
+                step = Step::Queued;
             }
             let mut interrupted = patience == Patience::None;
             if !interrupted {
