@@ -147,9 +147,21 @@ impl Layout {
         round * block.value + in_round
     }
 
+    /// The runs that cover `count` elements from an offset in a part, each with the number of those before it.
+    #[inline]
+    pub fn runs(&self, part: usize, offset: u64, count: usize) -> impl Iterator<Item = (usize, Run)> {
+        let mut done = 0;
+        std::iter::from_fn(move || {
+            let before = done;
+            let run = (done < count).then(|| self.run(part, offset + done as u64, (count - done) as u64))?;
+            done += run.len as usize;
+            Some((before, run))
+        })
+    }
+
     /// The longest run, of at most `limit` elements, that starts at an offset in a part.
     #[inline]
-    pub fn run(&self, part: usize, offset: u64, limit: u64) -> Run {
+    fn run(&self, part: usize, offset: u64, limit: u64) -> Run {
         let Rule::Cyclic { block, parts } = self.rule else {
             return Run { index: self.starts[part] + offset, len: limit, stride: 1 };
         };

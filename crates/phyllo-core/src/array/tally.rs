@@ -50,16 +50,14 @@ impl<'a> Tally<'a> {
         with_width!(array.dtype.width(), T => {
             let (sums, operand) = (sums.cells::<T>()?, T::from_word(self.operand));
             let times = |count: u64| operand.wrapping_mul(T::from_word(count));
-            let mut done = 0;
-            while done < sums.len() {
-                let run = array.layout.run(part, first + done as u64, (sums.len() - done) as u64);
+            for (done, run) in array.layout.runs(part, first, sums.len()) {
                 let counts = &counts[(run.index - begin) as usize..];
                 for (step, sum) in sums[done..][..run.len as usize].iter().enumerate() {
                     sum.set(times(counts[step * run.stride as usize].get().into()));
                 }
-                done += run.len as usize;
             }
-            for (&(_, offset), &count) in self.carried.borrow().range((part, first)..(part, first + done as u64)) {
+            let end = first + sums.len() as u64;
+            for (&(_, offset), &count) in self.carried.borrow().range((part, first)..(part, end)) {
                 sums[(offset - first) as usize].update(|sum| sum.wrapping_add(times(count)));
             }
         });

@@ -121,15 +121,12 @@ impl Piece<'_> {
             if local.len() as u64 != slice.len * width as u64 {
                 bail!(Tensor, "a typed array was detached or resized while a transfer was using it");
             }
-            let (mut done, count) = (0, packed.len() / width);
-            while done < count {
-                let run = slice.array.layout.run(self.part, self.first + done as u64, (count - done) as u64);
+            for (done, run) in slice.array.layout.runs(self.part, self.first, packed.len() / width) {
                 let (start, len) = ((run.index - slice.begin) as usize * width, run.len as usize);
                 let spread = (local.slice(start, local.len() - start)?, run.stride as usize);
                 let packed = (packed.slice(done * width, len * width)?, 1);
                 let (from, to) = if self.gets { (packed, spread) } else { (spread, packed) };
                 plain::copy(width, whole_elements, from, to, len)?;
-                done += len;
             }
             Ok(())
         })
