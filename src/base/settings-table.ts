@@ -56,6 +56,9 @@ export interface Settings {
   readonly maxNp: number | undefined;
   readonly resetLimit: number | undefined;
   readonly discoveryServer: string | undefined;
+  readonly discoveryCa: string | undefined;
+  readonly discoveryCert: string | undefined;
+  readonly discoveryKey: string | undefined;
   readonly jobId: string | undefined;
 }
 
@@ -166,12 +169,33 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
     only: "launcher",
     help: "Elastic training: the etcd servers at which the hosts meet, with commas between",
   },
+  discoveryCa: {
+    type: text("FILE"),
+    default: undefined,
+    flag: "discovery-ca",
+    only: "launcher",
+    help: "Elastic training: the PEM file of the authority that signed etcd's certificate",
+  },
+  discoveryCert: {
+    type: text("FILE"),
+    default: undefined,
+    flag: "discovery-cert",
+    only: "launcher",
+    help: "Elastic training: the PEM file of this host's client certificate for etcd",
+  },
+  discoveryKey: {
+    type: text("FILE"),
+    default: undefined,
+    flag: "discovery-key",
+    only: "launcher",
+    help: "Elastic training: the PEM file of that certificate's private key",
+  },
   jobId: {
     type: text("NAME"),
     default: undefined,
     flag: "job-id",
     only: "launcher",
-    help: "Elastic training: the job's name in etcd, if not the program's file name",
+    help: "What tells this job from others at a MASTER_PORT or in etcd, in place of its program, arguments and scheduler's job",
   },
 };
 

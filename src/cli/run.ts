@@ -49,5 +49,5 @@ export async function main(args: string[]): Promise<number> {
   if (misplaced)
     complain(`starting one PE, as ${misplaced} after the program is the program's own. For more: ${EXAMPLE}`);
   // Bun drops one "--" after the file, so the program gets `rest` as it is.
-  return launch({ args: [...process.execArgv, file, "--", ...rest], env }, settings);
+  return launch({ args: [...process.execArgv, file, "--", ...rest], entry: { file, args: rest }, env }, settings);
 }

@@ -4,6 +4,7 @@ import { type Settings, unknownVariables } from "../base/settings.ts";
 import { alone, type Bootstrap } from "./bootstrap.ts";
 import { detectLauncher, hideLauncherVariables, type Launcher, type Protocol } from "./detect.ts";
 import { complain, exitOnUncaughtError } from "./exit.ts";
+import { OWN_ENTRY } from "./identity.ts";
 import { LaunchedBootstrap } from "./launched-bootstrap.ts";
 import type { Program } from "./pe-process.ts";
 import { LAUNCHER_FD, ownPlace, type Place } from "./place.ts";
@@ -53,7 +54,7 @@ function thisProgram(): Program {
   // Bun has obeyed its --cwd already.
   const flag = process.execArgv.find((word) => /^--cwd(=|$)/.test(word));
   if (flag) args.splice(args.indexOf(flag), flag === "--cwd" ? 2 : 1);
-  return { args, env: process.env, cwd: START_DIRECTORY };
+  return { args, entry: OWN_ENTRY, env: process.env, cwd: START_DIRECTORY };
 }
 
 /** Starts this program again as the PEs of a job, and exits with that job's status. */

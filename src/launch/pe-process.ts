@@ -1,5 +1,6 @@
 import { fs } from "../base/builtins.ts";
 import type { Environment } from "../base/settings.ts";
+import type { Entry } from "./identity.ts";
 import type { Output } from "./output.ts";
 import { LAUNCHER_FD } from "./place.ts";
 import { signalStatus } from "./signals.ts";
@@ -8,6 +9,7 @@ import { signalStatus } from "./signals.ts";
 export interface Program {
   /** All that follows `bun` on its command line. */
   readonly args: readonly string[];
+  readonly entry: Entry;
   readonly env: Environment;
   readonly cwd?: string;
 }
