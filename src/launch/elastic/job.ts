@@ -3,7 +3,7 @@
 import { formatPes } from "../../base/format.ts";
 import type { Limits, Outcome } from "./protocol.ts";
 
-/** A fault that comes back this often with no new commit is taken for a bug. */
+/** A fault that comes back this often, with no commit beyond the highest so far, is taken for a bug. */
 const MAX_FRUITLESS_RESETS = 10;
 
 /** What a host publishes of each of its workers. */
@@ -13,9 +13,10 @@ export interface WorkerRecord {
   /** The last generation that it was told it is in, or 0. */
   generation: number;
   training: boolean;
-  // These three are about that generation.
+  /** The highest commit on the worker's host, which must outlive the worker that made it. */
+  highestCommit: number;
+  // These two are about that generation.
   cards: string[];
-  progressed: boolean;
   fault?: string;
 }
 
@@ -25,7 +26,10 @@ export interface Job {
   members: string[];
   /** Whether any worker has entered `elastic`. */
   training: boolean;
-  committed: boolean;
+  /** Workers that held a generation up. They count as lost, whether or not their host can still end them. */
+  evicted: string[];
+  /** As last published. Commits up to this one are replays, as after a restart from an older checkpoint. */
+  highestCommit: number;
   resets: number;
   fruitlessResets: number;
   outcome?: Outcome;
@@ -38,7 +42,12 @@ export interface View {
 }
 
 export function newJob(generation = 0): Job {
-  return { generation, members: [], training: false, committed: false, resets: 0, fruitlessResets: 0 };
+  return { generation, members: [], training: false, evicted: [], highestCommit: 0, resets: 0, fruitlessResets: 0 };
+}
+
+/** The view without the evicted workers, which is what the other rules go by. */
+export function withoutEvicted({ job, workers }: View): View {
+  return { job, workers: new Map(workers.entries().filter(([name]) => !job.evicted.includes(name))) };
 }
 
 function survivors({ job, workers }: View): WorkerRecord[] {
@@ -79,15 +88,19 @@ export function cardsOf({ job, workers }: View, round: number): string[] | undef
   return cards.every((card) => card !== undefined) ? cards : undefined;
 }
 
+/** Whether a commit must be published now. Any other can wait for the next loss, which spares the registry. */
+export function isFirstProgress(job: Job, commits: number): boolean {
+  return commits > job.highestCommit && (job.highestCommit === 0 || job.fruitlessResets > 0);
+}
+
 /** The job's next state, if it has one now. */
 export function decide(view: View, limits: Limits): Job | undefined {
   const { job, workers } = view;
   if (job.outcome) return undefined;
   if (!job.training && workers.values().some((worker) => worker.training)) return { ...job, training: true };
+  const highestCommit = workers.values().reduce((highest, worker) => Math.max(highest, worker.highestCommit), 0);
+  if (highestCommit > job.highestCommit) return { ...job, highestCommit, fruitlessResets: 0 };
   const current = survivors(view).filter((worker) => worker.generation === job.generation);
-  if ((job.fruitlessResets > 0 || !job.committed) && current.some((worker) => worker.progressed)) {
-    return { ...job, committed: true, fruitlessResets: 0 };
-  }
   const whole = current.length === job.members.length;
   if (whole && current.length > 0 && current.every(({ phase }) => phase === "finished")) return { ...job, outcome: {} };
   if (stragglers(view).length > 0) return undefined;

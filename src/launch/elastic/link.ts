@@ -1,7 +1,7 @@
 // A worker's side of its connection to the supervisor.
 
 import { DistributedError } from "../../base/errors.ts";
-import type { Bootstrap } from "../bootstrap.ts";
+import type { Bootstrap, Occasion } from "../bootstrap.ts";
 import { Channel, socketOf } from "../channel.ts";
 import { complain, exitOnUncaughtError, failureStatus } from "../exit.ts";
 import { LAUNCHER_FD } from "../place.ts";
@@ -38,17 +38,30 @@ export class Generation implements Bootstrap {
     this.#answers.push(cards);
   }
 
+  /** Gives the generation up if a member's host never answers, so that the supervisors start to time that host. */
   async allgather(card: Uint8Array): Promise<Uint8Array[]> {
+    const { timeoutMs } = this.assignment;
+    const message = `the workers did not all meet within ${timeoutMs / 1000} s (state_broadcast_timeout)`;
+    const timer = setTimeout(() => this.end(new DistributedError("recovery", message)), timeoutMs);
+    try {
+      return await this.#exchange(card);
+    } finally {
+      clearTimeout(timer);
+    }
+  }
+
+  /** A shutdown has no limit, as a peer may be saving the model. */
+  async barrier(occasion: Occasion): Promise<void> {
+    await (occasion === "shutdown" ? this.#exchange(new Uint8Array()) : this.allgather(new Uint8Array()));
+  }
+
+  async #exchange(card: Uint8Array): Promise<Uint8Array[]> {
     this.signal.throwIfAborted();
     this.link.send({ type: "card", generation: this.assignment.generation, card: card.toBase64() });
     await this.link.until(() => this.#answers.length > 0 || this.signal.aborted);
     const cards = this.#answers.shift();
     if (!cards) throw this.signal.reason;
     return cards.map((text) => Uint8Array.fromBase64(text));
-  }
-
-  async barrier(): Promise<void> {
-    await this.allgather(new Uint8Array());
   }
 
   /** The supervisor goes by the exit status. */

@@ -12,7 +12,7 @@ export const isWorker = (): boolean => process.argv0.startsWith(WORKER_TITLE);
 export const RESTART_AS_ELASTIC = "restart as elastic";
 
 /** Any of these makes a job elastic. */
-export const ELASTIC_SETTINGS = ["minNp", "maxNp", "resetLimit", "discoveryServer", "jobId"] as const;
+export const ELASTIC_SETTINGS = ["minNp", "maxNp", "resetLimit", "discoveryServer"] as const;
 
 /** From `phyllo run`'s flags, or from the `elastic` section of a Horovod configuration. */
 export interface SupervisionOptions {
@@ -23,12 +23,11 @@ export interface SupervisionOptions {
   initialWorkers?: number;
   resetLimit?: number;
   discoveryServer?: string;
-  jobId?: string;
   healthCheckMs?: number;
   timeoutMs?: number;
 }
 
-export type Limits = Required<Omit<SupervisionOptions, "discoveryServer" | "jobId">>;
+export type Limits = Required<Omit<SupervisionOptions, "discoveryServer">>;
 
 /** Each option that `first` gives, and else that of `second`. */
 export function mergeOptions(first: SupervisionOptions, second: SupervisionOptions): SupervisionOptions {
@@ -82,8 +81,8 @@ export type ToSupervisor =
   /** In `elastic`, and wants the next generation. No fault means that it is new, or is making room for one that is. */
   | { type: "waiting"; fault?: string }
   | { type: "card"; generation: number; card: string }
-  /** Has committed a state that differs from the one with which the generation began. */
-  | { type: "progress" }
+  /** Has changed the state in this generation, and committed it. `commits` counts from the start of training. */
+  | { type: "progress"; commits?: number }
   | { type: "finished" }
   | { type: "failed"; outcome: Outcome };
 

@@ -1,4 +1,5 @@
 import { type Job, newJob, type View, type WorkerRecord } from "./job.ts";
+import type { Limits } from "./protocol.ts";
 
 /** Where the hosts of a job keep its membership. A supervisor acts only on what comes back from it. */
 export interface Registry {
@@ -17,6 +18,14 @@ export interface RegistryListener {
   /** The registry is out of reach for good. */
   lost(reason: string): void;
 }
+
+/** `servers` is the discovery server's address, if the job has one. `host` is unique to this supervisor. */
+export type OpenRegistry = (
+  servers: string | undefined,
+  host: string,
+  limits: Limits,
+  listener: RegistryListener,
+) => Registry;
 
 /** The registry of a job on one host. */
 export class LocalRegistry implements Registry {

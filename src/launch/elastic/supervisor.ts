@@ -4,8 +4,7 @@ import { Output } from "../output.ts";
 import type { Program } from "../pe-process.ts";
 import { forwardSignals, signalStatus } from "../signals.ts";
 import { Crew } from "./crew.ts";
-import { EtcdRegistry } from "./etcd-registry.ts";
-import { breach, decide, newJob, shortage, stragglers, type View } from "./job.ts";
+import { breach, decide, isFirstProgress, newJob, shortage, stragglers, type View, withoutEvicted } from "./job.ts";
 import {
   type Limits,
   mergeOptions,
@@ -14,7 +13,7 @@ import {
   type SupervisionOptions,
   type ToSupervisor,
 } from "./protocol.ts";
-import { LocalRegistry, type Registry, type RegistryListener } from "./registry.ts";
+import type { OpenRegistry, Registry, RegistryListener } from "./registry.ts";
 import type { WorkerProcess } from "./worker-process.ts";
 
 /** Once a failed job has lost a worker, the others get this long to print their errors. */
@@ -22,6 +21,7 @@ const GRACE_MS = 500;
 
 export class Supervisor implements RegistryListener {
   readonly #flags: SupervisionOptions;
+  readonly #openRegistry: OpenRegistry;
   readonly #output = new Output((exitCode, failure) => this.#conclude({ exitCode, failure }));
   readonly #crew: Crew;
   readonly #done = Promise.withResolvers<void>();
@@ -31,6 +31,7 @@ export class Supervisor implements RegistryListener {
   #wanted: number;
   /** Workers that exited with status 0 before any had entered `elastic`, as in a program that never does. */
   #departures = 0;
+  #highestCommit = 0;
   #leaseUntil: number | undefined;
   /** The wait for the generation after this one. */
   #wait: { generation: number; timer: Timer } | undefined;
@@ -40,7 +41,8 @@ export class Supervisor implements RegistryListener {
   #status = 0;
   #tookPart = false;
 
-  constructor(program: Program, flags: SupervisionOptions, tagged: boolean) {
+  constructor(program: Program, flags: SupervisionOptions, tagged: boolean, openRegistry: OpenRegistry) {
+    this.#openRegistry = openRegistry;
     this.#flags = flags;
     this.#wanted = flags.localWorkers ?? 1;
     this.#crew = new Crew(program, this.#output, tagged, {
@@ -71,10 +73,14 @@ export class Supervisor implements RegistryListener {
   changed(latest: View): void {
     if (!this.#joined) return;
     // etcd forgets an ended job after a while, which may be before its workers have shut down.
-    const view = this.#view.job.outcome ? { ...latest, job: this.#view.job } : latest;
+    const view = withoutEvicted(this.#view.job.outcome ? { ...latest, job: this.#view.job } : latest);
     const { limits, registry } = this.#joined;
     this.#view = view;
     for (const worker of this.#crew.workers) {
+      if (view.job.evicted.includes(worker.record.name)) {
+        worker.kill(`did not come to the next generation within ${limits.timeoutMs / 1000} s, and was killed`);
+        continue;
+      }
       const isNew = worker.record.generation === 0;
       if (!worker.inform(view, limits)) continue;
       if (isNew && worker.record.generation > 0) this.#crew.forgive();
@@ -113,10 +119,17 @@ export class Supervisor implements RegistryListener {
   }
 
   #publish(): void {
-    this.#joined?.registry.publish([...this.#crew.workers].map(({ record }) => record));
+    // Workers may outlive an ended job's key, and their commits are not those of the next job with its name.
+    const highestCommit = this.#outcome ? 0 : this.#highestCommit;
+    this.#joined?.registry.publish([...this.#crew.workers].map(({ record }) => ({ ...record, highestCommit })));
   }
 
   #heard(worker: WorkerProcess, message: ToSupervisor): void {
+    if (message.type === "progress") {
+      const { commits = this.#view.job.highestCommit + 1 } = message;
+      this.#highestCommit = Math.max(this.#highestCommit, commits);
+      if (!isFirstProgress(this.#view.job, commits)) return;
+    }
     if (message.type === "arrived" && !this.#outcome) this.#join(message.options);
     if (message.type === "arrived" && this.#leaseUntil) worker.channel.send({ type: "lease", until: this.#leaseUntil });
     if (message.type === "failed" && this.#isMember(worker)) this.#propose(message.outcome);
@@ -128,10 +141,7 @@ export class Supervisor implements RegistryListener {
     try {
       const options = mergeOptions(this.#flags, configured);
       const limits = resolveLimits(options);
-      const { discoveryServer, jobId = "" } = options;
-      const registry = discoveryServer
-        ? new EtcdRegistry(discoveryServer, jobId, this.#crew.host, limits, this)
-        : new LocalRegistry(this);
+      const registry = this.#openRegistry(options.discoveryServer, this.#crew.host, limits, this);
       this.#joined = { limits, registry };
       this.#wanted = limits.localWorkers;
       this.#refill();
@@ -215,13 +225,16 @@ export class Supervisor implements RegistryListener {
   }
 
   #waitedOut(limits: Limits): void {
-    const late = new Set(stragglers(this.#view).map(({ name }) => name));
-    if (late.size === 0) {
+    const { job } = this.#view;
+    const late = stragglers(this.#view).map(({ name }) => name);
+    if (late.length === 0) {
       this.#propose({ failure: shortage(this.#view, limits) });
       return;
     }
-    const verdict = `did not come to the next generation within ${limits.timeoutMs / 1000} s, and was killed`;
-    for (const worker of this.#crew.workers) if (late.has(worker.record.name)) worker.kill(verdict);
+    // Through the registry, as the host of a late worker may itself be what is stuck.
+    this.#joined?.registry.propose({ ...job, evicted: [...job.evicted, ...late] });
+    const remote = late.filter((name) => !name.startsWith(this.#crew.host)).join(", ");
+    if (remote) this.#output.say(`dropping ${remote}, which held the job up for ${limits.timeoutMs / 1000} s`);
     this.#wait?.timer.refresh();
   }
 
@@ -239,6 +252,7 @@ export class Supervisor implements RegistryListener {
     this.#outcome = outcome;
     clearTimeout(this.#wait?.timer);
     this.#crew.cancelStarts();
+    this.#publish();
     if (outcome.exitCode) this.#dismissAllAfter(GRACE_MS);
     else {
       for (const worker of this.#crew.workers) {

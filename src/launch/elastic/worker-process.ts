@@ -26,7 +26,7 @@ export class WorkerProcess {
     this.process = new PeProcess(program, output, { title: `${WORKER_TITLE}${number}`, tag, stdin: number === 0 });
     this.channel = new Channel(socketOf(this.process.socket));
     const name = `${host}/${number}`;
-    this.record = { name, phase: "starting", generation: 0, training: false, cards: [], progressed: false };
+    this.record = { name, phase: "starting", generation: 0, training: false, highestCommit: 0, cards: [] };
   }
 
   get label(): string {
@@ -40,21 +40,21 @@ export class WorkerProcess {
       Object.assign(record, { phase: message.type, fault: message.fault });
     } else if (message.type === "card" && message.generation === record.generation) record.cards.push(message.card);
     else if (message.type === "training") record.training = true;
-    else if (message.type === "progress") record.progressed = true;
     else if (message.type === "finished") record.phase = "finished";
   }
 
   /** Tells the worker what the view means for it, and returns whether that changed its record. */
   inform(view: View, limits: Limits): boolean {
     const { record, channel } = this;
-    const { generation, members, committed, training, outcome } = view.job;
+    const { generation, members, highestCommit, training, outcome } = view.job;
     const pe = members.indexOf(record.name);
     const enters = pe >= 0 && generation > record.generation;
     if (enters) {
-      Object.assign(record, { phase: "working", generation, cards: [], progressed: false, fault: undefined });
+      Object.assign(record, { phase: "working", generation, cards: [], fault: undefined });
       this.#pe = pe;
       this.#told = { rounds: 0, broken: false, newcomers: false };
       const { healthCheckMs, timeoutMs } = limits;
+      const committed = highestCommit > 0;
       channel.send({ type: "assignment", generation, pe, members, committed, healthCheckMs, timeoutMs });
     } else if (record.phase === "arrived" && training && !outcome) {
       record.phase = "starting";
