@@ -2,6 +2,7 @@
 // else join the stage.
 import { checkOperand, type DType, type Elements, type Value } from "../base/dtype.ts";
 import { OP } from "../base/operations.ts";
+import { FAILED_WORLDS } from "../memory/failed-worlds.ts";
 import { fence } from "../memory/fence.ts";
 import { checkScalar } from "./checks.ts";
 import type { Core } from "./core.ts";
@@ -11,7 +12,7 @@ type Scalar = Value<DType>;
 
 /** The result, or undefined if JavaScript cannot do this one itself. */
 function inPlace(core: Core, op: number, index: number, value: unknown, expected?: Scalar): Scalar | undefined {
-  if (!core.direct || (core.type.float && op !== OP.load)) return undefined;
+  if (!core.direct || (core.type.float && op !== OP.load) || FAILED_WORLDS[0] !== 0) return undefined;
   const part = core.layout.owner(index);
   const offset = core.layout.countBelow(part, index);
   const memory = core.storage.mapped(part);

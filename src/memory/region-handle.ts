@@ -14,6 +14,7 @@ import { collective } from "../collectives/index.ts";
 import { Handle } from "../messages/handle.ts";
 import { HANDLE_TYPES, type SharedObject } from "../messages/shared-object.ts";
 import { native } from "../native/index.ts";
+import { FAILED_WORLDS } from "./failed-worlds.ts";
 import { fence } from "./fence.ts";
 import type { RegionMemory } from "./region-memory.ts";
 import { atomic, PLANS, type Plan, put } from "./region-tasks.ts";
@@ -35,6 +36,7 @@ export class RegionHandle {
   readonly #memory: Memory;
   readonly #type: ElementType;
   readonly #watchFlags: Int32Array[];
+  readonly #bits: (Float64Array | undefined)[];
   #views: (Elements | undefined)[];
 
   constructor(object: SharedObject<Memory>) {
@@ -45,6 +47,7 @@ export class RegionHandle {
     this.#memory = memory;
     this.#type = memory.type;
     this.#watchFlags = memory.watchFlags;
+    this.#bits = memory.bits;
     this.#views = memory.views;
   }
 
@@ -93,8 +96,8 @@ export class RegionHandle {
 
   loadSync(pe: number, offset: number): Scalar {
     const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined) return this.#block(PLANS.load, pe, offset) as Scalar;
-    const bits = this.#memory.bits[pe];
+    if (view === undefined || FAILED_WORLDS[0] !== 0) return this.#block(PLANS.load, pe, offset) as Scalar;
+    const bits = this.#bits[pe];
     const value = (bits && loadSmall(bits, offset)) ?? view[offset];
     fence();
     return value;
@@ -103,7 +106,7 @@ export class RegionHandle {
   storeSync(pe: number, offset: number, value: unknown): void {
     const view = this.#viewWith(pe, offset, 1);
     if (view === undefined) return void this.#block(PLANS.store, pe, offset, value);
-    const bits = this.#memory.bits[pe];
+    const bits = this.#bits[pe];
     if (!(bits && storeSmall(bits, offset, value))) view[offset] = checkOperand(this.#type, value);
     fence();
     this.#wrote(pe);
@@ -111,7 +114,8 @@ export class RegionHandle {
 
   fetchAddSync(pe: number, offset: number, value: unknown): Scalar {
     const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined || this.#type.float) return this.#block(PLANS.fetchAdd, pe, offset, value) as Scalar;
+    if (view === undefined || this.#type.float || FAILED_WORLDS[0] !== 0)
+      return this.#block(PLANS.fetchAdd, pe, offset, value) as Scalar;
     const previous = Atomics.add(view as Int32Array, offset, checkOperand(this.#type, value) as number);
     this.#wrote(pe);
     return previous;
@@ -119,7 +123,8 @@ export class RegionHandle {
 
   swapSync(pe: number, offset: number, value: unknown): Scalar {
     const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined || this.#type.float) return this.#block(PLANS.swap, pe, offset, value) as Scalar;
+    if (view === undefined || this.#type.float || FAILED_WORLDS[0] !== 0)
+      return this.#block(PLANS.swap, pe, offset, value) as Scalar;
     const previous = Atomics.exchange(view as Int32Array, offset, checkOperand(this.#type, value) as number);
     this.#wrote(pe);
     return previous;
@@ -127,7 +132,7 @@ export class RegionHandle {
 
   compareExchangeSync(pe: number, offset: number, expected: unknown, value: unknown): Scalar {
     const [view, type] = [this.#viewWith(pe, offset, 1), this.#type];
-    if (view === undefined || type.float)
+    if (view === undefined || type.float || FAILED_WORLDS[0] !== 0)
       return this.#block(PLANS.compareExchange, pe, offset, expected, value) as Scalar;
     const [from, to] = [checkOperand(type, expected) as number, checkOperand(type, value) as number];
     const previous = Atomics.compareExchange(view as Int32Array, offset, from, to);
@@ -148,7 +153,8 @@ export class RegionHandle {
   getSync(pe: number, offset: number, target: number | AnyElements, targetOffset?: number, length?: number): Elements {
     const whole = targetOffset === undefined && length === undefined && target instanceof this.#type.Array;
     const view = whole && target.length > 0 ? this.#viewWith(pe, offset, target.length) : undefined;
-    if (view === undefined) return this.#block(PLANS.get, pe, offset, target, targetOffset, length) as Elements;
+    if (view === undefined || FAILED_WORLDS[0] !== 0)
+      return this.#block(PLANS.get, pe, offset, target, targetOffset, length) as Elements;
     const into = target as Elements;
     // For a few elements, making a subarray costs more than copying them. But this PE's part may overlap the target.
     const copied = into.length <= 8 && !this.#memory.isOwn(pe) && copyNumbers(view, offset, into);

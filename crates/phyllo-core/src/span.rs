@@ -44,6 +44,10 @@ impl<'a> Span<'a> {
         Span { len: size_of_val(elements), start: NonNull::from(elements).cast(), memory: PhantomData }
     }
 
+    pub fn of_atom<T: Atom>(atom: &'a T) -> Self {
+        Span { len: size_of::<T>(), start: NonNull::from(atom).cast(), memory: PhantomData }
+    }
+
     #[inline]
     pub fn start(self) -> NonNull<u8> {
         self.start

@@ -3,10 +3,13 @@
 use napi::bindgen_prelude::*;
 use napi_derive::napi;
 use phyllo_core::host::{CONTROL_BYTES, Neighbour};
+use phyllo_core::net::FAILED_WORLDS;
 use phyllo_core::runtime::Patience;
+use phyllo_core::span::Span;
 use phyllo_core::transport::mapped::message_slots;
 
 use crate::elements::{Elements, lend};
+use crate::error::guard;
 use crate::view::View;
 use crate::world::with_runtime;
 
@@ -24,6 +27,12 @@ pub fn patience(code: u32) -> Patience {
 #[napi(ts_return_type = "ArrayBuffer")]
 pub fn exchange_area() -> Result<View> {
     with_runtime(|runtime| View::new(runtime.exchange.clone(), |block| Ok(block.span())))
+}
+
+/// One u32, which is not zero while a world of this process has failed and is still open.
+#[napi(ts_return_type = "ArrayBuffer")]
+pub fn failed_worlds() -> Result<View> {
+    guard(|| View::new((), |()| Ok(Span::of_atom(&FAILED_WORLDS))))
 }
 
 /// Its arguments and results are in the exchange area.

@@ -4,6 +4,7 @@
 mod backlog;
 mod direct;
 mod fabric;
+mod failure;
 pub mod port;
 mod transports;
 
@@ -13,6 +14,8 @@ use std::time::Instant;
 
 use self::backlog::Backlog;
 pub use self::fabric::FailureService;
+pub use self::failure::FAILED_WORLDS;
+use self::failure::Failure;
 use self::port::{Replies, Service};
 use self::transports::Transports;
 use crate::host::Host;
@@ -44,7 +47,7 @@ pub struct Net {
     services: [Option<Box<dyn Service>>; port::COUNT],
     replies: Replies,
     deferring: bool,
-    failure: Option<Error>,
+    failure: Option<Failure>,
 }
 
 impl Net {
@@ -198,7 +201,7 @@ impl Net {
     /// The first failure stands, and nothing is sent or served after it.
     pub fn fail(&mut self, error: Error) {
         if self.failure.is_none() {
-            self.failure = Some(error);
+            self.failure = Some(Failure::new(error));
             self.events += 1;
             self.transports.host.own().ring();
         }
@@ -206,7 +209,7 @@ impl Net {
 
     #[inline]
     pub fn failure(&self) -> Option<&Error> {
-        self.failure.as_ref()
+        self.failure.as_ref().map(Failure::error)
     }
 
     #[inline]

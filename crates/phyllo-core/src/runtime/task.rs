@@ -5,6 +5,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::Runtime;
 use super::spin::Spin;
+use crate::net::FAILED_WORLDS;
 use crate::registry::next_id;
 use crate::span::Span;
 use crate::{Result, bail};
@@ -86,6 +88,10 @@ impl Runtime {
         patience: Patience,
         buffers: Buffers<'_>,
     ) -> Result<u64> {
+        // A task on mapped memory finishes in its first step, so a loop of them would never see a failure.
+        if FAILED_WORLDS.load(Relaxed) != 0 {
+            self.check(&self.net())?;
+        }
         let mut task: Task = Box::pin(task);
         if self.drive(&mut task, patience, buffers)? == Step::Done {
             return Ok(0);
