@@ -23,7 +23,7 @@ interface Commit {
 /** A worker's own part in a commit. */
 export interface Committer<V> {
   /** Runs before the checkpoint is written. `differs` says whether the state has changed since the last commit. */
-  prepare?(differs: () => boolean): Promise<void>;
+  prepare?(commits: number, differs: () => boolean): Promise<void>;
   vote(): V;
 }
 
@@ -55,7 +55,7 @@ export class History {
       return "";
     };
     return collective(contextOf(world), "commit", record, async (steps) => {
-      await prepare?.(() => Buffer.compare(before.snapshot, made.snapshot) !== 0);
+      await prepare?.(made.commits, () => Buffer.compare(before.snapshot, made.snapshot) !== 0);
       return steps.gatherAttempts(async () => {
         const { checkpoint, checkpointEvery = 1 } = this.#options;
         if (world.pe === 0 && checkpoint && made.commits % checkpointEvery === 0)

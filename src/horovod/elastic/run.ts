@@ -125,14 +125,15 @@ export class ElasticRun<S extends object, R> {
   #committer(generation: Generation, state: S): () => Promise<void> {
     const { link } = this.#membership;
     const { world } = this.#trainer.session;
-    let progressed = false;
-    const prepare = async (differs: () => boolean) => {
+    let changed = false;
+    const prepare = async (commits: number, differs: () => boolean) => {
       // A host that has lost touch with etcd may have been dropped, and must not go on beside the others.
       await link.until(() => link.leased || generation.signal.aborted);
       generation.signal.throwIfAborted();
-      if (progressed || !differs()) return;
-      progressed = true;
-      link.send({ type: "progress" });
+      // One worker on each host is enough, as no commit resolves before all have come this far.
+      if (world.localPe !== 0) return;
+      changed ||= differs();
+      if (changed) link.send({ type: "progress", commits });
     };
     return async () => {
       generation.signal.throwIfAborted();
