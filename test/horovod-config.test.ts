@@ -176,6 +176,31 @@ test.each([
   );
 });
 
+test("TOML gives the same settings as JSON, and its errors name the file", () => {
+  const toml = `backward_passes_per_step = 2  # a comment
+[gradient_compression]
+compression_type = "TopK"
+compression_params = { k = 0.05 }
+[optimizer_fusion]
+fusion_threshold = 1_000
+`;
+  const expected = { ...compression("TopK", { k: 0.05 }), optimizer_fusion: { fusion_threshold: 1000 } };
+  expect(settingsOf(saved("horovod.TOML", toml))).toEqual(settingsOf({ ...expected, backward_passes_per_step: 2 }));
+  expect(() => settingsOf(saved("twice.toml", "a = 1\na = 2\n"))).toThrow(/twice\.toml: .* as TOML .* key 'a'/);
+  expect(() => settingsOf(saved("typo.toml", "[timeline]\nfile = 'x'\n"))).toThrow("no setting timeline.file ");
+});
+
+test.each([
+  ["lines.yaml", "# settings\nbackward_passes_per_step: 2\nparams:\n  cycle_time_ms: 3\n"],
+  ["lines.toml", "# settings\nbackward_passes_per_step = 2\n[params]\ncycle_time_ms = 3\n"],
+  ["lines.json", '// settings\n{ "backward_passes_per_step": 2,\n"params": { "cycle_time_ms": 3 } }\n'],
+])("%s reads alike with LF, CR LF and CR line ends", (name, text) => {
+  for (const end of ["\n", "\r\n", "\r"]) {
+    const settings = settingsOf(saved(name, text.replaceAll("\n", end)));
+    expect(settings).toMatchObject({ shared: { backwardPasses: 2 }, cycleTimeMs: 3 });
+  }
+});
+
 test("YAML may merge one section into another", () => {
   const file = saved("merged.yaml", "params: &shared\n  cycle_time_ms: 7\noptimizer_fusion:\n  <<: *shared\n");
   expect(settingsOf(file).cycleTimeMs).toBe(7);

@@ -12,19 +12,28 @@ export function configError(source: string, problem: string, cause?: unknown): D
   return new DistributedError("configuration", `${source}: ${problem}`, cause ? { cause } : {});
 }
 
-// Bun's own parsers name no line in their errors. These are loaded at first use, as most jobs have no such file.
+// Bun's own JSON and YAML parsers name no line in their errors. These are loaded at first use, as most jobs have no
+// such file.
 const json5 = (): typeof import("json5") => require("json5");
 const yaml = (): typeof import("yaml") => require("yaml");
 
-/** A name that ends in .json means JSON, with comments allowed, and any other YAML. */
+const PARSERS = {
+  JSON: (text: string): unknown => json5().parse(text),
+  TOML: (text: string): unknown => Bun.TOML.parse(text),
+  YAML: (text: string): unknown => yaml().parse(text, { merge: true, logLevel: "error" }),
+};
+
+/** A name that ends in .json means JSON, with comments allowed, one in .toml TOML, and any other YAML. */
 export function readConfigFile(path: string): unknown {
+  const format = /\.json$/i.test(path) ? "JSON" : /\.toml$/i.test(path) ? "TOML" : "YAML";
   try {
     if (statSync(path).size > LARGEST_FILE) throw new Error(`it is larger than ${formatBytes(LARGEST_FILE)}`);
     const text = new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
     if (text.trim() === "") throw new Error("it is empty");
-    return /\.json$/i.test(path) ? json5().parse(text) : yaml().parse(text, { merge: true, logLevel: "error" });
+    // The YAML parser does not end a line at a lone CR, so a comment would swallow the rest of the file.
+    return PARSERS[format](text.replaceAll(/\r\n?/g, "\n"));
   } catch (cause) {
-    throw configError(path, `could not read it as JSON or YAML in UTF-8: ${(cause as Error).message}`, cause);
+    throw configError(path, `could not read it as ${format} in UTF-8: ${(cause as Error).message}`, cause);
   }
 }
 
