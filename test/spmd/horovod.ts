@@ -276,7 +276,7 @@ await suite({
     await hvd.addProcessSet([0]);
   }),
 
-  "ranks that have joined contribute zeros, and the last is named": using({}, async (hvd) => {
+  "ranks that have joined add nothing, and the last is named": using({}, async (hvd) => {
     const size = hvd.size();
     for (const _ of range(2)) {
       // Rank 0 has the most steps, and the last rank has none.
@@ -287,7 +287,10 @@ await suite({
           hvd.allreduce("product", BigInt64Array.of(2n), { op: "product" }),
           hvd.allgather("who", f32(hvd.rank())),
         ]);
-        assert.deepEqual([mean[0], least[0], product[0], [...gathered]], [active, 0, 0n, range(active)]);
+        assert.deepEqual(
+          [mean[0], least[0], product[0], [...gathered]],
+          [active, 5, 2n ** BigInt(active), range(active)],
+        );
       }
       if (hvd.rank() === 0 && size > 1) {
         await hvd.broadcastParameters({ w: f32(1) }, 0);
@@ -300,6 +303,30 @@ await suite({
       await hvd.broadcastParameters({ w: f32(1) }, 0);
     }
   }),
+
+  "a joined rank changes no min, max, product or custom op, of any type": using(
+    { custom_ops: { digits: "append digit" } },
+    async (hvd) => {
+      const extremes = [
+        Float32Array.of(-Infinity, -5, 5, Infinity, Number.NaN),
+        Float64Array.of(-Number.MAX_VALUE, Number.MAX_VALUE),
+        ...[Int8Array, Int16Array, Int32Array].map((Type) => {
+          const limit = 2 ** (8 * Type.BYTES_PER_ELEMENT - 1);
+          return Type.of(-limit, limit - 1);
+        }),
+        ...[Uint8Array, Uint16Array, Uint32Array].map((Type) => Type.of(0, -1)),
+        BigInt64Array.of(-(2n ** 63n), 2n ** 63n - 1n),
+        BigUint64Array.of(0n, 2n ** 64n - 1n),
+      ];
+      for (const active of [0, last(hvd)]) {
+        for (const op of hvd.rank() === active ? ["min", "max", "product", "digits"] : []) {
+          const copies = extremes.map((tensor) => tensor.slice());
+          assert.deepEqual(await hvd.groupedAllreduce(op, copies, { op }), extremes);
+        }
+        await hvd.join();
+      }
+    },
+  ),
 
   "a joined rank refuses what it cannot stand in for, though that is cached": using({}, async (hvd) => {
     if (hvd.size() === 1) return;

@@ -95,7 +95,9 @@ export class Exchange {
   async #reduceCustom(part: Part): Promise<void> {
     const { task, length, data: total } = part;
     const start = performance.now();
-    const { data } = await this.#team.allgatherFlat<AnyElements>(total);
+    // A custom op has no known identity, so a rank that has joined adds no tensor, and needs no result.
+    const { data } = await this.#team.allgatherFlat<AnyElements>(task.standIn ? total.subarray(0, 0) : total);
+    if (task.standIn) return this.#count([part], undefined, start);
     const reduction = registeredReductions.get(this.#settings.customOps.get(task.op) as string) as TensorReduction;
     const folded = data.subarray(0, length);
     try {

@@ -132,14 +132,23 @@ export function describeBeside(request: Request, other: Request): string {
   return `${request.kind}${detail} of ${count}${odd ? ` with ${show(odd.name)} as ${format(odd)}` : ""}`;
 }
 
-/** The zeros with which a rank that has joined takes part in the others' request. */
+/** The element that changes no result of a built-in reduction. */
+function identityOf(op: string, { big, width, min, max }: ElementType): number | bigint {
+  if (!big) return op === "min" ? max : op === "max" ? min : Number(op === "product");
+  // The `min` and `max` of a 64-bit type are only its safe integers.
+  const limit = 1n << BigInt(8 * width - Number(min < 0));
+  return op === "min" ? limit - 1n : op === "max" && min < 0 ? -limit : BigInt(op === "product");
+}
+
+/** The task with which a rank that has joined takes part in the others' request. */
 export function standInFor(entry: Name, request: Request): Task {
   const task = new Task(request.kind, entry);
   task.op = request.op;
   task.root = request.root;
   task.standIn = true;
   for (const { name, dtype, length } of request.parts) {
-    task.add(name, new (elementType(dtype).Array)(Math.max(length, 0)));
+    const type = elementType(dtype);
+    task.add(name, new type.Array(Math.max(length, 0)).fill(identityOf(request.op, type) as never));
   }
   return task;
 }
