@@ -52,13 +52,6 @@ test.concurrent("the world's own limits apply to names that never match", async 
   expect(exitCode).toBe(1);
 });
 
-test.concurrent("a gradient that is too short for Gaussian compression gets one warning", async () => {
-  const config = { gradient_compression: { compression_type: "Gaussian" } };
-  const { exitCode, stderr } = await play("short gradients", config);
-  expect(stderr).toMatch(/^Horovod: .* never sends any of the gradient "pair", .*\n$/);
-  expect(exitCode).toBe(0);
-});
-
 test.concurrent("a rank that is computing cannot hide a stall", async () => {
   const { exitCode, stderr } = await play("busy", { stall_check: { shutdown_time_seconds: 0.05 } });
   expect(stderr).toContain('"a" is missing from rank 1 (no answer from rank 1)');

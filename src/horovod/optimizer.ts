@@ -73,16 +73,6 @@ class Window {
   }
 }
 
-/** No magnitude among n elements exceeds |mean| + √(n − 1) standard deviations. */
-function warnIfNeverSent({ team, settings }: Engine, key: string, length: number): void {
-  const { type, parameter: sigma, period } = settings.shared.compression;
-  if (team.pe > 0 || type !== "Gaussian" || period > 1 || length === 0 || length - 1 > sigma ** 2) return;
-  console.error(
-    `Horovod: Gaussian compression with sigma ${sigma} never sends any of the gradient ${JSON.stringify(key)}, ` +
-      `whose length is only ${length}. Choose another compressor, or a compression_period above 1.`,
-  );
-}
-
 const CLOSE: Operation<Window, unknown> = {
   kind: "gradients",
   urgent: true,
@@ -113,10 +103,7 @@ export function createOptimizer<G extends Gradients<keyof G>>(
       }
       const { sums, residuals }: ReturnType<Window["close"]> = await engine.submit(CLOSE, name, window, gradients);
       // Only now, so that a shape which the ranks refused is not remembered.
-      for (const [key, residual] of residuals) {
-        if (!window.residuals.has(key)) warnIfNeverSent(engine, key, residual.length);
-        window.residuals.set(key, residual);
-      }
+      for (const [key, residual] of residuals) window.residuals.set(key, residual);
       await apply(sums as G);
       return true;
     },

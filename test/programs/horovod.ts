@@ -31,11 +31,6 @@ const scenes = {
   async "names differ"() {
     await reduce(`loss ${hvd.rank()}`);
   },
-  async "short gradients"() {
-    const optimizer = hvd.distributedOptimizer(() => {});
-    const gradients = { pair: Float32Array.of(1, 2), triple: Float32Array.of(1, 2, 9) };
-    for (let step = 0; step < 3; step++) await optimizer.step(gradients);
-  },
   async busy() {
     if (hvd.rank() === 1) Bun.sleepSync(20_000);
     await reduce("a");

@@ -124,7 +124,35 @@ await suite({
     }
   },
 
-  "that holds with uneven data, a period and a warm-up": async (world) => {
+  "every element's gradient is sent in the end, however plain the tensor": async (world) => {
+    const gradients = {
+      scalar: Float32Array.of(1),
+      pair: Float64Array.of(1, -2),
+      constant: new Float32Array(10).fill(1),
+      alternating: Float32Array.from(range(10), (index) => 1 + (index % 2)),
+      nearlyEqual: Float32Array.from(range(10), (index) => (index < 1 ? 0 : 1 + index / 1000)),
+      spike: Float32Array.of(9, 1, 1, 1),
+    };
+    // The random ones get a larger share, so that the steps suffice.
+    const random = [
+      ["RandomK", { k: 0.5 }],
+      ["Bernoulli", { probability: 0.5 }],
+    ];
+    const chosen = COMPRESSORS.filter(([type]) => !random.some(([other]) => other === type));
+    for (const [type, parameters] of [...chosen, ...random, ["Gaussian", { sigma: 50 }]]) {
+      await withHorovod(world, compressing(type, parameters), async (hvd) => {
+        const { applied, optimizer } = recording(hvd);
+        for (const _ of range(32)) await optimizer.step(gradients);
+        for (const [key, values] of Object.entries(gradients)) {
+          const sent = Array.from(values, (_, index) => total(applied.map((step) => step[key][index])));
+          const starved = sent.filter((sum, index) => Math.abs(sum) < Math.abs(values[index]));
+          assert.deepEqual(starved, [], `${type} ${key}`);
+        }
+      });
+    }
+  },
+
+  "nothing is lost with uneven data, a period and a warm-up": async (world) => {
     for (const [type, parameters] of [COMPRESSORS[1], COMPRESSORS[2], COMPRESSORS[6]]) {
       const config = compressing(type, parameters, { compression_period: 2, warmup_steps: 1 });
       await withHorovod(world, config, async (hvd) => {
@@ -147,6 +175,8 @@ await suite({
       [["Threshold", { threshold: 500 }], 4 + 1000 / 8 + 500 * 4],
       [["Quantization", { bits: 3 }], 2 * 4 + 375],
     ];
+    // No element of `w` is 3 deviations above the mean, where 3 of 1000 normal values would be.
+    sizes.push([["Gaussian", { sigma: 3 }], 4 + 3 * 8]);
     for (const [compressor, bytes] of sizes) {
       await withHorovod(world, compressing(...compressor), async (hvd) => {
         await recording(hvd).optimizer.step({ w });

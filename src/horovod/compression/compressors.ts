@@ -8,6 +8,8 @@ export const BUCKET = 512;
 
 /** In the order of their native codes. */
 const PACKED = ["Fp16", "TopK", "Threshold", "Gaussian", "Quantization"];
+/** The bytes of a sparse payload that holds only its count, 0. */
+const EMPTY_SPARSE_PAYLOAD = 4;
 
 /** Each rank packs a payload of its own. */
 export interface PackedCompressor {
@@ -32,6 +34,31 @@ function share(k: number, length: number): number {
   return Math.ceil(k * length * (1 - 4 * Number.EPSILON));
 }
 
+/** The fraction of a normal distribution beyond `sigma` deviations on either side, overestimated by at most 6%. */
+function normalTails(sigma: number): number {
+  const x = sigma / Math.SQRT2;
+  return (2 * Math.exp(-x * x)) / (Math.sqrt(Math.PI) * (x + Math.sqrt(x * x + 4 / Math.PI)));
+}
+
+/**
+ * A scalar or a constant tensor has no outliers, and neither has any multiple of it, so its residual would grow for
+ * ever. Such a tensor sends as many of its largest magnitudes as normally distributed values would have outliers.
+ */
+function gaussian(sigma: number): PackedCompressor {
+  const outliers = packed("Gaussian", sigma);
+  // Both write the same form of payload.
+  const largest = packed("TopK", Math.max(normalTails(sigma), Number.MIN_VALUE));
+  return {
+    ...outliers,
+    needsScratch: true,
+    compress(values, residual, scratch, payload, seed) {
+      const size = outliers.compress(values, residual, scratch, payload, seed);
+      const holdsAllBack = size === EMPTY_SPARSE_PAYLOAD && (values as Float32Array).some(Boolean);
+      return holdsAllBack ? largest.compress(values, residual, scratch, payload, seed) : size;
+    },
+  };
+}
+
 export function compressorFor({
   type,
   parameter,
@@ -40,6 +67,10 @@ export function compressorFor({
   if (type === "RandomK")
     return { draw: (length, seed) => native.gradientDrawCount(length, share(parameter, length), seed) };
   if (type === "Bernoulli") return { draw: (length, seed) => native.gradientDrawEach(length, parameter, seed) };
+  return type === "Gaussian" ? gaussian(parameter) : packed(type, parameter);
+}
+
+function packed(type: CompressionSettings["type"], parameter: number): PackedCompressor {
   const code = PACKED.indexOf(type);
   const argument = (values: AnyElements) => (type === "TopK" ? share(parameter, values.length) : parameter);
   return {
