@@ -737,6 +737,11 @@ export interface SamplerOptions {
   /** Default: 0. */
   seed?: number;
 }
+/** Whom a sampler deals to: the `Horovod` object or a process set. */
+interface Ranks {
+  rank(): number;
+  size(): number;
+}
 /** How far training has come. Keep it in the state that you commit, starting from `{ epoch: 0, position: 0 }`. */
 export interface SamplerProgress {
   epoch: number;
@@ -750,10 +755,7 @@ export interface SamplerProgress {
 export declare class ElasticSampler {
   #private;
   /** `ranks` is the `Horovod` object, and `samples` the size of the whole data set. */
-  constructor(ranks: {
-    rank(): number;
-    size(): number;
-  }, samples: number, options?: SamplerOptions);
+  constructor(ranks: Ranks, samples: number, options?: SamplerOptions);
   /**
    * This worker's batches for the rest of the epoch. `progress` counts a step as it is dealt, so commit after the step,
    * and moves on to the next epoch at the end. All workers get equally many batches, of which the last may be short or
@@ -857,8 +859,8 @@ export interface HorovodOperations {
     name?: string;
   }): DistributedOptimizer<G>;
   /**
-   * Collective. Contributes zeros to the others' reductions until all have joined; averages still divide by
-   * `size()`. Resolves to the last rank to join.
+   * Collective. Until all have joined, this rank changes none of the others' reductions, though averages still
+   * divide by `size()`. Resolves to the last rank to join.
    */
   join(): Promise<number>;
 }
@@ -871,6 +873,8 @@ export interface ProcessSet extends HorovodOperations {
 }
 /** All the ranks of the job. */
 export interface Horovod extends HorovodOperations {
+  /** This process's number in the job, or -1 on a worker that has yet to enter a running elastic job. Not collective. */
+  rank(): number;
   /** The same processes, for Phyllo's own collectives, arrays and messages. Horovod's traffic never mixes with them. */
   readonly team: World;
   /** This process's number on its host. Not collective. */
@@ -891,7 +895,7 @@ export interface Horovod extends HorovodOperations {
 }
 /**
  * Collective, and once in a process, in place of Phyllo's own `init`, whose `options` it takes. `config` is an object,
- * or the path of a JSON file of the same form or of Horovod's YAML file.
+ * or the path of a JSON, TOML or YAML file of the same form, such as Horovod's own.
  */
 export declare function init(config?: object | string, options?: InitOptions): Promise<Horovod>;
 /** How a `DistributedSampler` deals. Every rank passes the same. */
@@ -906,10 +910,7 @@ export interface DistributedSamplerOptions extends SamplerOptions {
 export declare class DistributedSampler {
   #private;
   /** `ranks` is the `Horovod` object or a process set, and `samples` the size of the whole data set. */
-  constructor(ranks: {
-    rank(): number;
-    size(): number;
-  }, samples: number, options?: DistributedSamplerOptions);
+  constructor(ranks: Ranks, samples: number, options?: DistributedSamplerOptions);
   /** How many samples this rank gets in an epoch. */
   get length(): number;
   /** This rank's samples for an epoch. */

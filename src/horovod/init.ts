@@ -10,7 +10,7 @@ let started = false;
 
 /**
  * Collective, and once in a process, in place of Phyllo's own `init`, whose `options` it takes. `config` is an object,
- * or the path of a JSON file of the same form or of Horovod's YAML file.
+ * or the path of a JSON, TOML or YAML file of the same form, such as Horovod's own.
  */
 export async function init(config?: object | string, options?: InitOptions): Promise<Horovod> {
   if (started) {
@@ -21,6 +21,6 @@ export async function init(config?: object | string, options?: InitOptions): Pro
   started = true;
   const trainer = new Trainer(settings);
   if (!(await joinElasticJob(trainer, runtimeSettings))) await trainer.attach(await initWorld(options));
-  if (trainer.session.world.pe === 0) for (const warning of settings.warnings) console.error(warning);
+  if (trainer.rank === 0) for (const warning of settings.warnings) console.error(warning);
   return horovodOf(trainer);
 }

@@ -13,6 +13,17 @@ export interface SamplerOptions {
   seed?: number;
 }
 
+/** Whom a sampler deals to: the `Horovod` object or a process set. */
+export interface Ranks {
+  rank(): number;
+  size(): number;
+}
+
+/** A worker that has yet to enter a running job has rank -1, and is the only member of its world. */
+export function placeAmong(ranks: Ranks): [rank: number, size: number] {
+  return [Math.max(ranks.rank(), 0), ranks.size()];
+}
+
 export function checkBatchSize(size: number): void {
   if (Number.isSafeInteger(size) && size >= 1) return;
   throw new DistributedError("tensor", `a batch size must be a whole number, 1 or more, but is ${show(size)}`);

@@ -1,7 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { checkOptions } from "../base/options.ts";
-import { checkBatchSize, type SamplerOptions, sampleOrder } from "./sample-order.ts";
+import { checkBatchSize, placeAmong, type Ranks, type SamplerOptions, sampleOrder } from "./sample-order.ts";
 
 const REMAINDERS = ["pad", "drop", "uneven"];
 
@@ -16,13 +16,13 @@ export interface DistributedSamplerOptions extends SamplerOptions {
 
 /** Deals the indices of a data set to the ranks, like cards. Nothing in it is collective. */
 export class DistributedSampler {
-  readonly #ranks: { rank(): number; size(): number };
+  readonly #ranks: Ranks;
   readonly #samples: number;
   readonly #remainder: Required<DistributedSamplerOptions>["remainder"];
   readonly #orderOf: ReturnType<typeof sampleOrder>;
 
   /** `ranks` is the `Horovod` object or a process set, and `samples` the size of the whole data set. */
-  constructor(ranks: { rank(): number; size(): number }, samples: number, options: DistributedSamplerOptions = {}) {
+  constructor(ranks: Ranks, samples: number, options: DistributedSamplerOptions = {}) {
     const { remainder = "pad" } = checkOptions("a DistributedSampler", options, ["shuffle", "seed", "remainder"]);
     if (!REMAINDERS.includes(remainder)) {
       const problem = `a sampler's remainder must be one of ${REMAINDERS.join(", ")}, but is ${show(remainder)}`;
@@ -36,14 +36,14 @@ export class DistributedSampler {
 
   /** How many samples this rank gets in an epoch. */
   get length(): number {
-    const size = this.#ranks.size();
-    const spare = { pad: size - 1, drop: 0, uneven: size - 1 - this.#ranks.rank() }[this.#remainder];
+    const [rank, size] = placeAmong(this.#ranks);
+    const spare = { pad: size - 1, drop: 0, uneven: size - 1 - rank }[this.#remainder];
     return Math.floor((this.#samples + spare) / size);
   }
 
   /** This rank's samples for an epoch. */
   indices(epoch: number): Uint32Array<ArrayBuffer> {
-    const [rank, size, order] = [this.#ranks.rank(), this.#ranks.size(), this.#orderOf(epoch)];
+    const [rank, size, order] = [...placeAmong(this.#ranks), this.#orderOf(epoch)];
     return new Uint32Array(this.length).map((_, turn) => order[(turn * size + rank) % order.length]);
   }
 

@@ -19,15 +19,22 @@ export class Trainer implements EngineContext {
   optimizers = 0;
   /** Set by the first `attach`. */
   session!: Session;
+  #outside = false;
 
   constructor(settings: HorovodSettings) {
     this.settings = settings;
   }
 
   /** Collective. Optimizers go on in the new world with nothing accumulated; statistics and the timeline continue. */
-  async attach(world: World, { timeline = true } = {}): Promise<void> {
+  async attach(world: World, { outside = false } = {}): Promise<void> {
     this.session = await Session.open(world, this);
-    if (timeline) await this.timeline.open(world, this.settings.timeline);
+    this.#outside = outside;
+    if (!outside) await this.timeline.open(world, this.settings.timeline);
+  }
+
+  /** -1 while a late worker sets itself up outside the job, so that it does not act as a second rank 0. */
+  get rank(): number {
+    return this.#outside ? -1 : this.session.world.pe;
   }
 
   /** Leaves the world at once. Pending calls reject with `reason`, as do later ones until the next `attach`. */
@@ -45,6 +52,7 @@ export class Trainer implements EngineContext {
 export function horovodOf(trainer: Trainer): Horovod {
   return {
     ...operationsOn(() => trainer.session.engine, trainer),
+    rank: () => trainer.rank,
     get team() {
       return trainer.session.world;
     },

@@ -68,8 +68,8 @@ export interface HorovodOperations {
     options?: { name?: string },
   ): DistributedOptimizer<G>;
   /**
-   * Collective. Contributes zeros to the others' reductions until all have joined; averages still divide by
-   * `size()`. Resolves to the last rank to join.
+   * Collective. Until all have joined, this rank changes none of the others' reductions, though averages still
+   * divide by `size()`. Resolves to the last rank to join.
    */
   join(): Promise<number>;
 }
@@ -84,6 +84,8 @@ export interface ProcessSet extends HorovodOperations {
 
 /** All the ranks of the job. */
 export interface Horovod extends HorovodOperations {
+  /** This process's number in the job, or -1 on a worker that has yet to enter a running elastic job. Not collective. */
+  rank(): number;
   /** The same processes, for Phyllo's own collectives, arrays and messages. Horovod's traffic never mixes with them. */
   readonly team: World;
   /** This process's number on its host. Not collective. */

@@ -47,7 +47,7 @@ export class Membership {
     }
     this.generation = undefined;
     this.#open = await openWorld(alone, { ...this.#settings, trace: undefined }, { survivable: true });
-    await this.#trainer.attach(this.#open.world, { timeline: false });
+    await this.#trainer.attach(this.#open.world, { outside: true });
   }
 
   /** Collective over the generation. */

@@ -1,7 +1,7 @@
 import { checkCount } from "../../base/dtype.ts";
 import { DistributedError } from "../../base/errors.ts";
 import { checkOptions } from "../../base/options.ts";
-import { checkBatchSize, type SamplerOptions, sampleOrder } from "../sample-order.ts";
+import { checkBatchSize, placeAmong, type Ranks, type SamplerOptions, sampleOrder } from "../sample-order.ts";
 
 /** How far training has come. Keep it in the state that you commit, starting from `{ epoch: 0, position: 0 }`. */
 export interface SamplerProgress {
@@ -15,12 +15,12 @@ export interface SamplerProgress {
  * one number says what is left of it. Nothing in it is collective.
  */
 export class ElasticSampler {
-  readonly #ranks: { rank(): number; size(): number };
+  readonly #ranks: Ranks;
   readonly #orderOf: ReturnType<typeof sampleOrder>;
   #order: { epoch: number; indices: Uint32Array<ArrayBuffer> } | undefined;
 
   /** `ranks` is the `Horovod` object, and `samples` the size of the whole data set. */
-  constructor(ranks: { rank(): number; size(): number }, samples: number, options: SamplerOptions = {}) {
+  constructor(ranks: Ranks, samples: number, options: SamplerOptions = {}) {
     this.#ranks = ranks;
     this.#orderOf = sampleOrder(samples, checkOptions("an ElasticSampler", options, ["shuffle", "seed"]));
   }
@@ -40,7 +40,7 @@ export class ElasticSampler {
       throw new DistributedError("tensor", message);
     }
     while (progress.position < indices.length) {
-      const [rank, size, start] = [this.#ranks.rank(), this.#ranks.size(), progress.position];
+      const [rank, size, start] = [...placeAmong(this.#ranks), progress.position];
       const count = Math.min(batchSize * size, indices.length - start);
       const edge = (worker: number) => start + Math.ceil((worker * count) / size);
       progress.position += count;
