@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { ElasticJob, flagsOf, killSome, seeded } from "../support/elastic.ts";
 import { Hosts, mustRun } from "../support/hosts.ts";
 import { CONFIGS, configs } from "../support/jobs.ts";
+import { Etcd } from "./support/etcd.ts";
 
 const TIMEOUT_MS = 600_000;
 
@@ -45,39 +46,13 @@ const hosts = await Hosts.create(4);
 const ETCD_HOST = 3;
 const ETCD_URL = `http://${hosts.address(ETCD_HOST)}:2379`;
 
-class Etcd {
-  #server;
-
-  constructor(private readonly folder: string) {}
-
-  async start() {
-    const flags = flagsOf({
-      "data-dir": join(this.folder, "etcd"),
-      "listen-client-urls": ETCD_URL,
-      "advertise-client-urls": ETCD_URL,
-      "listen-peer-urls": "http://127.0.0.1:2380",
-      "initial-advertise-peer-urls": "http://127.0.0.1:2380",
-      "initial-cluster": "default=http://127.0.0.1:2380",
-    });
-    this.#server = Bun.spawn([...hosts.prefix(ETCD_HOST), "etcd", ...flags], { stdio: ["ignore", "ignore", "ignore"] });
-    await this.control("endpoint", "health");
-    return this;
-  }
-
-  control(...args) {
-    const flags = [`--endpoints=${ETCD_URL}`, "--dial-timeout=30s", "--command-timeout=30s"];
-    return mustRun([...hosts.prefix(ETCD_HOST), "etcdctl", ...flags, ...args]);
-  }
-
-  async [Symbol.asyncDispose]() {
-    this.#server.kill("SIGKILL");
-    await this.#server.exited;
-  }
-}
+const startEtcd = () => new Etcd({ url: ETCD_URL, prefix: hosts.prefix(ETCD_HOST) }).start();
 
 function startOn(job, host, pes, { elastic = {}, server = ETCD_URL, options = undefined } = {}) {
   const config = { elastic: { min_workers: 1, max_workers: 4, health_check_interval: 3, ...elastic } };
-  return job.start(flagsOf({ pes, "discovery-server": server }), { config, options, prefix: hosts.prefix(host) });
+  // With an id, as the configuration is an argument and differs between the hosts.
+  const flags = flagsOf({ pes, "discovery-server": server, "job-id": "worker" });
+  return job.start(flags, { config, options, prefix: hosts.prefix(host) });
 }
 
 const commitsOf = (job, { child }) => job.reports.filter(({ supervisor }) => supervisor === child.pid).length;
@@ -87,7 +62,7 @@ describe("hosts that meet in etcd", () => {
     "join, leave, lose workers, and outlast a partition and a restart of etcd",
     async () => {
       await using job = new ElasticJob();
-      await using etcd = await new Etcd(job.folder).start();
+      await using etcd = await startEtcd();
       const elastic = { initial_workers: 3 };
       const [first, second] = [startOn(job, 0, 2, { elastic }), startOn(job, 1, 1, { elastic })];
       await job.settle(3);
@@ -107,7 +82,7 @@ describe("hosts that meet in etcd", () => {
       hosts.mend(0);
       await job.settle(4);
 
-      await etcd[Symbol.asyncDispose]();
+      await etcd.kill();
       process.kill(job.workers[0], "SIGKILL");
       const lost = job.workers[0];
       await Bun.sleep(1000);
@@ -133,17 +108,15 @@ describe("hosts that meet in etcd", () => {
     "stop a host that is cut off with all the workers, before a spare resumes from the checkpoint",
     async () => {
       await using job = new ElasticJob();
-      await using etcd = await new Etcd(job.folder).start();
-      etcd.control("user", "add", "root:p@ss");
-      etcd.control("user", "grant-role", "root", "root");
-      etcd.control("auth", "enable");
+      await using etcd = await startEtcd();
+      etcd.enableAuthentication("p@ss");
       const server = `${hosts.address(ETCD_HOST)}:1,http://root:p%40ss@${hosts.address(ETCD_HOST)}`;
       const options = { checkpoint: join(job.folder, "run.ckpt") };
       const setup = { server, options, elastic: { max_workers: 1, state_broadcast_timeout: 8 } };
       const first = startOn(job, 0, 1, setup);
       await job.settle(1);
       const spare = startOn(job, 1, 1, setup);
-      const keys = () => etcd.control("--user=root:p@ss", "get", "--prefix", "phyllo/");
+      const keys = () => etcd.control("get", "--prefix", "phyllo/");
       await job.until("the spare's arrival", () => keys().includes('"waiting"'));
 
       hosts.cut(0);

@@ -1,12 +1,42 @@
-import { basename } from "node:path";
+import { closeSync, openSync, readFileSync, writeSync } from "node:fs";
+import { basename, resolve } from "node:path";
+import { DistributedError } from "../../base/errors.ts";
 import type { Settings } from "../../base/settings.ts";
+import { complain } from "../exit.ts";
+import { jobIdentity } from "../identity.ts";
 import type { Program } from "../pe-process.ts";
 import { EtcdRegistry } from "./etcd-registry.ts";
 import { LocalRegistry, type OpenRegistry } from "./registry.ts";
 
+/** Where `arg_start` is in /proc/PID/stat, counted from the field after the process's name. */
+const ARG_START_FIELD = 45;
+
 /** Chooses where the job keeps its membership. The servers come later, as the program's configuration may name them. */
-export function discovery({ entry }: Program, settings: Settings): OpenRegistry {
+export function discovery({ entry, cwd = "." }: Program, settings: Settings): OpenRegistry {
+  if (settings.discoveryServer?.includes("@")) hideFromCommandLine(settings.discoveryServer);
   const name = settings.jobId ?? basename(entry.file);
-  return (servers, host, limits, listener) =>
-    servers ? new EtcdRegistry(servers, name, host, limits, listener) : new LocalRegistry(listener);
+  const identity = jobIdentity(settings, "elastic", entry);
+  const { discoveryCa, discoveryCert, discoveryKey } = settings;
+  const [ca, cert, key] = [discoveryCa, discoveryCert, discoveryKey].map((path) => path && resolve(cwd, path));
+  return (servers, host, limits, listener) => {
+    if (servers) return new EtcdRegistry({ servers, tls: { ca, cert, key }, name, identity, host }, limits, listener);
+    if (!(ca || cert || key)) return new LocalRegistry(listener);
+    throw new DistributedError("configuration", "the files for etcd's TLS need a --discovery-server");
+  };
+}
+
+/** Overwrites `secret` in the memory from which `ps` shows this process's arguments to every user. */
+function hideFromCommandLine(secret: string): void {
+  const offset = readFileSync("/proc/self/cmdline").indexOf(secret);
+  if (offset < 0) return;
+  try {
+    const stat = readFileSync("/proc/self/stat", "utf8");
+    const start = Number(stat.slice(stat.lastIndexOf(")") + 2).split(" ")[ARG_START_FIELD]);
+    const stars = Buffer.alloc(Buffer.byteLength(secret), "*");
+    const memory = openSync("/proc/self/mem", "r+");
+    writeSync(memory, stars, 0, stars.length, start + offset);
+    closeSync(memory);
+  } catch (error) {
+    complain(`\`ps\` shows etcd's password (${(error as Error).message}). Pass it in PHYLLO_DISCOVERY_SERVER.`);
+  }
 }

@@ -2,15 +2,18 @@
 
 import { DistributedError } from "../../base/errors.ts";
 import { LineSplitter } from "../lines.ts";
+import { type EtcdServer, parseServers, readTlsFiles, type TlsFiles } from "./etcd-servers.ts";
 
-const DEFAULT_PORT = 2379;
-/** gRPC's codes for what no retry will mend: an invalid argument (a wrong password, too) and a denied permission. */
-const FINAL_CODES = [3, 7];
+/** gRPC's codes for what no retry will mend: an invalid argument or password, no permission, a failed precondition. */
+const FINAL_CODES = [3, 7, 9];
+/** HTTP's statuses below 500 that a retry may mend. */
+const PASSING_STATUSES = [408, 429];
 
 /** Keys and values are in base64, and 64-bit numbers are strings. */
 export interface KeyValue {
   key: string;
   value?: string;
+  create_revision: string;
   mod_revision: string;
 }
 export interface WatchEvent {
@@ -21,35 +24,24 @@ export interface WatchEvent {
 export const toBase64 = (text: string): string => Buffer.from(text).toString("base64");
 export const fromBase64 = (text = ""): string => Buffer.from(text, "base64").toString();
 
-/** `servers` is a list such as "etcd1:2379,https://user:password@etcd2". */
-function parseServers(servers: string): URL[] {
-  return servers.split(",").map((entry, index) => {
-    const text = entry.trim().replace(/^etcd:\/\//, "");
-    const url = URL.parse(text.includes("://") ? text : `http://${text}`);
-    if (!url || !["http:", "https:"].includes(url.protocol)) {
-      // The entry itself may hold a password.
-      const message = `entry ${index + 1} of the discovery server's address is not HOST:PORT or an http(s) URL`;
-      throw new DistributedError("configuration", message);
-    }
-    if (!/:\d+\/?$/.test(text)) url.port = `${DEFAULT_PORT}`;
-    return url;
-  });
-}
-
+/** What a retry cannot mend is thrown as a `configuration` error. */
 export class EtcdClient {
-  readonly #servers: URL[];
+  readonly #servers: EtcdServer[];
+  readonly #files: TlsFiles;
   readonly #patienceMs: number;
   #current = 0;
+  #session: Bun.FetchSession | undefined;
   #token: string | undefined;
 
-  constructor(servers: string, patienceMs: number) {
-    this.#servers = parseServers(servers);
+  constructor(servers: string, files: TlsFiles, patienceMs: number) {
+    this.#servers = parseServers(servers, files);
+    this.#files = files;
     this.#patienceMs = patienceMs;
   }
 
-  /** The servers, without their passwords. */
-  get name(): string {
-    return this.#servers.map(({ host }) => host).join(", ");
+  /** The server in use, without its password. */
+  get url(): string {
+    return this.#servers[this.#current].url;
   }
 
   /** Moves on to the next server. */
@@ -57,52 +49,123 @@ export class EtcdClient {
     this.#current = (this.#current + 1) % this.#servers.length;
   }
 
-  async logIn(signal: AbortSignal): Promise<void> {
-    const { username, password } = this.#servers[this.#current];
+  /** Comes before any call. It leaves the old connections, which may be dead, and reads renewed certificates. */
+  async connect(signal: AbortSignal): Promise<void> {
+    this.#session?.close();
+    this.#session = new Bun.FetchSession({ tls: { ...readTlsFiles(this.#files), rejectUnauthorized: true } });
     this.#token = undefined;
-    if (!username) return;
-    const user = { name: decodeURIComponent(username), password: decodeURIComponent(password) };
-    this.#token = (await this.call<{ token: string }>("auth/authenticate", user, signal)).token;
+    const { user } = this.#servers[this.#current];
+    if (user) this.#token = (await this.call<{ token: string }>("auth/authenticate", user, signal)).token;
   }
 
-  async call<Reply>(method: string, request: object, signal?: AbortSignal): Promise<Reply> {
+  async call<Reply>(method: string, request: object, signal: AbortSignal): Promise<Reply> {
     const patience = AbortSignal.timeout(this.#patienceMs);
-    const response = await this.#post(method, request, signal ? AbortSignal.any([signal, patience]) : patience);
-    return unwrap<Reply>(await response.json());
+    try {
+      const response = await this.#post(method, request, AbortSignal.any([signal, patience]));
+      return parseReply<Reply>(method, await response.text());
+    } catch (error) {
+      if (!patience.aborted) throw error;
+      throw new DistributedError("network", `it did not answer ${method} within ${this.#patienceMs / 1000} s`);
+    }
   }
 
   /** Yields the changes to a range of keys, in order, until the connection ends. */
   async *watch(range: object, revision: bigint, signal: AbortSignal): AsyncGenerator<WatchEvent> {
+    type Reply = { events?: WatchEvent[]; canceled?: boolean; cancel_reason?: string };
     const request = { create_request: { ...range, start_revision: `${revision}` } };
     const { body } = await this.#post("watch", request, signal);
     const lines = new LineSplitter();
     for await (const text of body?.pipeThrough(new TextDecoderStream()) ?? []) {
       for (const line of lines.take(text).filter(Boolean)) {
-        const { events = [], canceled } = unwrap<{ events?: WatchEvent[]; canceled?: boolean }>(JSON.parse(line));
-        if (canceled) return;
+        const {
+          events = [],
+          canceled,
+          cancel_reason = "its revision was compacted",
+        } = parseReply<Reply>("watch", line);
+        if (canceled) throw new DistributedError("network", `it cancelled the watch: ${cancel_reason}`);
         yield* events;
       }
     }
   }
 
   async #post(method: string, request: object, signal: AbortSignal): Promise<Response> {
-    // A member that is cut off from its cluster must fail, not answer from stale data.
-    const headers = { "Grpc-Metadata-hasleader": "true", ...(this.#token && { Authorization: this.#token }) };
-    const url = `${this.#servers[this.#current].origin}/v3/${method}`;
-    // A watch is idle for as long as nothing changes.
-    const options = { method: "POST", headers, body: JSON.stringify(request), signal, timeout: false };
-    const response = await fetch(url, options);
-    if (response.ok) return response;
-    const { code, message } = (await response.json().catch(() => ({}))) as { code?: number; message?: string };
-    const final = FINAL_CODES.includes(code ?? 0) || (code === undefined && response.status === 404);
-    const problem = message ?? `HTTP status ${response.status}, which is not how etcd 3.4 or later answers`;
-    throw new DistributedError(final ? "configuration" : "network", problem);
+    const options = {
+      method: "POST",
+      // A member that is cut off from its cluster must fail, not answer from stale data.
+      headers: { "Grpc-Metadata-hasleader": "true", ...(this.#token && { Authorization: this.#token }) },
+      body: JSON.stringify(request),
+      session: this.#session,
+      signal,
+      // A watch is idle for as long as nothing changes.
+      timeout: false,
+      // A password goes to the server that the user named, and not to `http_proxy` or to a redirect's target.
+      proxy: false,
+      redirect: "manual",
+    } as const;
+    const response = await fetch(`${this.url}/v3/${method}`, options).catch((error) => {
+      throw this.#explain(error);
+    });
+    if (!response.ok) throw refusal(method, response.status, await response.text());
+    return response;
+  }
+
+  /** Says what a connection's failure may mean. */
+  #explain(error: Error & { code?: unknown }): Error {
+    const code = `${error.code}`;
+    if (/CERT|ISSUER|UNABLE_TO_VERIFY/.test(code)) {
+      const advice = "It must name this address, and --discovery-ca must hold the authority that signed it.";
+      return new DistributedError("configuration", `its certificate is not trusted (${code}). ${advice}`);
+    }
+    if (code !== "ECONNRESET" && code !== "EPROTO") return error;
+    const hint = this.url.startsWith("https:")
+      ? `it ${this.#files.cert ? "does not accept" : "wants a"} --discovery-cert, or does not use TLS`
+      : "it wants an https URL";
+    return new DistributedError("network", `it closed the connection with no reply. If that lasts, perhaps ${hint}.`);
   }
 }
 
+interface Body {
+  header?: object;
+  result?: Body;
+  error?: { message?: string };
+  code?: number;
+  message?: string;
+}
+
+function parseBody(text: string): Body {
+  try {
+    return JSON.parse(text) ?? {};
+  } catch {
+    return {};
+  }
+}
+
+const quote = (text: string): string => (text.trim() ? JSON.stringify(text.trim().slice(0, 120)) : "an empty reply");
+
+function notEtcd(kind: "configuration" | "network", method: string, answer: string): DistributedError {
+  return new DistributedError(kind, `it answered ${method} with ${answer}, which etcd 3.4 or later does not`);
+}
+
 /** The gateway wraps each reply of a streaming method. */
-function unwrap<Reply>(body: unknown): Reply {
-  const { result, error } = body as { result?: Reply; error?: { message?: string } };
-  if (error) throw new DistributedError("network", error.message ?? "etcd reported an error");
-  return result ?? (body as Reply);
+function parseReply<Reply>(method: string, text: string): Reply {
+  const body = parseBody(text);
+  if (body.error) throw new DistributedError("network", body.error.message ?? quote(text));
+  const reply = body.result ?? body;
+  if (!reply.header) throw notEtcd("configuration", method, quote(text));
+  return reply as Reply;
+}
+
+function refusal(method: string, status: number, text: string): DistributedError {
+  const { code, message, error } = parseBody(text);
+  if (code !== undefined && message) {
+    const advice = message.includes("user name is empty") ? ". Put USER:PASSWORD@ before its host." : "";
+    return new DistributedError(FINAL_CODES.includes(code) ? "configuration" : "network", message + advice);
+  }
+  if (error?.message) return new DistributedError("network", error.message);
+  if (text.startsWith("CommonName")) {
+    const problem = "with authentication on, its JSON gateway refuses a client certificate that has a common name (CN)";
+    return new DistributedError("configuration", `${problem}. Use one without, and USER:PASSWORD@ in the address.`);
+  }
+  const final = status < 500 && !PASSING_STATUSES.includes(status);
+  return notEtcd(final ? "configuration" : "network", method, `HTTP status ${status} and ${quote(text)}`);
 }

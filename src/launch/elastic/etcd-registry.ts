@@ -3,47 +3,65 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { DistributedError } from "../../base/errors.ts";
-import { EtcdClient, fromBase64, type KeyValue, toBase64, type WatchEvent } from "./etcd-client.ts";
+import type { JobIdentity } from "../identity.ts";
+import { EtcdClient, type KeyValue } from "./etcd-client.ts";
+import { fingerprint, JobKeys } from "./etcd-keys.ts";
+import type { TlsFiles } from "./etcd-servers.ts";
 import { type Job, newJob, type WorkerRecord } from "./job.ts";
 import type { Limits } from "./protocol.ts";
 import type { Registry, RegistryListener } from "./registry.ts";
 
 const RETRY_MS = 250;
 const RENEWALS_PER_LEASE = 4;
+/** The longest that a live watch may take to report a change that a read has already shown. */
+const WATCH_LAG_MS = 2000;
+
+export interface EtcdOptions {
+  servers: string;
+  tls: TlsFiles;
+  /** The job's name in etcd. Only hosts of one identity hold it at a time. */
+  name: string;
+  identity: JobIdentity;
+  host: string;
+}
+
+/** A different job holds the name. */
+class NameTaken extends Error {}
 
 export class EtcdRegistry implements Registry {
   readonly #etcd: EtcdClient;
+  readonly #name: string;
+  readonly #keys: JobKeys;
   readonly #limits: Limits;
   readonly #listener: RegistryListener;
-  readonly #prefix: string;
-  readonly #ownKey: string;
   readonly #closing = new AbortController();
-  readonly #hosts = new Map<string, WorkerRecord[]>();
-  #job = { value: newJob(), revision: "0" };
   #lease: string | undefined;
+  /** The lease under which this host's key was made. */
+  #registeredWith: string | undefined;
   #lastContact = performance.now();
   #joined = false;
-  #own = "[]";
+  #own: string;
   #written: string | undefined;
   #proposal: { job: Job; revision: string } | undefined;
   #wake = () => {};
 
-  constructor(servers: string, jobId: string, host: string, limits: Limits, listener: RegistryListener) {
-    this.#etcd = new EtcdClient(servers, Math.min(Math.max(limits.healthCheckMs / 2, 1000), 10_000));
+  constructor({ servers, tls, name, identity, host }: EtcdOptions, limits: Limits, listener: RegistryListener) {
+    this.#etcd = new EtcdClient(servers, tls, Math.min(Math.max(limits.healthCheckMs / 2, 1000), 10_000));
+    this.#name = name;
+    this.#keys = new JobKeys(name, identity, host);
+    this.#own = this.#keys.encode({ workers: [] });
     this.#limits = limits;
     this.#listener = listener;
-    this.#prefix = `phyllo/elastic/1/${encodeURIComponent(jobId)}/`;
-    this.#ownKey = `${this.#prefix}hosts/${host}`;
     void this.#stayConnected();
   }
 
   publish(workers: WorkerRecord[]): void {
-    this.#own = JSON.stringify(workers);
+    this.#own = this.#keys.encode({ workers });
     this.#wake();
   }
 
   propose(job: Job): void {
-    this.#proposal = { job, revision: this.#job.revision };
+    this.#proposal = { job, revision: this.#keys.jobRevision };
     this.#wake();
   }
 
@@ -61,10 +79,10 @@ export class EtcdRegistry implements Registry {
       const error: Error = await this.#connect(AbortSignal.any([session.signal, this.#closing.signal])).catch((e) => e);
       session.abort();
       if (this.#closing.signal.aborted) return;
-      const problem = `etcd at ${this.#etcd.name}: ${error.message}`;
+      const problem = `etcd at ${this.#etcd.url}: ${error.message}`;
       const refused = error instanceof DistributedError && error.kind === "configuration";
       // Later on, the same codes can mean no more than that etcd's users have changed, and a new login mends it.
-      if (refused && !this.#joined) return this.#listener.lost(problem);
+      if (error instanceof NameTaken || (refused && !this.#joined)) return this.#listener.lost(problem);
       const { timeoutMs } = this.#limits;
       if (performance.now() - this.#lastContact > timeoutMs) {
         return this.#listener.lost(`for ${timeoutMs / 1000} s this host could not reach ${problem}`);
@@ -78,72 +96,88 @@ export class EtcdRegistry implements Registry {
 
   /** Ends only by failing. */
   async #connect(signal: AbortSignal): Promise<never> {
-    await this.#etcd.logIn(signal);
+    await this.#etcd.connect(signal);
     const lease = (await this.#renew(signal)) ?? (await this.#grant(signal));
-    let revision = await this.#readAll(signal);
-    if (!this.#joined && this.#isAbandoned()) {
-      await this.#swapJob(newJob(this.#job.value.generation), this.#job.revision, signal);
+    let revision = await this.#register(signal);
+    if (!this.#joined && this.#keys.abandoned) {
+      await this.#swapJob(newJob(this.#keys.job.generation), this.#keys.jobRevision, signal);
       revision = await this.#readAll(signal);
     }
     this.#joined = true;
     this.#written = undefined;
     // The workers must learn that they were dropped, if they were, before a new lease lets them commit.
-    this.#announce();
+    this.#listener.changed(this.#keys.view);
     this.#listener.leased(lease.until);
-    const loops = [this.#follow(revision, signal), this.#keepAlive(lease.ttlMs, signal), this.#write(signal)];
-    await Promise.race(loops);
+    const periodMs = lease.ttlMs / RENEWALS_PER_LEASE;
+    await Promise.race([
+      this.#follow(revision, signal),
+      this.#checkWatch(periodMs, signal),
+      this.#keepAlive(periodMs, signal),
+      this.#write(signal),
+    ]);
     throw new Error("the connection ended");
   }
 
-  /** Whether the job is what a killed or failed run left behind. */
-  #isAbandoned(): boolean {
-    const { outcome } = this.#job.value;
-    return this.#hosts.size === 0 && this.#job.revision !== "0" && (!outcome || outcome.failure !== undefined);
-  }
-
-  get #range(): object {
-    return { key: toBase64(this.#prefix), range_end: toBase64(`${this.#prefix.slice(0, -1)}0`) };
+  /** Writes before it reads, so that of two jobs that come at once the later sees the earlier. Gives the revision read. */
+  async #register(signal: AbortSignal): Promise<bigint> {
+    if (this.#registeredWith !== this.#lease) await this.#putOwn(this.#keys.encode({}), signal);
+    this.#registeredWith = this.#lease;
+    const revision = await this.#readAll(signal);
+    if (!this.#keys.ownValue) {
+      this.#registeredWith = undefined;
+      throw new Error("this host's key was deleted");
+    }
+    const { rivals } = this.#keys;
+    const rival = rivals.find(({ admitted }) => admitted);
+    const name = JSON.stringify(this.#name);
+    if (rival) {
+      const advice = "If they are two, give each its own. A killed job frees its name when its leases end.";
+      throw new NameTaken(
+        `this host and ${rival.host} run different jobs named ${name}: ${rival.difference} ${advice}`,
+      );
+    }
+    // That host may be refused itself, or have died.
+    if (rivals.length > 0) throw new Error(`${rivals[0].host} is asking for the name ${name} for a different job`);
+    return revision;
   }
 
   async #readAll(signal: AbortSignal): Promise<bigint> {
     type Reply = { header: { revision: string }; kvs?: KeyValue[] };
-    const { header, kvs = [] } = await this.#etcd.call<Reply>("kv/range", this.#range, signal);
-    this.#hosts.clear();
-    this.#job = { value: newJob(), revision: "0" };
-    for (const kv of kvs) this.#apply({ kv });
+    const { header, kvs = [] } = await this.#etcd.call<Reply>("kv/range", this.#keys.range, signal);
+    this.#keys.reset(kvs);
     return BigInt(header.revision);
   }
 
   async #follow(revision: bigint, signal: AbortSignal): Promise<void> {
-    for await (const event of this.#etcd.watch(this.#range, revision + 1n, signal)) {
+    for await (const event of this.#etcd.watch(this.#keys.range, revision + 1n, signal)) {
       if (signal.aborted) return;
-      this.#apply(event);
-      this.#announce();
+      this.#keys.apply(event);
+      this.#listener.changed(this.#keys.view);
     }
   }
 
-  #apply({ type, kv }: WatchEvent): void {
-    const key = fromBase64(kv.key);
-    const value = type === "DELETE" ? undefined : JSON.parse(fromBase64(kv.value));
-    if (key === `${this.#prefix}job`) this.#job = { value: value ?? newJob(), revision: value ? kv.mod_revision : "0" };
-    else if (value) this.#hosts.set(key, value);
-    else this.#hosts.delete(key);
-  }
-
-  #announce(): void {
-    const workers = [...this.#hosts.keys()].sort().flatMap((key) => this.#hosts.get(key) ?? []);
-    this.#listener.changed({ job: this.#job.value, workers: new Map(workers.map((worker) => [worker.name, worker])) });
-  }
-
-  async #keepAlive(ttlMs: number, signal: AbortSignal): Promise<void> {
+  /** A watch that a NAT or a firewall has dropped looks like an idle one, until a read shows what it has missed. */
+  async #checkWatch(periodMs: number, signal: AbortSignal): Promise<void> {
+    const request = { ...this.#keys.range, keys_only: true };
     for (;;) {
-      await sleep(ttlMs / RENEWALS_PER_LEASE, undefined, { signal });
+      await sleep(periodMs, undefined, { signal });
+      const known = this.#keys.fingerprint;
+      const { kvs = [] } = await this.#etcd.call<{ kvs?: KeyValue[] }>("kv/range", request, signal);
+      if (fingerprint(kvs) === known) continue;
+      await sleep(Math.min(periodMs, WATCH_LAG_MS), undefined, { signal });
+      if (this.#keys.fingerprint === known) throw new Error("its watch has stopped reporting changes");
+    }
+  }
+
+  async #keepAlive(periodMs: number, signal: AbortSignal): Promise<void> {
+    for (;;) {
+      await sleep(periodMs, undefined, { signal });
       const lease = await this.#renew(signal);
       if (!lease) throw new Error("this host's lease ran out");
       this.#lastContact = performance.now();
       this.#listener.leased(lease.until);
       // A write that timed out may have landed after a later one.
-      if (JSON.stringify(this.#hosts.get(this.#ownKey)) !== this.#own) this.#written = undefined;
+      if (this.#keys.ownValue !== this.#own) this.#written = undefined;
       this.#wake();
     }
   }
@@ -153,16 +187,12 @@ export class EtcdRegistry implements Registry {
     while (!signal.aborted) {
       const [own, proposal] = [this.#own, this.#proposal];
       if (own !== this.#written) {
-        await this.#etcd.call(
-          "kv/put",
-          { key: toBase64(this.#ownKey), value: toBase64(own), lease: this.#lease },
-          signal,
-        );
+        await this.#putOwn(own, signal);
         this.#written = own;
         this.#lastContact = performance.now();
       } else if (proposal) {
         this.#proposal = undefined;
-        if (proposal.revision === this.#job.revision) await this.#swapJob(proposal.job, proposal.revision, signal);
+        if (proposal.revision === this.#keys.jobRevision) await this.#swapJob(proposal.job, proposal.revision, signal);
       } else {
         await new Promise<void>((resolve) => {
           this.#wake = resolve;
@@ -171,13 +201,21 @@ export class EtcdRegistry implements Registry {
     }
   }
 
+  async #putOwn(value: string, signal: AbortSignal): Promise<void> {
+    await this.#etcd.call("kv/put", { key: this.#keys.ownKey, value, lease: this.#lease }, signal);
+  }
+
   async #swapJob(job: Job, revision: string, signal: AbortSignal): Promise<void> {
-    const key = toBase64(`${this.#prefix}job`);
+    const { jobKey: key, ownKey } = this.#keys;
     // An outcome stays long enough to turn away late hosts, and then frees the job's name.
     const TTL = Math.ceil(this.#limits.timeoutMs / 1000);
     const lease = job.outcome && (await this.#etcd.call<{ ID: string }>("lease/grant", { TTL }, signal)).ID;
-    const compare = [{ key, target: "MOD", result: "EQUAL", mod_revision: revision }];
-    const success = [{ request_put: { key, value: toBase64(JSON.stringify(job)), lease } }];
+    const compare = [
+      { key, target: "MOD", result: "EQUAL", mod_revision: revision },
+      // Once this host's lease has ended, the name may be a different job's.
+      { key: ownKey, target: "VERSION", result: "GREATER", version: 0 },
+    ];
+    const success = [{ request_put: { key, value: this.#keys.encode(job), lease } }];
     await this.#etcd.call("kv/txn", { compare, success }, signal);
   }
 
