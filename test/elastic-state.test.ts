@@ -1,31 +1,17 @@
-import { afterAll, describe, expect, test } from "bun:test";
-import { mkdtempSync, readdirSync, readFileSync, readlinkSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { describe, expect, test } from "bun:test";
 import fc from "fast-check";
-import { prepareCheckpoint, readCheckpoint, writeCheckpoint } from "../src/horovod/elastic/checkpoint.ts";
+import { checkFit, outlineOf } from "../src/horovod/elastic/fit.ts";
 import { ElasticSampler } from "../src/horovod/elastic/sampler.ts";
 import { restoreSnapshot, takeSnapshot } from "../src/horovod/elastic/snapshot.ts";
 
 const SEEDED = { seed: 8, numRuns: 200 };
-const FIXTURE = join(import.meta.dir, "fixtures/checkpoint-format-1.bin");
-const FIXTURE_STATE = {
-  progress: { epoch: 2, position: 96 },
-  weights: Float32Array.of(1.5, -2, Number.NaN),
-  counts: BigInt64Array.of(-1n),
-  odd: [-0, -Infinity, undefined, null, 10n ** 30n, "naïve \ud800", new Date(86_400_000)],
-  seen: new Map([["a", new Set([1])]]),
-  price: { $: 5 },
-};
-
-const folder = mkdtempSync(join(tmpdir(), "phyllo-checkpoint-"));
-afterAll(() => rmSync(folder, { recursive: true }));
+const extras = { withBigInt: true, withDate: true, withMap: true, withSet: true, withTypedArray: true };
+const key = fc.oneof(fc.string(), fc.constantFrom("$", "__proto__", "toJSON", "value", "constructor", "size"));
+const states = fc.object({ ...extras, withNullPrototype: true, key });
+const copyOf = (state) => restoreSnapshot(takeSnapshot(state));
 
 describe("a snapshot", () => {
   test("gives back any state as it was", () => {
-    const extras = { withBigInt: true, withDate: true, withMap: true, withSet: true, withTypedArray: true };
-    const key = fc.oneof(fc.string(), fc.constantFrom("$", "__proto__", "toJSON", "value"));
-    const states = fc.object({ ...extras, withNullPrototype: true, key });
     const holds = (state) => expect(restoreSnapshot(takeSnapshot(state))).toStrictEqual(state);
     fc.assert(fc.property(states, holds), SEEDED);
   });
@@ -37,6 +23,53 @@ describe("a snapshot", () => {
     restoreSnapshot(snapshot).view.fill(9);
     const expected = { view: Float64Array.of(2, 3), bytes: Buffer.from("ab"), buffer: Float64Array.of(1, 2, 3).buffer };
     expect(restoreSnapshot(snapshot)).toStrictEqual(expected);
+  });
+
+  test("keeps an object that appears twice as one, and stores it once", () => {
+    const [embedding, layer, list] = [new Float32Array(10_000), { bias: [1] }, []];
+    const state = { input: embedding, a: layer, b: [layer, list], index: new Map([[layer, embedding]]), 0: list };
+    const copy = copyOf(state);
+    expect(copy).toStrictEqual(state);
+    expect(copy.b[0]).toBe(copy.a);
+    expect(copy.b[1]).toBe(copy[0]);
+    expect(copy.index.get(copy.a)).toBe(copy.input);
+    expect(takeSnapshot(state).length).toBeLessThan(41_000);
+    const doubled = Array.from({ length: 60 }).reduce((inner) => [inner, inner], [1]);
+    expect(takeSnapshot(doubled).length + outlineOf(doubled).size).toBeLessThan(5000);
+  });
+
+  test("keeps views of one buffer tied, however they overlap", () => {
+    const types = fc.constantFrom(Uint8Array, Int16Array, Float32Array, BigInt64Array, DataView, ArrayBuffer);
+    const bytesOf = (view) => new Uint8Array(view.buffer ?? view, view.byteOffset ?? 0, view.byteLength);
+    const holds = (cuts) => {
+      const { buffer } = Uint8Array.from({ length: 128 }, (_, index) => index);
+      const views = cuts.map(([Type, start, length]) =>
+        Type === ArrayBuffer ? buffer : new Type(buffer, start * (Type.BYTES_PER_ELEMENT ?? 1), length),
+      );
+      const copies = copyOf(copyOf(views));
+      expect(copies.map((copy) => copy.constructor)).toEqual(views.map((view) => view.constructor));
+      for (const index of views.keys()) {
+        expect(copies.map(bytesOf)).toEqual(views.map(bytesOf));
+        for (const list of [views, copies]) bytesOf(list[index]).fill(200 + index);
+      }
+      expect(copies.map(bytesOf)).toEqual(views.map(bytesOf));
+    };
+    fc.assert(fc.property(fc.array(fc.tuple(types, fc.nat(8), fc.nat(8)), { maxLength: 5 }), holds), SEEDED);
+  });
+
+  test("stores only the bytes that its views cover", () => {
+    const flat = new Float32Array(10_000);
+    expect(takeSnapshot([flat.subarray(0, 1), flat.subarray(9999)]).length).toBeLessThan(300);
+    expect(takeSnapshot([flat, flat.subarray(1), flat.buffer]).length).toBeLessThan(41_000);
+  });
+
+  test("keeps a typed array's own properties", () => {
+    const grad = Float32Array.of(3, 4);
+    const weights = Object.assign(Float32Array.of(1, 2), { shape: [1, 2], grad });
+    const copy = copyOf({ weights, grad, raw: Object.assign(new ArrayBuffer(1), { name: "raw" }) });
+    expect([[...copy.weights], copy.weights.shape, copy.raw.name]).toEqual([[1, 2], [1, 2], "raw"]);
+    expect(copy.weights.grad).toBe(copy.grad);
+    expect(() => takeSnapshot({ w: Object.assign(grad, { backward() {} }) })).toThrow("state.w.backward is a function");
   });
 
   test("refuses what would come back changed, and says where it is", () => {
@@ -55,47 +88,53 @@ describe("a snapshot", () => {
   });
 });
 
-describe("a checkpoint", () => {
-  test("of format 1 is still read", async () => {
-    const { commits, snapshot } = await readCheckpoint(FIXTURE);
-    expect([commits, restoreSnapshot(snapshot)]).toStrictEqual([42, FIXTURE_STATE]);
-  });
+describe("a saved state", () => {
+  const model = { weights: new Float32Array(4), layers: [{ bias: new Float32Array(2) }], step: 0, name: "a" };
+  const fit = (initial, saved, from) => checkFit(initial, copyOf(saved), from && copyOf(outlineOf(from)));
 
-  test("is written in format 1, and leaves nothing else behind", async () => {
-    const path = join(folder, "new/run.ckpt");
-    await prepareCheckpoint(path);
-    expect(await readCheckpoint(path)).toBeUndefined();
-    for (const name of ["run.ckpt.0123456789ab.partial", "run.ckpt.notes"])
-      writeFileSync(join(folder, "new", name), "");
-    await prepareCheckpoint(path);
-    await writeCheckpoint(path, { commits: 42, snapshot: takeSnapshot(FIXTURE_STATE) });
-    expect(readFileSync(path)).toEqual(readFileSync(FIXTURE));
-    expect(readdirSync(join(folder, "new")).sort()).toEqual(["run.ckpt", "run.ckpt.notes"]);
-  });
-
-  test("behind a symbolic link is written to the link's target, which need not exist yet", async () => {
-    const link = join(folder, "link.ckpt");
-    symlinkSync("shared/run.ckpt", link);
-    await prepareCheckpoint(link);
-    for (const commits of [1, 2]) await writeCheckpoint(link, { commits, snapshot: takeSnapshot({}) });
-    expect(readlinkSync(link)).toBe("shared/run.ckpt");
-    expect((await readCheckpoint(join(folder, "shared/run.ckpt"))).commits).toBe(2);
-  });
-
-  test("that is cut short or changed at any byte is refused and left as it is", async () => {
-    const [good, path] = [readFileSync(FIXTURE), join(folder, "bad.ckpt")];
-    const refuses = async (bytes, problem) => {
-      writeFileSync(path, bytes);
-      expect((await readCheckpoint(path).catch((error) => error)).message).toMatch(problem);
-      expect(readFileSync(path).equals(bytes)).toBe(true);
+  test("fits the program that it came from, whatever training made of it", () => {
+    const holds = (initial, changes) => {
+      for (const saved of [changes, { ...initial, ...changes }]) {
+        expect(fit(copyOf(initial), saved, initial)).toMatchObject({ doubts: [], extended: false });
+      }
     };
-    for (let at = 0; at < good.length; at++) {
-      await refuses(good.subarray(0, at), "is truncated");
-      await refuses(Buffer.from(good).fill(good[at] ^ 1, at, at + 1), /not a Phyllo|has format|truncated|checksum/);
+    fc.assert(fc.property(states, states, holds), SEEDED);
+  });
+
+  test.each([
+    [{ weights: new Float32Array(5) }, "state.weights is Float32Array[4] in the checkpoint, but Float32Array[5] in"],
+    [{ weights: new Float64Array(4) }, "state.weights is Float32Array[4] in the checkpoint, but Float64Array[4] in"],
+    [{ layers: [{ bias: [0, 0] }] }, "state.layers[0].bias is Float32Array[2] in the checkpoint, but Array in"],
+    [{ step: 0n }, "state.step is number in the checkpoint, but bigint in this program"],
+    [{ "learning rate": 1 }, 'state["learning rate"] is in this program, but not in the checkpoint'],
+    [{ layers: [{ other: null }] }, "state.layers[0].bias is in the checkpoint, but not in this program"],
+  ])("of another program is refused with the path: %#", (changes, message) => {
+    expect(() => fit({ ...model, ...changes }, model, model)).toThrow(message);
+  });
+
+  test("fits placeholders, longer and shorter lists, and an initial that has caught up with it", () => {
+    for (const weights of [null, undefined, [], {}, new Map(), new Set(), new Float64Array(0)]) {
+      expect(fit({ ...model, weights }, model, model).doubts).toEqual([]);
     }
-    await refuses(Buffer.concat([good, Buffer.of(10)]), "checksum does not match");
-    await refuses(Buffer.from(good).fill(2, 8, 9), "has format 2, but this version of Phyllo reads format 1");
-    await expect(readCheckpoint(folder)).rejects.toThrow("cannot be read");
+    const grown = { ...model, weights: new Float32Array(9), layers: [...model.layers, ...model.layers], best: 1 };
+    expect(fit(grown, grown, model).doubts).toEqual([]);
+    expect(fit({ ...model, layers: grown.layers }, model, model).doubts).toEqual([]);
+  });
+
+  test("gains a placeholder that is new in the program", () => {
+    const saved = copyOf(model);
+    expect(checkFit({ ...model, losses: [] }, saved, outlineOf(model)).extended).toBe(true);
+    expect(saved).toEqual({ ...model, losses: [] });
+  });
+
+  test("with no record of its initial is refused only for what training would not do", () => {
+    const { name, ...nameless } = model;
+    expect(fit(model, { ...model, layers: [], best: 1 }).doubts).toEqual([]);
+    for (const saved of [nameless, { ...model, weights: new Float32Array(9) }, { ...model, step: { epoch: 1 } }]) {
+      expect(fit(model, saved).doubts).toHaveLength(1);
+    }
+    expect(() => fit(model, { ...model, weights: new Float64Array(4) })).toThrow("state.weights is Float64Array[4]");
+    expect(() => fit(model, { ...nameless, title: name })).toThrow("state.name is in this program, but not");
   });
 });
 

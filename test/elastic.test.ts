@@ -87,7 +87,7 @@ describe.concurrent("elastic training", () => {
     expect(await run("at the end")).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
   });
 
-  test("clears accumulated gradients and residuals", async () => {
+  test("drops the gradients and residuals since the last commit", async () => {
     const gradient_compression = { compression_type: "TopK", compression_params: { k: 0.5 } };
     const config = { gradient_compression, backward_passes_per_step: 2 };
     expect(await run("accumulate", { config })).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });

@@ -19,6 +19,18 @@ function distinct(tensors: [string, unknown][]): [string, unknown][] {
   return tensors.filter(([, tensor]) => !seen.has(tensor) && seen.add(tensor));
 }
 
+/** Elements that two tensors share would be reduced twice if those travelled apart. */
+function refuseOverlaps({ parts }: Task): void {
+  for (const views of Map.groupBy(parts, ({ data }) => data.buffer).values()) {
+    const sorted = views.filter(({ length }) => length > 0).sort((a, b) => a.data.byteOffset - b.data.byteOffset);
+    for (const [index, { name, data }] of sorted.slice(1).entries()) {
+      const before = sorted[index];
+      if (data.byteOffset >= before.data.byteOffset + before.data.byteLength) continue;
+      throw new DistributedError("tensor", `${show(before.name)} and ${show(name)} overlap. Pass only one of them.`);
+    }
+  }
+}
+
 function setOp(task: Task, options: AllreduceOptions | undefined, { settings }: Engine): void {
   if (options !== undefined) checkOptions("an allreduce", options, ["op"], "tensor");
   const op = options?.op ?? "average";
@@ -65,6 +77,7 @@ const ALLREDUCE = operation("allreduce", (task, tensor, options: AllreduceOption
 
 const GROUPED_ALLREDUCE = operation("allreduce", (task, tensors, options: AllreduceOptions | undefined, engine) => {
   addAll(task, distinct(sortedEntries(tensors, "the tensors")));
+  refuseOverlaps(task);
   setOp(task, options, engine);
   return tensors;
 });
@@ -118,7 +131,7 @@ export function operationsOn(engine: () => Engine, made: { optimizers: number })
       engine().submit(BROADCAST_PARAMETERS, engine().nextName("parameters"), parameters, root),
     distributedOptimizer: (apply, options = {}) => {
       const { name } = checkOptions("distributedOptimizer", options, ["name"]);
-      return createOptimizer(engine, name ?? `optimizer ${made.optimizers++}`, apply);
+      return createOptimizer(engine, name ?? `optimizer ${made.optimizers++}`, name !== undefined, apply);
     },
     join: () => engine().join(),
   };

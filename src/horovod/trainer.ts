@@ -6,6 +6,7 @@ import type { HorovodSettings } from "./config/settings.ts";
 import { elastic } from "./elastic/index.ts";
 import type { EngineContext } from "./engine/engine.ts";
 import { operationsOn } from "./operations.ts";
+import { OptimizerStates } from "./optimizer-states.ts";
 import { Session } from "./session.ts";
 import { Counters, snapshot } from "./stats.ts";
 import { Timeline } from "./timeline.ts";
@@ -15,6 +16,7 @@ export class Trainer implements EngineContext {
   readonly settings: HorovodSettings;
   readonly counters = new Counters();
   readonly timeline = new Timeline(this.counters);
+  readonly optimizerStates = new OptimizerStates();
   /** How many unnamed optimizers have been made. The ranks' counts must agree, as they name the next one. */
   optimizers = 0;
   /** Set by the first `attach`. */
@@ -25,10 +27,11 @@ export class Trainer implements EngineContext {
     this.settings = settings;
   }
 
-  /** Collective. Optimizers go on in the new world with nothing accumulated; statistics and the timeline continue. */
+  /** Collective. Optimizers start afresh, until a commit is restored; statistics and the timeline continue. */
   async attach(world: World, { outside = false } = {}): Promise<void> {
     this.session = await Session.open(world, this);
     this.#outside = outside;
+    this.optimizerStates.reset();
     if (!outside) await this.timeline.open(world, this.settings.timeline);
   }
 

@@ -191,6 +191,8 @@ await suite({
   }),
 
   "one rank's bad argument rejects on all": using({}, async (hvd) => {
+    const flat = f32(1, 2, 3);
+    await hvd.groupedAllreduce("apart", [flat.subarray(1), flat.subarray(0, 1), flat.subarray(2, 2)]);
     const bad = [
       [() => hvd.allreduce("x", [1]), "tensor", /must be a typed array/],
       [() => hvd.allreduce("x", new Int32Array(1)), "tensor", /i32 elements have no average/],
@@ -198,6 +200,7 @@ await suite({
       [() => hvd.allreduce("x", f32(1), "sum"), "tensor", /options of an allreduce must be an object/],
       [() => hvd.allreduce("x", f32(1), { average: false }), "tensor", /has no option 'average'/],
       [() => hvd.groupedAllreduce("x", new Map()), "tensor", /record or array/],
+      [() => hvd.groupedAllreduce("x", { flat, row: flat.subarray(2) }), "tensor", /'x\/flat' and 'x\/row' overlap/],
       [() => hvd.broadcast("x", f32(1), hvd.size()), "topology", /the root must be a rank/],
       [() => hvd.alltoall("x", f32(1), [2]), "tensor", /add up to 1/],
     ];
@@ -406,6 +409,17 @@ await suite({
       return largest();
     };
     assert.equal(await hvd.elastic({}, train, { checkpoint: join(folder, "run.ckpt") }), 10 + last(hvd));
+  }),
+
+  "a commit while another rank is in join() is an error, and not a hang": using({}, async (hvd) => {
+    if (hvd.size() === 1) return;
+    const train = async (_, commit) => {
+      if (hvd.rank() > 0) return commit();
+      const message = /rank [1-9]\d* called commit\(\) while rank 0 was in join\(\)/;
+      await assert.rejects(hvd.join(), { kind: "parallelism", message });
+      await commit();
+    };
+    await hvd.elastic({}, train);
   }),
 
   "ranks must agree on their settings": async (world) => {

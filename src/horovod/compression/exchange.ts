@@ -63,11 +63,12 @@ export class CompressedExchange {
   readonly #settings: CompressionSettings;
   readonly #shareScratch: boolean;
   readonly #compressor: PackedCompressor | SampledCompressor | undefined;
-  /** Exchanges so far, by optimizer. Ranks that have joined count too, and so stay in step. */
-  readonly #steps = new Map<string, number>();
+  readonly #countExchange: (name: string) => number;
   readonly #scratch = new Map<string, Scratch>();
 
-  constructor(team: Team, settings: HorovodSettings) {
+  /** `countExchange` gives the number of the named optimizer's next exchange, from 1. */
+  constructor(team: Team, settings: HorovodSettings, countExchange: (name: string) => number) {
+    this.#countExchange = countExchange;
     this.#team = team;
     this.#settings = settings.shared.compression;
     this.#shareScratch = settings.shareScratch;
@@ -82,8 +83,7 @@ export class CompressedExchange {
   schedule(task: Task): void {
     if (!this.#compressor) return;
     const { warmupSteps, period } = this.#settings;
-    const step = (this.#steps.get(task.name) ?? 0) + 1;
-    this.#steps.set(task.name, step);
+    const step = this.#countExchange(task.name);
     if (step > warmupSteps && (step - warmupSteps) % period === 0 && !task.nonFinite) task.compressedStep = step;
   }
 

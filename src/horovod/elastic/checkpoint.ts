@@ -1,13 +1,16 @@
 // The checkpoint file, whose format docs/elastic.md describes.
 
 import { createHash, randomBytes } from "node:crypto";
-import { mkdir, open, readdir, readlink, realpath, rename, rm } from "node:fs/promises";
+import { type FileHandle, mkdir, open, readdir, readlink, realpath, rename, rm } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { DistributedError } from "../../base/errors.ts";
+import type { Outline } from "./fit.ts";
+import { restoreSnapshot, takeSnapshot } from "./snapshot.ts";
 
 const MAGIC = Buffer.from("PHYLLOCK");
-const FORMAT = 1;
-// Where each field of the header starts.
+/** The format that is written. Format 1 has only the first record. */
+const FORMAT = 2;
+// Where each field of a record's header starts.
 const [VERSION, COMMITS, LENGTH, CHECKSUM, HEADER_BYTES] = [8, 12, 20, 28, 60];
 /** As many as Linux follows. */
 const MOST_LINKS = 40;
@@ -17,6 +20,11 @@ export interface Checkpoint {
   /** How many commits led to this state. */
   commits: number;
   snapshot: Uint8Array;
+  /** The outline of the state with which the program began. Format 1 has none. */
+  initial: Outline | undefined;
+  /** How many workers' own parts it holds. */
+  workers: number;
+  partOf(rank: number): Promise<Uint8Array>;
 }
 
 function checksum(header: Buffer, snapshot: Uint8Array): Buffer {
@@ -25,48 +33,90 @@ function checksum(header: Buffer, snapshot: Uint8Array): Buffer {
   return hash.digest();
 }
 
-/** Resolves to undefined if there is no such file. Never changes the file. */
-export async function readCheckpoint(path: string): Promise<Checkpoint | undefined> {
-  const refusal = (problem: string, cause?: unknown) => {
-    const advice = "It was left as it is. Restore it, or move it away to train from the start.";
-    return new DistributedError("configuration", `the checkpoint ${path} ${problem}. ${advice}`, { cause });
-  };
-  let file: Buffer;
-  try {
-    file = Buffer.from(await Bun.file(path).arrayBuffer());
-  } catch (cause) {
-    if ((cause as NodeJS.ErrnoException).code === "ENOENT") return undefined;
-    throw refusal(`cannot be read: ${(cause as Error).message}`, cause);
-  }
-  const start = file.subarray(0, MAGIC.length);
-  if (!start.equals(MAGIC.subarray(0, start.length))) throw refusal("is not a Phyllo checkpoint");
-  if (file.length < HEADER_BYTES) throw refusal(`is truncated: it has only ${file.length} bytes`);
-  const format = file.readUInt32LE(VERSION);
-  if (format !== FORMAT) throw refusal(`has format ${format}, but this version of Phyllo reads format ${FORMAT}`);
-  const expected = HEADER_BYTES + Number(file.readBigUInt64LE(LENGTH));
-  if (file.length < expected) throw refusal(`is truncated: it has ${file.length} of its ${expected} bytes`);
-  const snapshot = file.subarray(HEADER_BYTES);
-  if (!checksum(file, snapshot).equals(file.subarray(CHECKSUM, HEADER_BYTES))) {
-    throw refusal("is damaged: its checksum does not match");
-  }
-  return { commits: Number(file.readBigUInt64LE(COMMITS)), snapshot };
+export function checkpointRefusal(
+  path: string,
+  problem: string,
+  cause?: unknown,
+  advice = "Restore it, or move it away to train from the start.",
+): DistributedError {
+  const message = `the checkpoint ${path} ${problem}. It was left as it is. ${advice}`;
+  return new DistributedError("configuration", message, { cause });
 }
 
-/** Whenever the process or the host dies, `path` holds either the old checkpoint or the new one. */
-export async function writeCheckpoint(path: string, { commits, snapshot }: Checkpoint): Promise<void> {
+/** The record that begins at `start`. With `commits`, it must belong to that commit. */
+async function readRecord(path: string, start: number, commits?: number) {
+  const refusal = (problem: string, cause?: unknown) => checkpointRefusal(path, problem, cause);
+  const file = Bun.file(path);
+  const read = (from: number, to: number) =>
+    file
+      .slice(from, to)
+      .arrayBuffer()
+      .then(
+        (bytes) => Buffer.from(bytes),
+        (cause) => Promise.reject(refusal(`cannot be read: ${cause.message}`, cause)),
+      );
+  const header = await read(start, start + HEADER_BYTES);
+  const magic = header.subarray(0, MAGIC.length);
+  if (start === 0 && !magic.equals(MAGIC.subarray(0, magic.length))) throw refusal("is not a Phyllo checkpoint");
+  if (header.length < HEADER_BYTES) throw refusal(`is truncated: it has only ${file.size} bytes`);
+  const format = header.readUInt32LE(VERSION);
+  if (start === 0 && (format < 1 || format > FORMAT)) {
+    throw refusal(`has format ${format}, but this version of Phyllo reads formats 1 and ${FORMAT}`);
+  }
+  const end = start + HEADER_BYTES + Number(header.readBigUInt64LE(LENGTH));
+  if (file.size < end) throw refusal(`is truncated: it has ${file.size} of its ${end} or more bytes`);
+  const snapshot = await read(start + HEADER_BYTES, end);
+  if (!checksum(header, snapshot).equals(header.subarray(CHECKSUM))) {
+    throw refusal("is damaged: its checksum does not match");
+  }
+  const record = { format, commits: Number(header.readBigUInt64LE(COMMITS)), snapshot, end };
+  if (record.commits !== (commits ?? record.commits)) throw refusal("was replaced while it was being read");
+  return record;
+}
+
+/** Checks the whole file, and never changes it. Resolves to undefined if there is no such file. */
+export async function readCheckpoint(path: string): Promise<Checkpoint | undefined> {
+  const first = await readRecord(path, 0).catch((error) => {
+    if (error.cause?.code !== "ENOENT") throw error;
+  });
+  if (!first) return undefined;
+  const { format, commits, snapshot } = first;
+  const second = format > 1 ? await readRecord(path, first.end, commits) : undefined;
+  const { initial, workers = 0 } = (second ? restoreSnapshot(second.snapshot) : {}) as Partial<Checkpoint>;
+  const starts = [(second ?? first).end];
+  const readPart = (rank: number) => readRecord(path, starts[rank], commits);
+  for (let rank = 0; rank < workers; rank++) starts.push((await readPart(rank)).end);
+  if (Bun.file(path).size > starts[workers]) {
+    throw checkpointRefusal(path, "is damaged: it has bytes beyond its end, so its checksum does not match");
+  }
+  return { commits, snapshot, initial, workers, partOf: async (rank) => (await readPart(rank)).snapshot };
+}
+
+async function writeRecord(file: FileHandle, commits: number, snapshot: Uint8Array): Promise<void> {
   const header = Buffer.alloc(HEADER_BYTES);
   MAGIC.copy(header);
   header.writeUInt32LE(FORMAT, VERSION);
   header.writeBigUInt64LE(BigInt(commits), COMMITS);
   header.writeBigUInt64LE(BigInt(snapshot.length), LENGTH);
   checksum(header, snapshot).copy(header, CHECKSUM);
+  await file.writeFile(header);
+  await file.writeFile(snapshot);
+}
+
+/**
+ * Whenever the process or the host dies, `path` holds either the old checkpoint or the new one. It asks for the
+ * workers' parts one at a time, in rank order.
+ */
+export async function writeCheckpoint(path: string, checkpoint: Checkpoint): Promise<void> {
+  const { commits, snapshot, initial, workers, partOf } = checkpoint;
   const target = await followLinks(path);
   const partial = `${target}.${randomBytes(6).toString("hex")}.partial`;
   try {
     {
       await using file = await open(partial, "wx");
-      await file.writeFile(header);
-      await file.writeFile(snapshot);
+      await writeRecord(file, commits, snapshot);
+      await writeRecord(file, commits, takeSnapshot({ initial, workers }));
+      for (let rank = 0; rank < workers; rank++) await writeRecord(file, commits, await partOf(rank));
       await file.sync();
     }
     await rename(partial, target);
@@ -74,7 +124,8 @@ export async function writeCheckpoint(path: string, { commits, snapshot }: Check
     await folder.sync();
   } catch (cause) {
     await rm(partial, { force: true }).catch(() => {});
-    throw unwritable(path, cause);
+    // The loss of a worker whose part was awaited is no fault of the file's.
+    throw cause instanceof DistributedError ? cause : unwritable(path, cause);
   }
 }
 

@@ -1,23 +1,35 @@
 import { DistributedError } from "../../base/errors.ts";
-import { collective } from "../../collectives/index.ts";
+import { collective, type Steps } from "../../collectives/index.ts";
 import { complain } from "../../launch/exit.ts";
 import { contextOf } from "../../runtime/team-context.ts";
 import type { World } from "../../world/world.ts";
-import { prepareCheckpoint, readCheckpoint, writeCheckpoint } from "./checkpoint.ts";
+import type { OptimizerState, OptimizerStates } from "../optimizer-states.ts";
+import { type Checkpoint, prepareCheckpoint } from "./checkpoint.ts";
+import { loadCommit, saveCommit, scatterParts } from "./checkpoint-io.ts";
+import { type Outline, outlineOf } from "./fit.ts";
 import { restoreSnapshot, takeSnapshot } from "./snapshot.ts";
 import type { ElasticOptions } from "./types.ts";
 
 /** Ranks a checkpoint below any state in memory, and the initial state below that. */
 const [FROM_FILE, INITIAL] = [-1, -2];
+const NOTHING = new Uint8Array();
 
-interface Commit {
+/** What a worker records when it calls `commit`. */
+interface Copy {
+  snapshot: Uint8Array;
+  /** A snapshot of this worker's optimizers, or no bytes if they hold nothing. */
+  own: Uint8Array;
+}
+
+interface Commit extends Copy {
   /**
    * The last generation that trained from it. This comes before `commits` in choosing the newest, as a worker that
    * was cut off may hold a commit that the others never made.
    */
   generation: number;
   commits: number;
-  snapshot: Uint8Array;
+  /** The generation that made or loaded it. With `commits`, this identifies it. */
+  origin: number;
 }
 
 /** A worker's own part in a commit. */
@@ -30,11 +42,20 @@ export interface Committer<V> {
 /** One worker's last commit. */
 export class History {
   readonly #options: ElasticOptions;
+  readonly #outline: Outline;
+  /** The newest that every worker is known to have called. */
   #last: Commit;
+  /** Those that this worker has called since, oldest first. Another worker may know that all have called the first. */
+  #pending: Copy[] = [];
+  /** Whether the last commit has yet to go to the checkpoint. The same on all workers. */
+  #unsaved = false;
+  /** The file that this worker has read, until the workers have shared it. */
+  #loaded: { checkpoint: Checkpoint; doubts: string[] } | undefined;
 
   constructor(initial: object, options: ElasticOptions) {
     this.#options = options;
-    this.#last = { generation: INITIAL, commits: 0, snapshot: takeSnapshot(initial) };
+    this.#last = { generation: INITIAL, origin: INITIAL, commits: 0, snapshot: takeSnapshot(initial), own: NOTHING };
+    this.#outline = options.checkpoint ? outlineOf(initial) : new Map();
   }
 
   /** A fresh copy. */
@@ -46,30 +67,59 @@ export class History {
    * Collective, with one place in the world's order on all workers, however long the checkpoint takes. It resolves to
    * their votes. If any cannot record or write the state, all reject.
    */
-  commit<V>(world: World, state: object, { prepare, vote }: Committer<V>): Promise<V[]> {
-    const before = this.#last;
-    let made: Commit;
-    // Recorded before any exchange, so that a commit which has resolved anywhere is held everywhere.
+  commit<V>(world: World, state: object, optimizers: OptimizerStates, { prepare, vote }: Committer<V>): Promise<V[]> {
+    const context = contextOf(world);
+    let copy: Copy | undefined;
     const record = () => {
-      made = this.#last = { ...before, commits: before.commits + 1, snapshot: takeSnapshot(state) };
+      const held = optimizers.save();
+      copy = { snapshot: takeSnapshot(state), own: held.size > 0 ? takeSnapshot(held) : NOTHING };
+      this.#pending.push(copy);
       return "";
     };
-    return collective(contextOf(world), "commit", record, async (steps) => {
+    const forget = () => {
+      this.#pending = this.#pending.filter((other) => other !== copy);
+    };
+    const agreed = async (steps: Steps) => {
+      const before = this.#last;
+      const { generation } = before;
+      const made = { ...(copy as Copy), generation, origin: generation, commits: before.commits + 1 };
+      this.#last = made;
+      this.#unsaved = true;
+      forget();
       await prepare?.(made.commits, () => Buffer.compare(before.snapshot, made.snapshot) !== 0);
       return steps.gatherAttempts(async () => {
-        const { checkpoint, checkpointEvery = 1 } = this.#options;
-        if (world.pe === 0 && checkpoint && made.commits % checkpointEvery === 0)
-          await writeCheckpoint(checkpoint, made);
+        if (made.commits % (this.#options.checkpointEvery ?? 1) === 0) await this.#save(world, steps);
         return vote();
       });
+    };
+    return collective(context, "commit", record, agreed).catch((error) => {
+      // In a world that goes on, all workers have refused it.
+      if (!context.ended) forget();
+      throw error;
     });
   }
 
+  /** Collective. Writes the last commit, if `checkpointEvery` skipped it. `prepare` runs before that. */
+  finish(world: World, prepare?: () => Promise<void>): Promise<void> {
+    const saveLast = async (steps: Steps) => {
+      if (!this.#options.checkpoint || !this.#unsaved) return;
+      await prepare?.();
+      await steps.gatherAttempts(() => this.#save(world, steps));
+    };
+    return collective(contextOf(world), "the end of elastic", () => "", saveLast);
+  }
+
+  async #save(world: World, steps: Steps): Promise<void> {
+    const { checkpoint } = this.#options;
+    this.#unsaved = false;
+    if (checkpoint) await saveCommit(world, steps, checkpoint, this.#last, this.#outline);
+  }
+
   /**
-   * Collective. Gives every worker the newest commit, from the lowest rank that has it. `committed` says that the job
-   * has made commits, which must then be found.
+   * Collective. Gives every worker the newest commit, from the lowest rank that has it, and takes the optimizers back
+   * to it. `committed` says that the job has made commits, which must then be found.
    */
-  async share(world: World, generation: number, committed: boolean): Promise<void> {
+  async share(world: World, generation: number, committed: boolean, optimizers: OptimizerStates): Promise<void> {
     const { checkpoint } = this.#options;
     let newest = await this.#findNewest(world);
     if (newest.generation === INITIAL && checkpoint) newest = await this.#findNewest(world, checkpoint);
@@ -79,26 +129,70 @@ export class History {
         throw new DistributedError("processGroup", `${loss}. Give elastic a checkpoint to survive that.`);
       if (world.pe === 0) complain(`${loss}, and there is no ${checkpoint} yet, so training starts again`);
     }
+    const { rank, commits, bytes, workers } = newest;
+    const fromFile = newest.generation === FROM_FILE;
     // The old commit stays whole until the new one has arrived.
-    const snapshot = world.pe === newest.rank ? this.#last.snapshot : new Uint8Array(newest.bytes);
-    await world.broadcastInto(snapshot, newest.rank);
-    this.#last = { generation, commits: newest.commits, snapshot };
+    const snapshot = world.pe === rank ? this.#last.snapshot : new Uint8Array(bytes);
+    await world.broadcastInto(snapshot, rank);
+    const own = fromFile ? await scatterParts(world, rank, workers, this.#loaded?.checkpoint) : this.#ownPartOf(newest);
+    if (fromFile && world.pe === rank) this.#announce(commits);
+    this.#last = { generation, origin: fromFile ? generation : newest.origin, commits, snapshot, own: own ?? NOTHING };
+    this.#pending = [];
+    this.#loaded = undefined;
+    // The worker that was writing it may be the one that was lost.
+    this.#unsaved = !fromFile && commits > 0;
+    optimizers.startTracking();
+    if (commits > 0) optimizers.reset(await restoreOptimizers(world, this.#last.own));
     if (checkpoint && world.pe === 0) await prepareCheckpoint(checkpoint);
+  }
+
+  /** Undefined on a worker that had no part in that commit. */
+  #ownPartOf({ origin, commits }: { origin: number; commits: number }): Uint8Array | undefined {
+    const last = this.#last;
+    if (last.origin === origin && last.commits === commits) return last.own;
+    return last.generation === origin && last.commits + 1 === commits ? this.#pending[0]?.own : undefined;
+  }
+
+  #announce(commits: number): void {
+    const [doubt] = this.#loaded?.doubts ?? [];
+    const note = doubt ? `. Check that it is this program's: ${doubt}` : "";
+    complain(`resumed from commit ${commits} of the checkpoint ${this.#options.checkpoint}${note}`);
   }
 
   /** With a `file`, one worker on each host reads it first, as the hosts need not share a file system. */
   async #findNewest(world: World, file?: string) {
     let problem: string | undefined;
     try {
-      const saved = file && world.localPe === 0 ? await readCheckpoint(file) : undefined;
-      if (saved) this.#last = { ...saved, generation: FROM_FILE };
+      if (file && world.localPe === 0) await this.#load(file);
     } catch (error) {
       problem = (error as Error).message;
     }
-    const { generation, commits, snapshot } = this.#last;
-    const offers = await world.allgather({ rank: world.pe, generation, commits, bytes: snapshot.length, problem });
+    const { generation, origin, commits, snapshot } = this.#last;
+    const workers = this.#loaded?.checkpoint.workers ?? 0;
+    const own = { rank: world.pe, generation, origin, commits, bytes: snapshot.length, workers, problem };
+    const offers = await world.allgather(own);
     const refusal = offers.find((offer) => offer.problem);
     if (refusal) throw new DistributedError("configuration", refusal.problem as string, { pes: [refusal.rank] });
     return offers.sort((a, b) => b.generation - a.generation || b.commits - a.commits || a.rank - b.rank)[0];
   }
+
+  async #load(file: string): Promise<void> {
+    this.#loaded = await loadCommit(file, this.#last.snapshot);
+    if (!this.#loaded) return;
+    const { commits, snapshot } = this.#loaded.checkpoint;
+    this.#last = { generation: FROM_FILE, origin: FROM_FILE, commits, snapshot, own: NOTHING };
+  }
+}
+
+/** Collective. A worker keeps its own sums and residuals, and a new one takes the others' counts. */
+async function restoreOptimizers(world: World, own: Uint8Array): Promise<Map<string, OptimizerState>> {
+  const states = own.length > 0 ? (restoreSnapshot(own) as Map<string, OptimizerState>) : new Map();
+  const counts = Array.from(states, ([id, { set, passes, exchanges }]) => ({ id, set, passes, exchanges }));
+  for (const { id, set, passes, exchanges } of (await world.allgather(counts)).flat()) {
+    const state = states.get(id) ?? { set, passes, exchanges, sums: new Map(), residuals: new Map() };
+    state.passes = Math.max(state.passes, passes);
+    state.exchanges = Math.max(state.exchanges, exchanges);
+    states.set(id, state);
+  }
+  return states;
 }

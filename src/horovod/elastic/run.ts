@@ -2,10 +2,8 @@
 
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
-import { collective } from "../../collectives/index.ts";
 import type { Generation } from "../../launch/elastic/link.ts";
 import { toleratedRejections } from "../../launch/exit.ts";
-import { contextOf } from "../../runtime/team-context.ts";
 import type { Trainer } from "../trainer.ts";
 import type { History } from "./history.ts";
 import { isRecoverable, type Membership } from "./membership.ts";
@@ -103,6 +101,7 @@ export class ElasticRun<S extends object, R> {
     const state = this.#history.state() as S;
     const value = await this.#train(state, this.#committer(generation, state));
     generation.signal.throwIfAborted();
+    await this.#history.finish(this.#trainer.session.world, () => this.#whenLeased(generation));
     // A worker that is lost now may leave another unable to finish, and then all must go back together.
     this.#result = { value };
     link.send({ type: "finished" });
@@ -116,20 +115,25 @@ export class ElasticRun<S extends object, R> {
     const message = `the state was not shared within ${timeoutMs / 1000} s (state_broadcast_timeout)`;
     const timer = setTimeout(() => generation.end(new DistributedError("recovery", message)), timeoutMs);
     try {
-      await this.#history.share(this.#trainer.session.world, number, committed);
+      await this.#history.share(this.#trainer.session.world, number, committed, this.#trainer.optimizerStates);
     } finally {
       clearTimeout(timer);
     }
   }
 
+  /** A host that has lost touch with etcd may have been dropped, and must not go on beside the others. */
+  async #whenLeased(generation: Generation): Promise<void> {
+    const { link } = this.#membership;
+    await link.until(() => link.leased || generation.signal.aborted);
+    generation.signal.throwIfAborted();
+  }
+
   #committer(generation: Generation, state: S): () => Promise<void> {
     const { link } = this.#membership;
-    const { world } = this.#trainer.session;
+    const { world, engine } = this.#trainer.session;
     let changed = false;
     const prepare = async (commits: number, differs: () => boolean) => {
-      // A host that has lost touch with etcd may have been dropped, and must not go on beside the others.
-      await link.until(() => link.leased || generation.signal.aborted);
-      generation.signal.throwIfAborted();
+      await this.#whenLeased(generation);
       // One worker on each host is enough, as no commit resolves before all have come this far.
       if (world.localPe !== 0) return;
       changed ||= differs();
@@ -137,7 +141,9 @@ export class ElasticRun<S extends object, R> {
     };
     return async () => {
       generation.signal.throwIfAborted();
-      const newcomers = await this.#history.commit(world, state, { prepare, vote: () => generation.newcomers });
+      const committer = { prepare, vote: () => generation.newcomers };
+      const commit = this.#history.commit(world, state, this.#trainer.optimizerStates, committer);
+      const newcomers = await engine.awaitCommit(commit);
       if (!newcomers.some(Boolean)) return;
       this.#madeRoom = true;
       generation.end(
@@ -155,14 +161,13 @@ function isEcho(reason: unknown): boolean {
 
 /** With no supervisor the workers cannot change, but commits and the checkpoint still work. */
 export async function runFixed<S extends object, R>(trainer: Trainer, history: History, train: ElasticTrain<S, R>) {
-  const { world } = trainer.session;
-  await history.share(world, 0, false);
+  const { session, optimizerStates } = trainer;
+  await history.share(session.world, 0, false, optimizerStates);
   const state = history.state() as S;
-  const result = await train(state, async () => void (await history.commit(world, state, { vote: () => null })));
-  return collective(
-    contextOf(world),
-    "the end of elastic",
-    () => "",
-    async () => result,
-  );
+  const commit = async () => {
+    await session.engine.awaitCommit(history.commit(session.world, state, optimizerStates, { vote: () => null }));
+  };
+  const result = await train(state, commit);
+  await history.finish(session.world);
+  return result;
 }

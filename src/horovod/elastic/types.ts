@@ -2,7 +2,7 @@
 export interface ElasticOptions {
   /** A file that rank 0 replaces at a commit, and from which the job resumes if no worker holds a commit. */
   checkpoint?: string;
-  /** Writes the checkpoint only at every Nth commit. Default: 1. */
+  /** Writes the checkpoint only at every Nth commit, and at the last. Default: 1. */
   checkpointEvery?: number;
 }
 

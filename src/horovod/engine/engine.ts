@@ -1,12 +1,13 @@
 // Runs the named operations of one set of ranks, in cycles: wait for more, agree, exchange.
 import { DistributedError, type ErrorKind } from "../../base/errors.ts";
-import { show } from "../../base/format.ts";
+import { formatPes, show } from "../../base/format.ts";
 import { setHierarchy } from "../../collectives/hierarchy.ts";
 import type { Team } from "../../collectives/team.ts";
 import { type ActiveMessage, activeMessage } from "../../messages/active-message.ts";
 import { contextOf } from "../../runtime/team-context.ts";
 import { departures } from "../../training/departures.ts";
 import type { HorovodSettings } from "../config/settings.ts";
+import type { OptimizerStates } from "../optimizer-states.ts";
 import type { Counters } from "../stats.ts";
 import type { Timeline } from "../timeline.ts";
 import { Exchange } from "./exchange.ts";
@@ -19,11 +20,14 @@ import { SteadySteps } from "./steady.ts";
 import { type Kind, Task } from "./task.ts";
 import { dataParallelError } from "./verdict.ts";
 
+const JOIN_CHECK_MS = 250;
+
 /** What all the engines of a process share, whatever their world. */
 export interface EngineContext {
   readonly settings: HorovodSettings;
   readonly counters: Counters;
   readonly timeline: Timeline;
+  readonly optimizerStates: OptimizerStates;
 }
 
 export interface Operation<A, B> {
@@ -42,10 +46,12 @@ export class Engine {
   /** Nothing else may use it: the engine's collectives come at times that the program cannot know. */
   readonly team: Team;
   readonly settings: HorovodSettings;
+  readonly optimizerStates: OptimizerStates;
+  /** Names its process set, and goes before its tensors' names on the timeline and in commits. */
+  readonly label: string;
   /** How many joins have ended. */
   joins = 0;
   readonly #timeline: Timeline;
-  readonly #label: string;
   readonly #names = new Names();
   readonly #standing: Standing = { names: this.#names, joined: undefined, stopping: false };
   readonly #negotiation: Negotiation;
@@ -60,22 +66,19 @@ export class Engine {
   #operations = 0;
   #unnamed = 0;
 
-  /** `label` goes before its tensors' names on the timeline. */
-  constructor(team: Team, { settings, counters, timeline }: EngineContext, label = "") {
+  constructor(team: Team, { settings, counters, timeline, optimizerStates }: EngineContext, label = "") {
     this.team = team;
     this.settings = settings;
     this.#timeline = timeline;
-    this.#label = label;
+    this.optimizerStates = optimizerStates;
+    this.label = label;
     setHierarchy(contextOf(team), settings.shared.hierarchy);
     this.#negotiation = new Negotiation(team, this.#standing, settings.shared.cacheCapacity, counters);
-    this.#exchange = new Exchange(team, settings, counters);
+    this.#exchange = new Exchange(team, settings, counters, (name) => optimizerStates.countExchange(label + name));
     this.#giveUp = activeMessage(team, "horovod.giveUp", (kind: ErrorKind, message: string, pes: readonly number[]) =>
       this.#windDown(new DistributedError(kind, message, { pes })),
     );
-    this.#stalls = new StallCheck(team, this.#standing, settings.stall, (error) => {
-      if (!contextOf(team).ended) this.#giveUp.sendAll(error.kind, error.message, error.pes);
-      this.#windDown(error);
-    });
+    this.#stalls = new StallCheck(team, this.#standing, settings.stall, (error) => this.#failOnAll(error));
     departures.listeners.add(this.#releaseOthers);
   }
 
@@ -128,6 +131,31 @@ export class Engine {
     return this.#join.promise;
   }
 
+  /**
+   * Awaits a commit, which needs every rank. One that is in `join` waits for this rank and so will never come: its
+   * join then rejects, with all pending and later operations.
+   */
+  async awaitCommit<T>(commit: Promise<T>): Promise<T> {
+    let [waiting, before] = [true, [] as number[]];
+    const check = async () => {
+      const joined = this.#standing.joined ? [] : await this.#stalls.joinedPes();
+      // Only a second sighting counts, as a rank may not have noticed yet that a join has ended.
+      const stuck = joined.filter((pe) => before.includes(pe));
+      before = joined;
+      if (!waiting) return;
+      if (stuck.length === 0) return void timer.refresh();
+      const what = `rank ${this.team.pe} called commit() while ${formatPes(stuck, "rank")} was in join()`;
+      this.#failOnAll(dataParallelError("parallelism", `${what}. Commit before any joins, or after the join.`, stuck));
+    };
+    const timer = setTimeout(check, JOIN_CHECK_MS).unref();
+    try {
+      return await commit;
+    } finally {
+      waiting = false;
+      clearTimeout(timer);
+    }
+  }
+
   /** Collective. Finishes what can still be matched, rejects the rest, and frees the team. */
   stop(): Promise<void> {
     this.#standing.stopping = true;
@@ -160,7 +188,7 @@ export class Engine {
       const start = performance.now();
       const round = await this.#negotiation.round();
       this.#operations += round.ready.length;
-      await this.#exchange.run(round.ready, this.#timeline.cycle(this.#label, start, round.ready));
+      await this.#exchange.run(round.ready, this.#timeline.cycle(this.label, start, round.ready));
       this.#settle(round);
       fruitful = round.ready.length + round.refused.length > 0;
       if (round.finished) {
@@ -202,7 +230,13 @@ export class Engine {
       // The ranks that joined early missed some of the calls that this counts.
       this.#unnamed = 0;
       this.joins++;
+      this.optimizerStates.joinEnded(this.label);
     }
+  }
+
+  #failOnAll(error: DistributedError): void {
+    if (!contextOf(this.team).ended) this.#giveUp.sendAll(error.kind, error.message, error.pes);
+    this.#windDown(error);
   }
 
   /** Fails like `abandon`, but sees the outstanding round through, so that the world can still shut down. */

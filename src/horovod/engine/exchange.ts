@@ -21,12 +21,12 @@ export class Exchange {
   readonly #fusionBuffer: FusionBuffer;
   readonly #compressed: CompressedExchange;
 
-  constructor(team: Team, settings: HorovodSettings, counters: Counters) {
+  constructor(team: Team, settings: HorovodSettings, counters: Counters, countExchange: (name: string) => number) {
     this.#team = team;
     this.#settings = settings.shared;
     this.#counters = counters;
     this.#fusionBuffer = new FusionBuffer(team, settings.fusionBufferBytes);
-    this.#compressed = new CompressedExchange(team, settings);
+    this.#compressed = new CompressedExchange(team, settings, countExchange);
   }
 
   /** Collective. Leaves each task's outcome in it, and rejects only when the team can no longer be used. */

@@ -64,6 +64,12 @@ export class StallCheck {
     return answers.some((answer) => answer.waits);
   }
 
+  /** The world PEs that are in `join`. */
+  async joinedPes(): Promise<number[]> {
+    const answers = await this.#ask.callAll([]).catch(() => []);
+    return this.#team.worldPes.filter((_, rank) => answers[rank]?.joined);
+  }
+
   stop(): void {
     clearTimeout(this.#timer);
     this.#limits.warningMs = this.#limits.shutdownMs = Infinity;

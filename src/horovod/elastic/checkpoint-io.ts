@@ -1,0 +1,63 @@
+// Moves a commit between the workers and the checkpoint file. The workers' own parts pass through one worker, one at a
+// time, so that its memory does not grow with their number.
+
+import type { Steps } from "../../collectives/index.ts";
+import type { World } from "../../world/world.ts";
+import { type Checkpoint, checkpointRefusal, readCheckpoint, writeCheckpoint } from "./checkpoint.ts";
+import { checkFit, type Outline } from "./fit.ts";
+import { restoreSnapshot, takeSnapshot } from "./snapshot.ts";
+
+/** Collective. Rank 0 writes the file, and only it rejects if that fails. */
+export async function saveCommit(
+  world: World,
+  steps: Steps,
+  path: string,
+  { commits, snapshot, own }: { commits: number; snapshot: Uint8Array; own: Uint8Array },
+  initial: Outline,
+): Promise<void> {
+  const workers = (await steps.allreduce(own.length)) > 0 ? world.size : 0;
+  let gathered = 0;
+  const gatherNext = async () => {
+    const rank = gathered++;
+    return (await steps.gather(rank === world.pe ? own : undefined, 0))?.[rank] as Uint8Array;
+  };
+  try {
+    if (world.pe === 0) await writeCheckpoint(path, { commits, snapshot, initial, workers, partOf: gatherNext });
+  } finally {
+    while (gathered < workers) await gatherNext();
+  }
+}
+
+/** Resolves to undefined if there is no such file, and rejects if its state does not fit the snapshot `initial`. */
+export async function loadCommit(
+  path: string,
+  initial: Uint8Array,
+): Promise<{ checkpoint: Checkpoint; doubts: string[] } | undefined> {
+  const checkpoint = await readCheckpoint(path);
+  if (!checkpoint) return undefined;
+  try {
+    const state = restoreSnapshot(checkpoint.snapshot);
+    const { doubts, extended } = checkFit(restoreSnapshot(initial), state, checkpoint.initial);
+    return { checkpoint: extended ? { ...checkpoint, snapshot: takeSnapshot(state) } : checkpoint, doubts };
+  } catch (cause) {
+    const advice = "Give this program a checkpoint of its own, or move this one away to train from the start.";
+    throw checkpointRefusal(path, `does not fit this program's state: ${(cause as Error).message}`, cause, advice);
+  }
+}
+
+/** Collective. Resolves to the part that this worker's rank saved. Only the rank `reader` has the `checkpoint`. */
+export async function scatterParts(
+  world: World,
+  reader: number,
+  workers: number,
+  checkpoint: Checkpoint | undefined,
+): Promise<Uint8Array | undefined> {
+  let own: Uint8Array | undefined;
+  for (let rank = 0; rank < Math.min(workers, world.size); rank++) {
+    const parts = new Array<Uint8Array | undefined>(world.size).fill(undefined);
+    if (world.pe === reader) parts[rank] = await checkpoint?.partOf(rank);
+    const part = await world.scatter(parts, reader);
+    own ??= part;
+  }
+  return own;
+}

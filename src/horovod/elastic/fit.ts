@@ -1,0 +1,128 @@
+// Whether a checkpoint's state is one that this program can train on.
+//
+// Training may change the state's shape in any way, so the state alone cannot show whose it is. A checkpoint therefore
+// records the outline of the `initial` from which it grew, and whatever is the same in this program's `initial` fits.
+
+import { DistributedError } from "../../base/errors.ts";
+
+/** By path, the type of each value in a state, and the keys of each object. */
+export type Outline = Map<string, { type: string; keys?: string[] }>;
+
+/** Only so many items of a list or a `Map` are outlined, which keeps the record small. */
+const MOST_ITEMS = 1000;
+
+type Fields = Record<string, unknown>;
+
+/** `Float32Array[10]`, `Map`, `number`. */
+function typeOf(value: unknown): string {
+  if (value === null || typeof value !== "object") return value === null ? "null" : typeof value;
+  const name = Object.getPrototypeOf(value)?.constructor.name ?? "Object";
+  const { length, byteLength } = value as Uint8Array;
+  return ArrayBuffer.isView(value) || value instanceof ArrayBuffer ? `${name}[${length ?? byteLength}]` : name;
+}
+
+const withoutLength = (type: string): string => type.split("[")[0];
+const isObject = (value: unknown): value is object => typeof value === "object" && value !== null;
+const hasFields = (value: unknown): value is Fields => typeOf(value) === "Object";
+
+/** Null, undefined or an empty container, which says nothing of what training will put in its place. */
+function isPlaceholder(value: unknown): boolean {
+  if (!isObject(value)) return value === null || value === undefined;
+  if (hasFields(value)) return Object.keys(value).length === 0;
+  const { byteLength, length, size } = value as Record<string, number | undefined>;
+  return (byteLength ?? length ?? size) === 0;
+}
+
+/** The values in a container, by the step that leads to each: `.name`, `[3]` or `.get("key")`. */
+function childrenOf(value: unknown): Map<string, unknown> {
+  if (hasFields(value)) return new Map(Object.entries(value).map(([key, item]) => [stepTo(key), item]));
+  if (Array.isArray(value)) return new Map(Array.from(value.slice(0, MOST_ITEMS), (item, at) => [`[${at}]`, item]));
+  if (!(value instanceof Map)) return new Map();
+  const named = value.entries().filter(([key]) => typeof key === "string" || typeof key === "number");
+  return new Map(named.take(MOST_ITEMS).map(([key, item]) => [`.get(${JSON.stringify(key)})`, item]));
+}
+
+function stepTo(key: string): string {
+  return /^[A-Za-z_$][\w$]*$/.test(key) ? `.${key}` : `[${JSON.stringify(key)}]`;
+}
+
+/** An object that appears twice is entered only the first time. */
+export function outlineOf(state: unknown): Outline {
+  const outline: Outline = new Map();
+  const entered = new Set<unknown>();
+  const visit = (path: string, value: unknown) => {
+    outline.set(path, { type: typeOf(value), ...(hasFields(value) && { keys: Object.keys(value) }) });
+    if (!isObject(value) || entered.has(value)) return;
+    entered.add(value);
+    for (const [step, child] of childrenOf(value)) visit(path + step, child);
+  };
+  visit("state", state);
+  return outline;
+}
+
+/** One comparison of a saved state with this program's `initial`. */
+class Comparison {
+  /** Differences that training could have made, in a checkpoint with no record to settle it. */
+  readonly doubts: string[] = [];
+  /** Whether placeholders that are new in `initial` were added to the saved state. */
+  extended = false;
+  readonly #outline: Outline;
+  readonly #recorded: Outline | undefined;
+
+  constructor(initial: unknown, recorded: Outline | undefined) {
+    this.#outline = outlineOf(initial);
+    this.#recorded = recorded;
+  }
+
+  compare(path: string, initial: unknown, saved: unknown): void {
+    if (!this.#outline.has(path) || isPlaceholder(initial)) return;
+    const [wanted, found] = [typeOf(initial), typeOf(saved)];
+    if (wanted !== found) {
+      if (this.#recorded?.get(path)?.type === wanted) return;
+      const otherContainer = isObject(initial) && isObject(saved) && withoutLength(wanted) !== withoutLength(found);
+      this.#differ(`${path} is ${found} in the checkpoint, but ${wanted} in this program`, otherContainer);
+      return;
+    }
+    // The items of a list that has grown or shrunk may have moved.
+    const moved = !this.#recorded && Array.isArray(initial) && initial.length !== (saved as unknown[]).length;
+    const children = childrenOf(moved ? undefined : saved);
+    for (const [step, child] of childrenOf(initial)) {
+      if (children.has(step)) this.compare(path + step, child, children.get(step));
+    }
+    if (hasFields(initial)) this.#compareKeys(path, initial, saved as Fields);
+  }
+
+  #compareKeys(path: string, initial: Fields, saved: Fields): void {
+    const recorded = new Set(this.#recorded?.get(path)?.keys);
+    const isForeign = (key: string) => !Object.hasOwn(initial, key);
+    const foreign = Object.keys(saved).filter(isForeign);
+    for (const [key, value] of Object.entries(initial)) {
+      if (Object.hasOwn(saved, key) || recorded.has(key)) continue;
+      if (!isPlaceholder(value)) {
+        this.#differ(`${path}${stepTo(key)} is in this program, but not in the checkpoint`, foreign.length > 0);
+      } else if (this.#recorded) {
+        Object.defineProperty(saved, key, { value, enumerable: true, writable: true, configurable: true });
+        this.extended = true;
+      }
+    }
+    // Training may add keys, but this one was there from the start.
+    const key = foreign.find((key) => recorded.has(key));
+    if (key !== undefined) this.#differ(`${path}${stepTo(key)} is in the checkpoint, but not in this program`, true);
+  }
+
+  #differ(difference: string, clear: boolean): void {
+    if (this.#recorded || clear) throw new DistributedError("configuration", difference);
+    this.doubts.push(difference);
+  }
+}
+
+/** Throws the first difference that rules `saved` out. `recorded` is the checkpoint's outline, if it has one. */
+export function checkFit(
+  initial: unknown,
+  saved: unknown,
+  recorded: Outline | undefined,
+): Pick<Comparison, "doubts" | "extended"> {
+  const comparison = new Comparison(initial, recorded);
+  comparison.compare("state", initial, saved);
+  return comparison;
+}

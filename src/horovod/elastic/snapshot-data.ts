@@ -1,0 +1,62 @@
+// The raw bytes of a snapshot: where each array's lie, and how views of one buffer come back as views of one buffer.
+
+/** The widest element, to which the start of a shared buffer is aligned so that every view stays aligned. */
+const ALIGNMENT = 8;
+
+/** Where an array's bytes are. The last three are only for one that shares its buffer with another. */
+export interface Placement {
+  /** Into the snapshot's data. */
+  offset: number;
+  bytes: number;
+  /** The shared buffer's number. */
+  buffer?: number;
+  bufferBytes?: number;
+  /** The array's `byteOffset` in that buffer. */
+  start?: number;
+}
+
+export interface View {
+  readonly byteOffset: number;
+  readonly placement: Placement;
+}
+
+/** Fills in each view's placement, and returns the data in pieces. Bytes that several views cover appear once. */
+export function layOut(viewsByBuffer: Map<ArrayBufferLike, View[]>): Uint8Array[] {
+  const pieces: Uint8Array[] = [];
+  let [length, sharedBuffers] = [0, 0];
+  for (const [buffer, views] of viewsByBuffer) {
+    views.sort((a, b) => a.byteOffset - b.byteOffset);
+    let covered = 0;
+    for (const { byteOffset, placement } of views) {
+      const [from, to] = [Math.max(byteOffset, covered), byteOffset + placement.bytes];
+      placement.offset = length - (from - byteOffset);
+      if (to < from) continue;
+      pieces.push(new Uint8Array(buffer, from, to - from));
+      length += to - from;
+      covered = to;
+    }
+    if (views.length === 1) continue;
+    const base = views[0].byteOffset - (views[0].byteOffset % ALIGNMENT);
+    const shared = { buffer: sharedBuffers++, bufferBytes: covered - base };
+    for (const { byteOffset, placement } of views) Object.assign(placement, shared, { start: byteOffset - base });
+  }
+  return pieces;
+}
+
+/** Copies arrays out of a snapshot's data. */
+export class DataReader {
+  readonly #data: Uint8Array;
+  readonly #shared: ArrayBuffer[] = [];
+
+  constructor(data: Uint8Array) {
+    this.#data = data;
+  }
+
+  /** The buffer that holds the array, from `start` on. */
+  read({ offset, bytes, buffer: number, bufferBytes = bytes, start = 0 }: Placement): ArrayBuffer {
+    const buffer = this.#shared[number ?? -1] ?? new ArrayBuffer(bufferBytes);
+    if (number !== undefined) this.#shared[number] = buffer;
+    new Uint8Array(buffer).set(this.#data.subarray(offset, offset + bytes), start);
+    return buffer;
+  }
+}
