@@ -59,8 +59,10 @@ describe.each([...configs()])("on %s", (config) => {
     await leftNothing();
   });
 
-  test("Ctrl-C reaches each PE once, and ends those that ignore it", async () => {
+  test("Ctrl-C reaches each PE once, and a second ends those that go on", async () => {
     const { job, leftNothing } = await stalledJob(config);
+    job.child.kill("SIGINT");
+    await until(() => job.stdout.match(/^interrupted$/gm)?.length === 2);
     job.child.kill("SIGINT");
     await leftNothing();
     expect(await job.ended).toBe(130);
@@ -95,20 +97,14 @@ test("init names a PE that keeps it waiting, and goes on when that comes", async
   expect({ exitCode, stdout }).toEqual({ exitCode: 0, stdout: "2\n2\n" });
 });
 
-test("a PE that does not come to init in time ends the job", async () => {
-  const { exitCode, stderr } = await runJob("late-init", { pes: 3, args: ["30000"], settings: { timeoutMs: 100 } });
-  expect(stderr).toMatch(/timed out after 5 s \(timeoutMs\): init waits for PE 1\n$/);
-  expect(exitCode).toBe(1);
-});
-
 test("Ctrl-Z suspends every PE, and fg resumes them", async () => {
   const { job, pids, leftNothing } = await stalledJob("shm", "stall before init");
   job.child.kill("SIGTSTP");
   await until(() => [job.child.pid, ...pids].every((pid) => stateOf(pid) === "T"));
   job.child.kill("SIGCONT");
   await until(() => pids.every((pid) => stateOf(pid) !== "T"));
-  job.child.kill("SIGTERM");
-  expect(await job.ended).toBe(143);
+  job.child.kill("SIGHUP");
+  expect(await job.ended).toBe(129);
   await leftNothing();
 });
 

@@ -83,6 +83,8 @@ test("an empty job loads none of the modules that are slow to load", async () =>
 describe("under another launcher", () => {
   test.each([
     [{ SLURM_PROCID: "1", SLURM_STEP_NUM_TASKS: "4" }, "Use `srun --mpi=pmi2`"],
+    [{ HOROVOD_RANK: "1", HOROVOD_SIZE: "4" }, "`horovodrun --gloo` started this process"],
+    [{ FLUX_TASK_RANK: "0", FLUX_JOB_SIZE: "2" }, "pmi=simple"],
     [{ PMI_PORT: "localhost:1" }, "-pmi-port"],
     [{ PMI_RANK: "0", PMI_SIZE: "2" }, "sets PMI_RANK"],
     [{ PMI_FD: "999", PMI_RANK: "0", PMI_SIZE: "2" }, "descriptor 999, which is not a socket"],

@@ -1,7 +1,10 @@
 import { afterAll, describe, expect, test } from "bun:test";
 import { once } from "node:events";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
-import { CONFIGS, configs, programPath } from "./support/jobs.ts";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { CONFIGS, configs, programPath, runJob } from "./support/jobs.ts";
 
 const children = [];
 afterAll(() => {
@@ -24,7 +27,8 @@ async function freePort() {
 function start(port, rank, size, options = {}, env = {}, program = "group-meet") {
   const place = { RANK: `${rank}`, WORLD_SIZE: `${size}`, MASTER_ADDR: "127.0.0.1", MASTER_PORT: `${port}` };
   const child = Bun.spawn([process.execPath, programPath(program), JSON.stringify(options)], {
-    env: { ...process.env, ...place, ...env },
+    // The ranks get their options as arguments, which therefore differ.
+    env: { ...process.env, ...place, PHYLLO_JOB_ID: "test", ...env },
     stdio: ["pipe", "pipe", "pipe"],
     timeout: 30_000,
   });
@@ -144,9 +148,68 @@ describe("ranks with no launcher", () => {
   });
 });
 
-describe("the rendezvous reports", () => {
-  const failure = (kind, pattern, pes = expect.anything()) => ({ kind, message: expect.stringMatching(pattern), pes });
+const failure = (kind, pattern, pes = expect.anything()) => ({ kind, message: expect.stringMatching(pattern), pes });
 
+describe("two jobs on one port", () => {
+  const folder = mkdtempSync(join(tmpdir(), "phyllo-"));
+  afterAll(() => rmSync(folder, { recursive: true }));
+  const program = (path, text) => {
+    writeFileSync(join(folder, path), `import "${programPath("group-meet")}"; ${text}`);
+    return join(folder, path);
+  };
+  const unnamed = { PHYLLO_JOB_ID: "", SLURM_JOB_ID: "7" };
+
+  test("stay apart, and each refused rank is told what differed", async () => {
+    const port = await freePort();
+    const own = program("train.ts", "");
+    const master = start(port, 0, 2, {}, unnamed, own);
+    (await reach(port)).destroy();
+    const strangers = [
+      start(port, 1, 2, {}, unnamed, program("other.ts", "// edited")),
+      start(port, 1, 3, { rounds: 1 }, unnamed, own),
+      start(port, 1, 2, {}, { ...unnamed, SLURM_JOB_ID: "8" }, own),
+      start(port, 0, 2, {}, { PHYLLO_JOB_ID: "b" }, own),
+    ];
+    const differences = [
+      "the contents of their entry files differ",
+      "their arguments differ",
+      "their scheduler's jobs differ \\('SLURM_JOB_ID=7' and 'SLURM_JOB_ID=8'\\)",
+      "their job ids differ \\(none and 'b'\\)",
+    ];
+    expect(await lastLines(strangers)).toEqual(
+      differences.map((what) => failure("configuration", `different jobs: ${what}\\. .*PHYLLO_JOB_ID`)),
+    );
+    // The file's name and place are no part of the identity.
+    const copy = start(port, 1, 2, {}, unnamed, program("copy.ts", ""));
+    expect(await lastLines([master, copy])).toMatchObject([{ sum: 3 }, { sum: 3 }]);
+    expect(await master.stderr.text()).toContain("and a second rank 0 belong to different jobs");
+  });
+
+  test("are one job if they have one id, whatever else differs", async () => {
+    const port = await freePort();
+    const ranks = [0, 1].map((rank) =>
+      start(port, rank, 2, { rank }, { SLURM_JOB_ID: `${rank}` }, program(`${rank}.ts`, `// ${rank}`)),
+    );
+    expect(await lastLines(ranks)).toMatchObject([{ sum: 3 }, { sum: 3 }]);
+  });
+
+  test("with one identity both end, if the second rank 0 was running when the group formed", async () => {
+    const port = await freePort();
+    const held = join(folder, "held.ts");
+    writeFileSync(held, `await Bun.stdin.text(); await import("${programPath("group-meet")}");`);
+    const rival = start(port, 0, 2, {}, {}, held);
+    const ranks = [0, 1].map((rank) => start(port, rank, 2, { next: "wait" }));
+    await firstOf(ranks[1].stdout);
+    rival.stdin.end();
+    expect(await lastLines([rival])).toEqual([failure("processGroup", "duplicate rank", [0])]);
+    for (const child of ranks) {
+      expect(await child.exited).toBe(1);
+      expect(await child.stderr.text()).toContain("some ranks of this group may be its own");
+    }
+  });
+});
+
+describe("the rendezvous reports", () => {
   test("a port in use", async () => {
     const holder = await listen((socket) => socket.end("hello\n"));
     const { port } = holder.address();
@@ -164,11 +227,14 @@ describe("the rendezvous reports", () => {
     });
   }
 
-  test("a duplicate that comes late, to it alone", async () => {
+  test("duplicates that start later, to them alone", async () => {
     const port = await freePort();
     const ranks = [0, 1].map((rank) => start(port, rank, 2, { next: "wait" }));
     await firstOf(ranks[1].stdout);
-    expect(await lastLines([start(port, 1, 2)])).toEqual([failure("processGroup", "duplicate rank", [1])]);
+    for (const rank of [1, 0]) {
+      expect(await lastLines([start(port, rank, 2)])).toEqual([failure("processGroup", "duplicate rank", [rank])]);
+    }
+    expect(await firstOf(ranks[0].stderr)).toContain("a second rank 0 of the same job came");
     for (const child of ranks) child.stdin.end();
     expect(await Promise.all(ranks.map((child) => child.exited))).toEqual([0, 0]);
   });
@@ -189,8 +255,20 @@ describe("the rendezvous reports", () => {
 
   test.concurrent("a rank 0 that never comes, or waits in vain", async () => {
     const ranks = await Promise.all([1, 0].map(async (rank) => start(await freePort(), rank, 2, { timeoutMs: 1000 })));
-    const expected = [0, 1].map((rank) => failure("communication", `rank ${rank} did not come`, [rank]));
+    const expected = [0, 1].map((rank) => failure("communication", `rank ${rank} did not come .* within 5`, [rank]));
     expect(await lastLines(ranks)).toEqual(expected);
+  });
+
+  describe.concurrent("a start that is bounded by timeoutMs, and by no less than 5 s, as", () => {
+    const late = (ms, env) => runJob("late-init", { args: [`${ms}`], settings: { timeoutMs: 100 }, env });
+    const elastic = { PHYLLO_MIN_NP: "1" };
+
+    test.each([
+      ["a fixed job does", {}, /timed out after 5 s \(timeoutMs\): init waits for PE 1\n$/],
+      ["an elastic job does", elastic, /after 5 s only 1 of the 2 initial workers had started\n$/],
+    ])("%s", async (_, env, reason) => {
+      expect(await late(30_000, env)).toMatchObject({ exitCode: 1, stderr: expect.stringMatching(reason) });
+    });
   });
 
   test("settings that are missing or wrong", async () => {

@@ -92,6 +92,8 @@ export interface InitOptions {
   stats?: boolean;
   /** With `pes`, starts each line of output with its PE's number. */
   tagOutput?: boolean;
+  /** With `pes`, how long a program that handles SIGTERM or Ctrl-C has before it is killed. */
+  gracePeriodMs?: number;
   /** Ties each PE to its own share of the host's cores. Left out, that is done if each can have a CPU. */
   bind?: boolean;
 }

@@ -28,12 +28,14 @@ export interface InitOptions {
   stats?: boolean;
   /** With `pes`, starts each line of output with its PE's number. */
   tagOutput?: boolean;
+  /** With `pes`, how long a program that handles SIGTERM or Ctrl-C has before it is killed. */
+  gracePeriodMs?: number;
   /** Ties each PE to its own share of the host's cores. Left out, that is done if each can have a CPU. */
   bind?: boolean;
 }
 
 /** Every setting, checked and with its default filled in. */
-export interface Settings {
+interface TableSettings {
   readonly pes: number;
   readonly transport: "auto" | "shm" | "fabric";
   readonly provider: string | undefined;
@@ -49,6 +51,7 @@ export interface Settings {
   readonly trace: string | undefined;
   readonly stats: boolean;
   readonly tagOutput: boolean;
+  readonly gracePeriodMs: number;
   /** Undefined: where it helps. */
   readonly bind: boolean | undefined;
   readonly secret: string | undefined;
@@ -60,6 +63,11 @@ export interface Settings {
   readonly discoveryCert: string | undefined;
   readonly discoveryKey: string | undefined;
   readonly jobId: string | undefined;
+}
+
+export interface Settings extends TableSettings {
+  /** How long the PEs wait for each other to start, under any launcher or none. Undefined if `timeoutMs` is not set. */
+  readonly startTimeoutMs: number | undefined;
 }
 
 export interface Setting<T = unknown> {
@@ -74,7 +82,7 @@ export interface Setting<T = unknown> {
 }
 
 /** The parser, `--help` and docs/settings.md all come from this. */
-export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } = {
+export const SETTINGS: { readonly [K in keyof TableSettings]: Setting<TableSettings[K]> } = {
   pes: { type: count(1, 1024), default: 1, flag: "pes", short: "n", help: "How many PEs to start on this host" },
   transport: {
     type: choice("auto", "shm", "fabric"),
@@ -128,6 +136,12 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
     help: "Print each PE's bytes, messages and time spent waiting at the end",
   },
   tagOutput: { type: toggle, default: false, flag: "tag-output", help: "Start each line of output with its PE" },
+  gracePeriodMs: {
+    type: duration,
+    default: 30_000,
+    flag: "grace-period",
+    help: "How long a program that handles SIGTERM or Ctrl-C has before it is killed",
+  },
   bind: {
     type: toggle,
     default: undefined,
@@ -199,7 +213,7 @@ export const SETTINGS: { readonly [K in keyof Settings]: Setting<Settings[K]> } 
   },
 };
 
-export const SETTING_ENTRIES = Object.entries(SETTINGS) as [keyof Settings, Setting][];
+export const SETTING_ENTRIES = Object.entries(SETTINGS) as [keyof TableSettings, Setting][];
 
 /** A checked value as a flag or variable must give it. */
 export function textOf({ type }: Setting, value: unknown): string {

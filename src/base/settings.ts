@@ -1,12 +1,22 @@
 import { DistributedError } from "./errors.ts";
 import { show } from "./format.ts";
 import { checkOptions } from "./options.ts";
-import { type InitOptions, SETTING_ENTRIES, type Setting, type Settings, variableOf } from "./settings-table.ts";
+import {
+  type InitOptions,
+  SETTING_ENTRIES,
+  SETTINGS,
+  type Setting,
+  type Settings,
+  variableOf,
+} from "./settings-table.ts";
 import { closest } from "./suggest.ts";
 
 export type { InitOptions, Settings };
 
 export type Environment = Record<string, string | undefined>;
+
+/** Processes start unevenly, so a time-out that suits a running job would be too short for them. */
+const SHORTEST_START_MS = 5000;
 
 const VARIABLES = SETTING_ENTRIES.map(([, setting]) => variableOf(setting));
 const OPTIONS = SETTING_ENTRIES.filter(([, setting]) => !setting.only).map(([name]) => name as keyof InitOptions);
@@ -45,5 +55,7 @@ export function resolveSettings(options: InitOptions = {}, env: Environment = pr
     const variable = variableOf(setting);
     return [name, env[variable] ? parseSetting(setting, env[variable], variable) : chosen];
   });
-  return Object.fromEntries(entries);
+  const settings = Object.fromEntries(entries);
+  const limited = options.timeoutMs !== undefined || env[variableOf(SETTINGS.timeoutMs)];
+  return { ...settings, startTimeoutMs: limited ? Math.max(settings.timeoutMs, SHORTEST_START_MS) : undefined };
 }

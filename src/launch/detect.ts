@@ -1,5 +1,5 @@
 // Which launcher started this process, by what it has left in the process's name and variables.
-import { isWorker } from "./elastic/protocol.ts";
+import { isWorker } from "./parent.ts";
 import { meantForAncestor, ownPlace } from "./place.ts";
 
 /** How the PEs of a launcher's job find each other. By "rendezvous", they meet at MASTER_ADDR with no help. */
@@ -21,6 +21,17 @@ type ForeignLauncher = Launcher & {
 /** The name of what sets RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. */
 export const TORCHRUN = "torchrun";
 
+/** Each holds a process's rank under some launcher that Phyllo cannot speak to. */
+const OTHER_RANK_VARIABLES = [
+  "PMI_RANK",
+  "OMPI_COMM_WORLD_RANK",
+  "MV2_COMM_WORLD_RANK",
+  "MPIRUN_RANK",
+  "MP_CHILD",
+  "ALPS_APP_PE",
+  "JSM_NAMESPACE_RANK",
+];
+
 /** The first that matches is used, so those that Phyllo speaks to come first. */
 const FOREIGN: readonly ForeignLauncher[] = [
   // torchrun is often a task of another launcher, whose variables its workers inherit.
@@ -28,6 +39,12 @@ const FOREIGN: readonly ForeignLauncher[] = [
   { name: "PMI-1", variables: ["PMI_FD"], protocol: "pmi" },
   { name: "PMIx", variables: ["PMIX_RANK", "PMIX_NAMESPACE"], protocol: "pmix" },
   { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE"], protocol: "rendezvous" },
+  {
+    name: "`horovodrun --gloo`",
+    variables: ["HOROVOD_RANK"],
+    advice: "Use `horovodrun --mpi`, or `phyllo run`.",
+    applies: () => process.env.HOROVOD_SIZE !== "1" || process.env.HOROVOD_ELASTIC === "1",
+  },
   { name: "mpiexec", variables: ["PMI_PORT"], advice: "Leave out its -pmi-port flag." },
   {
     name: "Slurm's srun",
@@ -35,8 +52,14 @@ const FOREIGN: readonly ForeignLauncher[] = [
     advice: "Use `srun --mpi=pmi2`.",
     applies: () => process.env.SLURM_STEP_NUM_TASKS !== "1",
   },
+  {
+    name: "Flux",
+    variables: ["FLUX_TASK_RANK", "FLUX_JOB_SIZE"],
+    advice: "Use `flux run -o pmi=simple`.",
+    applies: () => process.env.FLUX_JOB_SIZE !== "1",
+  },
   { name: "PALS", variables: ["PALS_RANKID"], advice: "Use `mpiexec --pmi=pmix`." },
-  ...["PMI_RANK", "OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "ALPS_APP_PE", "JSM_NAMESPACE_RANK"].map((name) => ({
+  ...OTHER_RANK_VARIABLES.map((name) => ({
     name: `A launcher that sets ${name}`,
     variables: [name],
     advice: "Start the job with `srun --mpi=pmi2`, MPICH's mpiexec or Open MPI's mpirun.",

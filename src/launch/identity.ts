@@ -48,6 +48,9 @@ function contentsOf(file: string): string | Uint8Array {
   }
 }
 
+/** Kept, as the file may be edited before the job forms its next group. */
+const digests = new Map<string, string>();
+
 /** An elastic job grows by hosts from other jobs of the scheduler, so its identity leaves the scheduler out. */
 export function jobIdentity(
   { jobId }: Pick<Settings, "jobId">,
@@ -57,15 +60,10 @@ export function jobIdentity(
   if (jobId !== undefined) return { id: jobId };
   const variables = kind === "elastic" ? [] : SCHEDULER_VARIABLES.filter((name) => process.env[name]);
   return {
-    program: digest(contentsOf(file)),
+    program: digests.getOrInsertComputed(file, () => digest(contentsOf(file))),
     args: digest(JSON.stringify(args)),
     scheduler: variables.map((name) => `${name}=${process.env[name]}`).join(" ") || undefined,
   };
-}
-
-/** The job's id or, if it was given none, 32 hexadecimal digits that are equal only for equal identities. */
-export function jobName({ id, program, args, scheduler }: JobIdentity): string {
-  return id ?? digest(JSON.stringify([program, args, scheduler]));
 }
 
 /** Undefined for one job. Otherwise it completes "A and B belong to different jobs: ...", and ends with advice. */

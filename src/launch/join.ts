@@ -3,11 +3,12 @@ import { DistributedError } from "../base/errors.ts";
 import { type Settings, unknownVariables } from "../base/settings.ts";
 import { alone, type Bootstrap } from "./bootstrap.ts";
 import { detectLauncher, hideLauncherVariables, type Launcher, type Protocol } from "./detect.ts";
+import { rememberIgnoredSignals } from "./dispositions.ts";
 import { complain, exitOnUncaughtError } from "./exit.ts";
 import { OWN_ENTRY } from "./identity.ts";
-import { LaunchedBootstrap } from "./launched-bootstrap.ts";
+import { launcherFd } from "./parent.ts";
 import type { Program } from "./pe-process.ts";
-import { LAUNCHER_FD, ownPlace, type Place } from "./place.ts";
+import { ownPlace, type Place } from "./place.ts";
 import { PmiBootstrap } from "./pmi-bootstrap.ts";
 
 function connectPmi(): Promise<Bootstrap> {
@@ -21,7 +22,7 @@ function connectPmi(): Promise<Bootstrap> {
 }
 
 const CONNECT: Record<Protocol, (settings: Settings) => Promise<Bootstrap>> = {
-  own: () => PmiBootstrap.connect({ ...(ownPlace() as Place), fd: LAUNCHER_FD, ownLauncher: true }),
+  own: () => PmiBootstrap.connect({ ...(ownPlace() as Place), fd: launcherFd("pmi"), ownLauncher: true }),
   pmi: connectPmi,
   pmix: async () => new (await import("./pmix-bootstrap.ts")).PmixBootstrap(),
   rendezvous: async (settings) => (await import("./rendezvous/index.ts")).lastingRendezvous(settings),
@@ -29,6 +30,8 @@ const CONNECT: Record<Protocol, (settings: Settings) => Promise<Bootstrap>> = {
 
 /** Bun's flags and the arguments may be relative to where the program began. */
 const START_DIRECTORY = process.cwd();
+
+if (!ownPlace()) rememberIgnoredSignals();
 
 /** Made once in a process. It serves one world after another. */
 let connection: Promise<Bootstrap> | undefined;
@@ -58,9 +61,9 @@ function thisProgram(): Program {
 }
 
 /** Starts this program again as the PEs of a job, and exits with that job's status. */
-export async function becomeLauncher(settings: Settings, options?: { elastic: boolean }): Promise<never> {
+export async function becomeLauncher(settings: Settings): Promise<never> {
   const { launch } = await import("./job.ts");
-  const status = await launch(thisProgram(), settings, options);
+  const status = await launch(thisProgram(), settings);
   // The program's exit handlers have run in its PEs.
   process.removeAllListeners("exit");
   process.exit(status);
@@ -76,6 +79,6 @@ export async function joinJob(settings: Settings): Promise<Bootstrap> {
   exitOnUncaughtError();
   connection ??= connect(launcher, settings);
   const bootstrap = await connection;
-  if (bootstrap instanceof LaunchedBootstrap) bootstrap.limits = settings;
+  bootstrap.setLimits?.(settings);
   return bootstrap;
 }

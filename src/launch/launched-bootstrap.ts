@@ -1,18 +1,14 @@
 import { formatPes, formatSeconds } from "../base/format.ts";
-import type { Settings } from "../base/settings.ts";
 import { MAX_TIMER_MS } from "../base/timers.ts";
-import type { Bootstrap, Occasion } from "./bootstrap.ts";
+import type { Bootstrap, MeetingLimits, Occasion } from "./bootstrap.ts";
 import { complain, failureStatus, watchExit } from "./exit.ts";
-
-/** Processes start unevenly, so a time-out that suits a running job would be too short for them. */
-const SHORTEST_TIMEOUT_MS = 5000;
 
 /** A process can connect to its launcher only once, so this lasts until exit and serves one world after another. */
 export abstract class LaunchedBootstrap implements Bootstrap {
   abstract readonly pe: number;
   abstract readonly size: number;
-  /** Those of the latest `init`. Launchers themselves would let a PE wait for ever. */
-  limits: Pick<Settings, "stallWarningMs" | "timeoutMs"> = { stallWarningMs: Infinity, timeoutMs: Infinity };
+  /** Launchers themselves would let a PE wait for ever. */
+  #limits: MeetingLimits = { stallWarningMs: Infinity, startTimeoutMs: undefined };
   #finished = false;
   #failed = false;
 
@@ -26,6 +22,14 @@ export abstract class LaunchedBootstrap implements Bootstrap {
   /** The PEs that have not come to this meeting, if the launcher can tell. */
   protected async absentees(): Promise<number[] | undefined> {
     return undefined;
+  }
+
+  protected get finished(): boolean {
+    return this.#finished;
+  }
+
+  setLimits(limits: MeetingLimits): void {
+    this.#limits = limits;
   }
 
   allgather(card: Uint8Array): Promise<Uint8Array[]> {
@@ -46,13 +50,11 @@ export abstract class LaunchedBootstrap implements Bootstrap {
       };
       return ms <= MAX_TIMER_MS ? setTimeout(check, ms) : undefined;
     };
-    const { stallWarningMs, timeoutMs } = this.limits;
+    const { stallWarningMs, startTimeoutMs = Infinity } = this.#limits;
     const timers = [
       after(stallWarningMs, (time, wait) => complain(`PE ${this.pe} has stalled for ${time}: ${wait}`)),
       // A meeting cannot be left, so the job ends.
-      after(Math.max(timeoutMs, SHORTEST_TIMEOUT_MS), (time, wait) =>
-        this.abort(`timed out after ${time} (timeoutMs): ${wait}`, 1),
-      ),
+      after(startTimeoutMs, (time, wait) => this.abort(`timed out after ${time} (timeoutMs): ${wait}`, 1)),
     ];
     return meeting.finally(() => timers.forEach(clearTimeout));
   }

@@ -37,11 +37,11 @@ export class Output {
     return this.#write(2, this, Buffer.from(`phyllo: ${message}\n`), "");
   }
 
-  /** Copies `stream` to `fd` with `tag` before each line, and reads no faster than it can write. */
+  /** Copies `stream` to `fd` with its source's tag before each line, and reads no faster than it can write. */
   async relay(
     stream: ReadableStream<Uint8Array>,
     fd: Descriptor,
-    tag: string,
+    source: { readonly tag: string },
     exited: Promise<unknown>,
   ): Promise<void> {
     const reader = stream.getReader();
@@ -54,7 +54,7 @@ export class Output {
       const bytes = Buffer.concat(held);
       held = [];
       heldBytes = 0;
-      return this.#write(fd, reader, bytes, tag);
+      return this.#write(fd, reader, bytes, source.tag);
     };
     const watchSilence = (): void => {
       clearTimeout(timer);

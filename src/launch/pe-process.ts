@@ -1,8 +1,10 @@
 import { fs } from "../base/builtins.ts";
 import type { Environment } from "../base/settings.ts";
+import { handlesSignal, type Signal } from "./dispositions.ts";
 import type { Entry } from "./identity.ts";
 import type { Output } from "./output.ts";
-import { LAUNCHER_FD } from "./place.ts";
+import { HANDOVER_VARIABLE, type Handover, SOCKETS, type SocketName } from "./parent.ts";
+import { openSocket, type PmiMessage } from "./pmi-wire.ts";
 import { signalStatus } from "./signals.ts";
 
 /** What each PE runs. */
@@ -21,6 +23,9 @@ interface PeOptions {
   readonly tag: string;
   /** Whether it gets this process's standard input. */
   readonly stdin: boolean;
+  /** What it gets as descriptors 3 and up. */
+  readonly descriptors: readonly (number | "ignore")[];
+  readonly ignored: readonly Signal[];
 }
 
 /** How long a PE has to act on a signal before it is killed. */
@@ -38,26 +43,35 @@ function removeFabricFiles(pid: number): void {
 
 /** One running PE. It dies with this process, however that ends, and its own children die with it. */
 export class PeProcess {
-  /** Our end of the PE's `LAUNCHER_FD`. The caller owns it. */
-  readonly socket: number;
+  /** Goes before each line of its output. */
+  tag: string;
   readonly exited: Promise<void>;
   /** It has exited, and all its output is written. */
   readonly drained: Promise<unknown>;
   readonly #child: Bun.Subprocess<"inherit" | "ignore", "pipe", "pipe">;
+  readonly #firstSocket: number;
+  #control: Promise<Bun.Socket> | undefined;
   #alive = true;
 
   /** Call it on the main thread: the parent-death signal follows the thread that spawned. */
-  constructor(program: Program, output: Output, { title, tag, stdin }: PeOptions) {
+  constructor(program: Program, output: Output, { title, tag, stdin, descriptors, ignored }: PeOptions) {
+    this.tag = tag;
+    this.#firstSocket = 3 + descriptors.length;
+    const handover: Handover = { fd: this.#firstSocket, ignored };
+    const sockets = Object.keys(SOCKETS).map(() => "socket-fd" as const);
     this.#child = Bun.spawn([process.execPath, ...program.args], {
       argv0: title,
       cwd: program.cwd,
-      // Bun's --no-orphans, as a variable so that `process.execArgv` stays the user's. It holds before `init` too.
-      env: { ...program.env, PHYLLO_PES: undefined, BUN_FEATURE_FLAG_NO_ORPHANS: "1" },
-      stdio: [stdin ? "inherit" : "ignore", "pipe", "pipe", "socket-fd"],
+      env: {
+        ...program.env,
+        [HANDOVER_VARIABLE]: JSON.stringify(handover),
+        // Bun's --no-orphans, as a variable so that `process.execArgv` stays the user's. It holds before `init` too.
+        BUN_FEATURE_FLAG_NO_ORPHANS: "1",
+      },
+      stdio: [stdin ? "inherit" : "ignore", "pipe", "pipe", ...descriptors, ...sockets],
       // In a process group of its own, it gets Ctrl-C once, from the launcher, and not from the terminal as well.
       detached: true,
     });
-    this.socket = this.#child.stdio[LAUNCHER_FD] as number;
     this.exited = this.#child.exited.then(() => {
       this.signal("SIGKILL");
       this.#alive = false;
@@ -67,10 +81,30 @@ export class PeProcess {
     this.drained = Promise.resolve().then(() =>
       Promise.all([
         this.exited,
-        output.relay(this.#child.stdout, 1, tag, this.exited),
-        output.relay(this.#child.stderr, 2, tag, this.exited),
+        output.relay(this.#child.stdout, 1, this, this.exited),
+        output.relay(this.#child.stderr, 2, this, this.exited),
       ]),
     );
+  }
+
+  /** Our end of one of its sockets. The caller owns it. */
+  socket(name: SocketName): number {
+    return this.#child.stdio[this.#firstSocket + SOCKETS[name]] as number;
+  }
+
+  /** Passes on what it says on its control socket. */
+  listen(receive: (message: PmiMessage) => void): void {
+    this.#control = openSocket(this.socket("control"), receive, () => {});
+  }
+
+  /** Lets it finish its exit. */
+  async release(): Promise<void> {
+    (await this.#control)?.end();
+  }
+
+  /** Once it has exited: whether a signal ended it. A status above 128 may also be the program's own. */
+  get killed(): boolean {
+    return Boolean(this.#child.signalCode);
   }
 
   /** Once it has exited: its status as a shell would give it. */
@@ -86,12 +120,15 @@ export class PeProcess {
     return `was killed by ${signalCode}${signalCode === "SIGKILL" ? " (if nobody sent it, memory ran out)" : ""}`;
   }
 
-  /** Signals its whole process group. */
-  signal(name: NodeJS.Signals): void {
+  handles(name: Signal): boolean {
+    return this.#alive && handlesSignal(this.#child.pid, name);
+  }
+
+  signal(name: NodeJS.Signals, reach: "group" | "process" = "group"): void {
     try {
-      if (this.#alive) process.kill(-this.#child.pid, name);
+      if (this.#alive) process.kill(reach === "group" ? -this.#child.pid : this.#child.pid, name);
     } catch {
-      // The group is empty already.
+      // It has just exited.
     }
   }
 

@@ -6,9 +6,6 @@ export interface Place {
   readonly size: number;
 }
 
-/** The descriptor on which a PE finds Phyllo's launcher. */
-export const LAUNCHER_FD = 3;
-
 /**
  * Phyllo's launcher gives a PE its place in the process's name. Unlike a variable, no child of the PE inherits that,
  * so none takes itself for a member of the job.

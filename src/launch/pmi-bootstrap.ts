@@ -1,5 +1,6 @@
 import { complain } from "./exit.ts";
 import { LaunchedBootstrap } from "./launched-bootstrap.ts";
+import { outwaitPeersAtExit } from "./parent.ts";
 import type { Place } from "./place.ts";
 import { PmiClient } from "./pmi-client.ts";
 import { decodeValue, encodeValue } from "./pmi-wire.ts";
@@ -31,6 +32,7 @@ export class PmiBootstrap extends LaunchedBootstrap {
     this.pe = place.pe;
     this.size = place.size;
     this.reportExit();
+    if (place.ownLauncher) outwaitPeersAtExit(() => !this.finished);
   }
 
   static async connect(place: PmiPlace): Promise<PmiBootstrap> {

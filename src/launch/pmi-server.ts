@@ -13,6 +13,8 @@ interface PmiPeer {
 interface PmiEvents {
   /** `cause` completes "PE 3 ...". */
   abort(pe: number, cause: string, exitCode: number): void;
+  /** A PE has called `init`. */
+  joined(): void;
   /** A PE has begun to wait for all the others. */
   barrier(): void;
 }
@@ -50,6 +52,7 @@ export class PmiServer {
     switch (message.cmd) {
       case "init":
         this.peers[pe].joined = true;
+        this.events.joined();
         return this.#reply(pe, "response_to_init", { pmi_version: 1, pmi_subversion: 1 });
       case "get_maxes":
         return this.#reply(pe, "maxes", { kvsname_max: 256, keylen_max: 64, vallen_max: LINE_MAX });

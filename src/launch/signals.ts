@@ -1,6 +1,15 @@
 // Signals between a launcher and its PEs.
+import { formatSeconds } from "../base/format.ts";
+import { MAX_TIMER_MS } from "../base/timers.ts";
+import { SIGNALS, type Signal } from "./dispositions.ts";
 import type { PeProcess } from "./pe-process.ts";
 
+/** These ask a job to end. */
+const ENDING: readonly Signal[] = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"];
+/** A terminal sends these to a whole process group, and so the PEs' children get them too. */
+const FROM_TERMINAL: readonly Signal[] = ["SIGINT", "SIGHUP", "SIGQUIT", "SIGWINCH"];
+/** One Ctrl-C comes twice within this time if a wrapper, such as `bun run`, passes on its own copy. */
+const SAME_CTRL_C_MS = 100;
 /** Once a signal has ended the PEs, the launcher gets this long to pass on their output and tidy up. */
 const LAST_ACTS_MS = 1200;
 
@@ -9,29 +18,129 @@ export function signalStatus(name: NodeJS.Signals | number): number {
   return 128 + (require("node:os").constants.signals[name] ?? name);
 }
 
+interface SignalEvents {
+  /** The grace period has begun. */
+  stopping(signal: Signal): void;
+  /** The PEs are being ended with this status. Returns the job's, as it may have failed before. */
+  end(status: number, message?: string): number;
+}
+
 /**
- * Treats `pes()` as part of this process: Ctrl-Z suspends them, `fg` resumes them, and a signal that asks the job to
- * end stops them. `end` is then told the status for that, and returns the job's, as it may have failed before.
+ * Makes a job's processes take signals as one process would. If any PE handles a signal, those that do not are spared
+ * it, since their death would end the others. A signal that asks the job to end starts the grace period.
  */
-export function forwardSignals(pes: () => readonly PeProcess[], end: (status: number) => number): void {
-  const signalAll = (name: NodeJS.Signals): void => {
-    for (const pe of pes()) pe.signal(name);
-  };
-  const stopAll = async (name: NodeJS.Signals): Promise<void> => {
-    const stopped = pes().map((pe) => pe.stop(name));
-    const status = end(signalStatus(name));
-    await Promise.all(stopped);
+export class SignalRelay {
+  /** The first status other than 0 with which a PE has exited as it was asked to. */
+  status = 0;
+  /** What started the grace period. */
+  #signal: Signal | undefined;
+  /** The PEs that handle that signal, and have not yet come to their exit. */
+  #saving = new Set<PeProcess>();
+  /** Those that have, and wait there for the rest. */
+  readonly #waiting = new Set<PeProcess>();
+  #listening = false;
+  #ctrlC: "none" | "arriving" | "passed on" = "none";
+
+  constructor(
+    private readonly pes: ReadonlySet<PeProcess>,
+    private readonly ignored: readonly Signal[],
+    private readonly gracePeriodMs: number,
+    private readonly events: SignalEvents,
+  ) {}
+
+  get stopping(): boolean {
+    return this.#signal !== undefined;
+  }
+
+  listen(): void {
+    if (this.#listening) return;
+    this.#listening = true;
+    // A program that became the launcher inside `init` has left handlers that are meant for its PEs.
+    for (const name of SIGNALS) process.removeAllListeners(name).on(name, () => this.#receive(name));
+    process.removeAllListeners("SIGCONT").on("SIGCONT", () => this.#signalAll("SIGCONT"));
+  }
+
+  /**
+   * Whether a PE that exits with `status` does as a signal has asked, which is no failure. `early` means that the
+   * other PEs may need it, so those with no handler are ended once the last one with a handler is done.
+   */
+  excuse(pe: PeProcess, status: number, early: boolean): boolean {
+    if (!this.#signal || (status !== 0 && status !== signalStatus(this.#signal))) return false;
+    this.status ||= status;
+    this.#saving.delete(pe);
+    if (early) this.#waiting.add(pe);
+    if (this.#saving.size > 0 || this.#waiting.size === 0) return true;
+    for (const other of this.pes) {
+      if (this.#waiting.has(other)) other.release();
+      else if (other !== pe) other.stop(this.#signal);
+    }
+    return true;
+  }
+
+  #receive(name: Signal): void {
+    if (this.ignored.includes(name)) this.#deliver(name, this.#handlersOf(name));
+    else if (name === "SIGTSTP") this.#suspend();
+    else if (name === "SIGINT") this.#interrupt();
+    else this.#passOn(name);
+  }
+
+  #suspend(): void {
+    this.#signalAll("SIGSTOP");
+    process.kill(process.pid, "SIGSTOP");
+  }
+
+  #interrupt(): void {
+    if (this.#ctrlC === "passed on") this.#end("SIGINT", "SIGKILL");
+    if (this.#ctrlC !== "none") return;
+    this.#ctrlC = "arriving";
+    // At once, as the same Ctrl-C may end the reader of the job's output.
+    const recipients = this.#prepare("SIGINT");
+    setTimeout(() => {
+      this.#ctrlC = "passed on";
+      this.#deliver("SIGINT", recipients);
+    }, SAME_CTRL_C_MS);
+  }
+
+  #passOn(name: Signal): void {
+    this.#deliver(name, this.#prepare(name));
+  }
+
+  /** Starts the grace period or ends the job, if the signal asks for that. Returns the PEs that must still get it. */
+  #prepare(name: Signal): PeProcess[] {
+    const handlers = this.#handlersOf(name);
+    if (!ENDING.includes(name)) return handlers.length > 0 ? handlers : [...this.pes];
+    if (this.#signal) return handlers;
+    if (handlers.length === 0) this.#end(name, name);
+    else this.#startGracePeriod(name, handlers);
+    return handlers;
+  }
+
+  #startGracePeriod(name: Signal, handlers: PeProcess[]): void {
+    this.#signal = name;
+    this.#saving = new Set(handlers);
+    this.events.stopping(name);
+    if (this.gracePeriodMs > MAX_TIMER_MS) return;
+    const time = formatSeconds(this.gracePeriodMs);
+    const message = `the job was still running ${time} after ${name}, and was killed. --grace-period sets that time.`;
+    setTimeout(() => this.#end(name, "SIGKILL", this.pes.size > 0 ? message : undefined), this.gracePeriodMs);
+  }
+
+  async #end(cause: Signal, means: NodeJS.Signals, message?: string): Promise<void> {
+    const status = this.events.end(signalStatus(cause), message);
+    await Promise.all([...this.pes].map((pe) => pe.stop(means)));
     // Output that nobody reads must not keep the launcher alive.
     setTimeout(() => process.exit(status), LAST_ACTS_MS);
-  };
-  const on = (name: NodeJS.Signals, handler: (name: NodeJS.Signals) => void): void => {
-    // A program that became the launcher inside `init` has left handlers that are meant for its PEs.
-    process.removeAllListeners(name).on(name, () => handler(name));
-  };
-  for (const name of ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"] as const) on(name, stopAll);
-  for (const name of ["SIGUSR2", "SIGCONT"] as const) on(name, signalAll);
-  on("SIGTSTP", () => {
-    signalAll("SIGSTOP");
-    process.kill(process.pid, "SIGSTOP");
-  });
+  }
+
+  #handlersOf(name: Signal): PeProcess[] {
+    return [...this.pes].filter((pe) => pe.handles(name));
+  }
+
+  #deliver(name: Signal, pes: readonly PeProcess[]): void {
+    for (const pe of pes) pe.signal(name, FROM_TERMINAL.includes(name) ? "group" : "process");
+  }
+
+  #signalAll(name: NodeJS.Signals): void {
+    for (const pe of this.pes) pe.signal(name);
+  }
 }

@@ -14,7 +14,7 @@ function stop(): void {
   for (const child of children) child.kill("SIGKILL");
 }
 
-const server = new PmiServer(prefixes.length, { abort: (_pe, _cause, code) => fail(code), barrier() {} });
+const server = new PmiServer(prefixes.length, { abort: (_pe, _cause, code) => fail(code), joined() {}, barrier() {} });
 const children = prefixes.map((prefix, pe) => {
   const child = Bun.spawn(["setpriv", "--pdeathsig", "KILL", ...prefix, ...command], {
     env: { ...process.env, PMI_FD: "3", PMI_RANK: String(pe), PMI_SIZE: String(prefixes.length) },

@@ -3,9 +3,11 @@ import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
 import { checkOptions } from "../../base/options.ts";
 import type { Settings } from "../../base/settings.ts";
+import { MAX_TIMER_MS } from "../../base/timers.ts";
 import { detectLauncher } from "../../launch/detect.ts";
-import { ELASTIC_SETTINGS, isWorker, RESTART_AS_ELASTIC } from "../../launch/elastic/protocol.ts";
-import { becomeLauncher, joinJob } from "../../launch/join.ts";
+import { ELASTIC_SETTINGS } from "../../launch/elastic/protocol.ts";
+import { becomeLauncher } from "../../launch/join.ts";
+import { becomeWorker, isWorker } from "../../launch/parent.ts";
 import { ownPlace } from "../../launch/place.ts";
 import type { Trainer } from "../trainer.ts";
 import { History } from "./history.ts";
@@ -19,21 +21,22 @@ const memberships = new WeakMap<Trainer, Membership | "spent">();
 export async function joinElasticJob(trainer: Trainer, settings: Settings): Promise<boolean> {
   const section = trainer.settings.elastic;
   if (!isWorker()) {
-    if (section || ELASTIC_SETTINGS.some((name) => settings[name] !== undefined)) await findSupervisor(settings);
-    return false;
+    if (!section && ELASTIC_SETTINGS.every((name) => settings[name] === undefined)) return false;
+    await findSupervisor(settings);
   }
   const membership = new Membership(trainer, settings);
   memberships.set(trainer, membership);
   const { healthCheckIntervalMs: healthCheckMs, stateBroadcastTimeoutMs: timeoutMs, ...counts } = section ?? {};
-  await membership.arrive({ ...counts, healthCheckMs, timeoutMs });
+  const startTimeoutMs = settings.startTimeoutMs && Math.min(settings.startTimeoutMs, MAX_TIMER_MS);
+  await membership.arrive({ ...counts, healthCheckMs, timeoutMs, startTimeoutMs });
   return true;
 }
 
-/** Starts the program again under a supervisor. */
-async function findSupervisor(settings: Settings): Promise<never> {
-  if (ownPlace()) return (await joinJob(settings)).abort(RESTART_AS_ELASTIC, 1);
+/** A PE of Phyllo's launcher becomes a worker where it stands. A process with no launcher becomes the launcher. */
+async function findSupervisor(settings: Settings): Promise<void> {
+  if (ownPlace()) return becomeWorker();
   const launcher = detectLauncher();
-  if (!launcher) return becomeLauncher(settings, { elastic: true });
+  if (!launcher) return becomeLauncher(settings);
   const advice = "Start one `phyllo run` on each host, or leave out the configuration's elastic section.";
   throw new DistributedError(
     "configuration",

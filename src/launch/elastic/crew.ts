@@ -1,7 +1,9 @@
 import { randomBytes } from "node:crypto";
+import { closeSync } from "node:fs";
 import { hostname } from "node:os";
-import type { Output } from "../output.ts";
-import type { Program } from "../pe-process.ts";
+import type { LocalPes } from "../local-pes.ts";
+import { WORKER_TITLE } from "../parent.ts";
+import type { PeProcess } from "../pe-process.ts";
 import type { ToSupervisor } from "./protocol.ts";
 import { WorkerProcess } from "./worker-process.ts";
 
@@ -28,8 +30,7 @@ export class Crew {
   #falseStarts = 0;
 
   constructor(
-    private readonly program: Program,
-    private readonly output: Output,
+    private readonly pes: LocalPes,
     private readonly tagged: boolean,
     private readonly events: CrewEvents,
   ) {}
@@ -71,11 +72,23 @@ export class Crew {
     await Promise.all(this.#draining);
   }
 
+  /** Takes on a process that is running already, or has run. */
+  adopt(process: PeProcess): void {
+    process.tag = this.#nextTag;
+    const worker = new WorkerProcess(this.host, this.#started++, process);
+    this.workers.add(worker);
+    void this.#watch(worker);
+  }
+
+  get #nextTag(): string {
+    return this.tagged ? `[worker ${this.#started}] ` : "";
+  }
+
   #start(): void {
     try {
-      const worker = new WorkerProcess(this.host, this.#started++, this.program, this.output, this.tagged);
-      this.workers.add(worker);
-      void this.#watch(worker);
+      const process = this.pes.start(`${WORKER_TITLE}${this.#started}`, this.#nextTag);
+      closeSync(process.socket("pmi"));
+      this.adopt(process);
     } catch (error) {
       this.events.unstartable(error as Error);
     }

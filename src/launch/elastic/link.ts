@@ -4,7 +4,7 @@ import { DistributedError } from "../../base/errors.ts";
 import type { Bootstrap, Occasion } from "../bootstrap.ts";
 import { Channel, socketOf } from "../channel.ts";
 import { complain, exitOnUncaughtError, failureStatus } from "../exit.ts";
-import { LAUNCHER_FD } from "../place.ts";
+import { launcherFd, outwaitPeersAtExit } from "../parent.ts";
 import type { Assignment, Outcome, SupervisionOptions, ToSupervisor, ToWorker } from "./protocol.ts";
 
 /** One generation as a member sees it, and the bootstrap of its world. */
@@ -78,7 +78,7 @@ export class Generation implements Bootstrap {
 export class SupervisorLink {
   /** Set once the job is over. */
   outcome: Outcome | undefined;
-  readonly #channel = new Channel<ToWorker, ToSupervisor>(socketOf(LAUNCHER_FD));
+  readonly #channel = new Channel<ToWorker, ToSupervisor>(socketOf(launcherFd("supervisor")));
   readonly #waiters = new Set<() => void>();
   #generation: Generation | undefined;
   #answered = false;
@@ -86,6 +86,7 @@ export class SupervisorLink {
 
   constructor() {
     exitOnUncaughtError();
+    outwaitPeersAtExit(() => !this.outcome);
     this.#channel.socket.unref();
     this.#channel.intercept = (message) => {
       this.#hear(message);

@@ -3,16 +3,16 @@
 import { DistributedError } from "../../base/errors.ts";
 import { MAX_TIMER_MS } from "../../base/timers.ts";
 
-/** A worker's process name starts with this. Unlike a variable, it is not handed on to the worker's children. */
-export const WORKER_TITLE = "phyllo-worker-";
-
-export const isWorker = (): boolean => process.argv0.startsWith(WORKER_TITLE);
-
-/** The reason with which a PE of a fixed job aborts, to have Phyllo's launcher start the job again as an elastic one. */
-export const RESTART_AS_ELASTIC = "restart as elastic";
-
 /** Any of these makes a job elastic. */
-export const ELASTIC_SETTINGS = ["minNp", "maxNp", "resetLimit", "discoveryServer"] as const;
+export const ELASTIC_SETTINGS = [
+  "minNp",
+  "maxNp",
+  "resetLimit",
+  "discoveryServer",
+  "discoveryCa",
+  "discoveryCert",
+  "discoveryKey",
+] as const;
 
 /** From `phyllo run`'s flags, or from the `elastic` section of a Horovod configuration. */
 export interface SupervisionOptions {
@@ -25,9 +25,11 @@ export interface SupervisionOptions {
   discoveryServer?: string;
   healthCheckMs?: number;
   timeoutMs?: number;
+  /** The wait for the first generation, if the program has a `timeoutMs`. */
+  startTimeoutMs?: number;
 }
 
-export type Limits = Required<Omit<SupervisionOptions, "discoveryServer">>;
+export type Limits = Required<Omit<SupervisionOptions, "discoveryServer" | "startTimeoutMs">>;
 
 /** Each option that `first` gives, and else that of `second`. */
 export function mergeOptions(first: SupervisionOptions, second: SupervisionOptions): SupervisionOptions {

@@ -1,8 +1,7 @@
 // One host's part of an elastic job: it keeps the workers running, and passes between them and the registry.
 
-import { Output } from "../output.ts";
-import type { Program } from "../pe-process.ts";
-import { forwardSignals, signalStatus } from "../signals.ts";
+import type { LocalPes, Owner } from "../local-pes.ts";
+import type { PeProcess } from "../pe-process.ts";
 import { Crew } from "./crew.ts";
 import { breach, decide, isFirstProgress, newJob, shortage, stragglers, type View, withoutEvicted } from "./job.ts";
 import {
@@ -19,14 +18,14 @@ import type { WorkerProcess } from "./worker-process.ts";
 /** Once a failed job has lost a worker, the others get this long to print their errors. */
 const GRACE_MS = 500;
 
-export class Supervisor implements RegistryListener {
+export class Supervisor implements RegistryListener, Owner {
+  readonly #pes: LocalPes;
   readonly #flags: SupervisionOptions;
   readonly #openRegistry: OpenRegistry;
-  readonly #output = new Output((exitCode, failure) => this.#conclude({ exitCode, failure }));
   readonly #crew: Crew;
   readonly #done = Promise.withResolvers<void>();
   /** Known once the first worker has brought the program's configuration. */
-  #joined: { limits: Limits; registry: Registry } | undefined;
+  #joined: { limits: Limits; registry: Registry; startTimeoutMs?: number } | undefined;
   #view: View = { job: newJob(), workers: new Map() };
   #wanted: number;
   /** Workers that exited with status 0 before any had entered `elastic`, as in a program that never does. */
@@ -41,11 +40,12 @@ export class Supervisor implements RegistryListener {
   #status = 0;
   #tookPart = false;
 
-  constructor(program: Program, flags: SupervisionOptions, tagged: boolean, openRegistry: OpenRegistry) {
+  constructor(pes: LocalPes, flags: SupervisionOptions, tagged: boolean, openRegistry: OpenRegistry) {
+    this.#pes = pes;
     this.#openRegistry = openRegistry;
     this.#flags = flags;
     this.#wanted = flags.localWorkers ?? 1;
-    this.#crew = new Crew(program, this.#output, tagged, {
+    this.#crew = new Crew(pes, tagged, {
       heard: (worker, message) => this.#heard(worker, message),
       exited: (worker) => this.#exited(worker),
       unstartable: (error) => this.#conclude({ failure: `could not start a worker: ${error.message}`, exitCode: 1 }),
@@ -53,21 +53,31 @@ export class Supervisor implements RegistryListener {
   }
 
   /** Resolves to the job's exit status. */
-  async run(): Promise<number> {
-    const processes = () => [...this.#crew.workers].map((worker) => worker.process);
-    forwardSignals(processes, (exitCode) => {
-      this.#conclude({ exitCode });
-      return this.#outcome?.exitCode ?? exitCode;
-    });
+  async run(started: readonly PeProcess[]): Promise<number> {
+    this.#pes.owner = this;
+    this.#pes.signals.listen();
+    for (const process of started) this.#crew.adopt(process);
     process.on("SIGTTIN", () => this.#resize(1)).on("SIGTTOU", () => this.#resize(-1));
-    this.#crew.fill(this.#wanted);
+    if (started.length === 0) this.#crew.fill(this.#wanted);
     await this.#done.promise;
     await Promise.all([this.#joined?.registry.close(), this.#crew.drained()]);
     const { failure, exitCode } = this.#outcome as Outcome;
     const late = this.#view.job.outcome && !this.#tookPart ? "training has already ended" : undefined;
     const lastWord = failure ?? late;
-    if (lastWord) await this.#output.say(lastWord);
-    return exitCode ?? (this.#status || (failure ? 1 : 0));
+    if (lastWord) await this.#pes.output.say(lastWord);
+    return exitCode ?? (this.#status || (failure ? 1 : this.#pes.signals.status));
+  }
+
+  end(exitCode: number, failure?: string): number {
+    this.#conclude({ exitCode, failure });
+    // This host's part may have ended well before, as while a worker saves the model.
+    const outcome = this.#outcome as Outcome;
+    this.#outcome = { failure: outcome.failure ?? failure, exitCode: outcome.exitCode ?? exitCode };
+    return outcome.exitCode ?? exitCode;
+  }
+
+  stopping(): void {
+    this.#crew.cancelStarts();
   }
 
   changed(latest: View): void {
@@ -142,7 +152,8 @@ export class Supervisor implements RegistryListener {
       const options = mergeOptions(this.#flags, configured);
       const limits = resolveLimits(options);
       const registry = this.#openRegistry(options.discoveryServer, this.#crew.host, limits, this);
-      this.#joined = { limits, registry };
+      const startTimeoutMs = options.startTimeoutMs && Math.min(options.startTimeoutMs, options.timeoutMs ?? Infinity);
+      this.#joined = { limits, registry, startTimeoutMs };
       this.#wanted = limits.localWorkers;
       this.#refill();
       setInterval(() => this.#checkHealth(), limits.healthCheckMs / 2).unref();
@@ -156,13 +167,16 @@ export class Supervisor implements RegistryListener {
   }
 
   #exited(worker: WorkerProcess): void {
-    const { status, fate } = worker.process;
+    const { status, fate, killed } = worker.process;
+    const { signals } = this.#pes;
     const loss = { failure: `${worker.label} ${worker.verdict ?? fate}`, exitCode: status || 1 };
-    if (worker.dismissed) this.#lastLoss ??= loss;
+    const excused = signals.excuse(worker.process, worker.dismissed ? 0 : status, !this.#outcome && !worker.dismissed);
+    if (worker.dismissed || excused) this.#lastLoss ??= loss;
     else if (this.#outcome || this.#proposed) this.#exitedAtTheEnd(status, loss.failure);
-    else if (this.#training || worker.record.training || status > signalStatus(0)) {
+    else if (signals.stopping) this.#conclude(loss);
+    else if (this.#training || worker.record.training || killed) {
       this.#lastLoss = loss;
-      this.#output.say(
+      this.#pes.output.say(
         `${loss.failure}${this.#crew.givenUp ? ". Too many have died at their start to try again." : ""}`,
       );
     } else if (status === 0) this.#departures++;
@@ -179,11 +193,15 @@ export class Supervisor implements RegistryListener {
     const { failure: known, exitCode } = (this.#outcome ?? this.#proposed) as Outcome;
     // After training has ended well the others are left alone, as one of them may be saving the model.
     if (known || exitCode) this.#dismissAllAfter(GRACE_MS);
-    else this.#output.say(`${failure} after training had ended`);
+    else this.#pes.output.say(`${failure} after training had ended`);
   }
 
   #refill(): void {
     if (this.#outcome || this.#proposed) return;
+    if (this.#pes.signals.stopping) {
+      if (this.#crew.empty) this.#conclude({});
+      return;
+    }
     const begun = this.#view.job.members.length > 0;
     if (this.#training) this.#crew.fill(this.#wanted);
     else if (this.#departures > 0 && this.#anyArrived && !begun) {
@@ -204,7 +222,7 @@ export class Supervisor implements RegistryListener {
     const elsewhere = [...this.#view.workers.keys()].filter((name) => !name.startsWith(this.#crew.host)).length;
     const [wanted, total] = [this.#wanted + change, this.#wanted + change + elsewhere];
     if (change > 0 ? total > maxWorkers : total < minWorkers || wanted < 1) {
-      this.#output.say(`this host stays at ${this.#wanted} worker(s), as the job's limits allow no ${wanted}`);
+      this.#pes.output.say(`this host stays at ${this.#wanted} worker(s), as the job's limits allow no ${wanted}`);
       return;
     }
     this.#wanted = wanted;
@@ -219,8 +237,10 @@ export class Supervisor implements RegistryListener {
     const waiting = (this.#training || this.#anyArrived) && (members.length === 0 || breach(this.#view) !== undefined);
     if (waiting && this.#wait?.generation === generation) return;
     clearTimeout(this.#wait?.timer);
+    const starting = members.length === 0 && !this.#training;
+    const timeoutMs = (starting && this.#joined?.startTimeoutMs) || limits.timeoutMs;
     this.#wait = waiting
-      ? { generation, timer: setTimeout(() => this.#waitedOut(limits), limits.timeoutMs) }
+      ? { generation, timer: setTimeout(() => this.#waitedOut({ ...limits, timeoutMs }), timeoutMs) }
       : undefined;
   }
 
@@ -234,7 +254,7 @@ export class Supervisor implements RegistryListener {
     // Through the registry, as the host of a late worker may itself be what is stuck.
     this.#joined?.registry.propose({ ...job, evicted: [...job.evicted, ...late] });
     const remote = late.filter((name) => !name.startsWith(this.#crew.host)).join(", ");
-    if (remote) this.#output.say(`dropping ${remote}, which held the job up for ${limits.timeoutMs / 1000} s`);
+    if (remote) this.#pes.output.say(`dropping ${remote}, which held the job up for ${limits.timeoutMs / 1000} s`);
     this.#wait?.timer.refresh();
   }
 

@@ -1,9 +1,8 @@
 import { readFileSync } from "node:fs";
 import { Channel, socketOf } from "../channel.ts";
-import type { Output } from "../output.ts";
-import { PeProcess, type Program } from "../pe-process.ts";
+import type { PeProcess } from "../pe-process.ts";
 import { breach, cardsOf, newcomers, type View, type WorkerRecord } from "./job.ts";
-import { type Limits, type ToSupervisor, type ToWorker, WORKER_TITLE } from "./protocol.ts";
+import type { Limits, ToSupervisor, ToWorker } from "./protocol.ts";
 
 /** A supervisor's side of one worker: its process, its record, and what it has been told. */
 export class WorkerProcess {
@@ -20,11 +19,10 @@ export class WorkerProcess {
   #told = { rounds: 0, broken: false, newcomers: false };
   #wasStopped = false;
 
-  constructor(host: string, number: number, program: Program, output: Output, tagged: boolean) {
-    const tag = tagged ? `[worker ${number}] ` : "";
+  constructor(host: string, number: number, process: PeProcess) {
     this.number = number;
-    this.process = new PeProcess(program, output, { title: `${WORKER_TITLE}${number}`, tag, stdin: number === 0 });
-    this.channel = new Channel(socketOf(this.process.socket));
+    this.process = process;
+    this.channel = new Channel(socketOf(process.socket("supervisor")));
     const name = `${host}/${number}`;
     this.record = { name, phase: "starting", generation: 0, training: false, highestCommit: 0, cards: [] };
   }

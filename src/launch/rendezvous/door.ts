@@ -1,11 +1,13 @@
-// Connections on which each side has proved that it knows the secret, without sending it.
+// Connections on which each side has proved that it knows the secret, without sending it. With no secret, which
+// only loopback allows, each side checks instead that the other belongs to the same user.
 
 import { createHmac, randomBytes, timingSafeEqual } from "node:crypto";
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { Channel } from "../channel.ts";
+import { peerUser } from "./peer-user.ts";
 
-const PROTOCOL = "phyllo-rendezvous/1";
+const PROTOCOL = "phyllo-rendezvous/2";
 const HANDSHAKE_MS = 10_000;
 /** The longest line that a stranger may send. */
 const HANDSHAKE_LIMIT = 1024;
@@ -85,6 +87,7 @@ export class Door<In extends object, Out extends object> {
       channel.send({ protocol: PROTOCOL, nonce });
       const reply = await channel.receive();
       if (reply?.protocol !== PROTOCOL) return false;
+      if (!this.#secret && peerUser(socket) !== process.geteuid?.()) return false;
       const trusted = matches(reply.proof, prove(this.#secret, "caller", nonce, reply.nonce));
       channel.send(trusted ? { proof: prove(this.#secret, "door", nonce, reply.nonce) } : { refused: true });
       if (!trusted) this.refused++;
@@ -95,21 +98,29 @@ export class Door<In extends object, Out extends object> {
   }
 }
 
-/** Connects to a `Door`. "refused" means that it has another secret; "absent", that no door answered. */
+/** Why a call to a `Door` came to nothing. */
+export type Rebuff = "absent" | "another secret" | "another user";
+
+/** Connects to a `Door`. */
 export async function knock<In extends object, Out extends object>(
   address: Address,
   secret: string,
   patienceMs: number,
-): Promise<Channel<In, Out> | "refused" | "absent"> {
-  let refused = false;
+): Promise<Channel<In, Out> | Rebuff> {
+  let rebuff: Rebuff = "absent";
   const channel = await shake<In, Out>(connect(address), Math.min(patienceMs, HANDSHAKE_MS), async (channel) => {
     const greeting = await channel.receive();
     if (greeting?.protocol !== PROTOCOL) return false;
+    const user = secret ? undefined : peerUser(channel.socket);
+    if (!secret && user !== process.geteuid?.()) {
+      if (user !== undefined) rebuff = "another user";
+      return false;
+    }
     const nonce = newNonce();
     channel.send({ protocol: PROTOCOL, nonce, proof: prove(secret, "caller", greeting.nonce, nonce) });
     const reply = await channel.receive();
-    refused = reply?.refused === true;
+    if (reply?.refused) rebuff = "another secret";
     return matches(reply?.proof, prove(secret, "door", greeting.nonce, nonce));
   });
-  return channel ?? (refused ? "refused" : "absent");
+  return channel ?? rebuff;
 }

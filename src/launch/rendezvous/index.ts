@@ -7,7 +7,7 @@ import type { Bootstrap } from "../bootstrap.ts";
 import { exitOnUncaughtError } from "../exit.ts";
 import { publishMaster } from "./agent-store.ts";
 import { type Address, Door, formatAddress, knock } from "./door.ts";
-import { type FromMaster, type Hello, Master, type ToMaster, toError } from "./master.ts";
+import { type FromMaster, type Hello, helloOf, Master, type ToMaster, toError } from "./master.ts";
 import { makePlan, type Plan, type RendezvousOptions, rankAndSize } from "./plan.ts";
 import { RollCall } from "./roll-call.ts";
 import { childrenOf, type Link, parentOf, TreeBootstrap, type TreeMessage } from "./tree.ts";
@@ -34,7 +34,9 @@ export async function rendezvous(options: RendezvousOptions, settings: Settings)
     throw error;
   }
   // Rank 0 keeps listening while the job runs, so that a late duplicate hears what is wrong.
-  return new TreeBootstrap(plan.rank, plan.size, links, plan.timeoutMs, async () => master?.close());
+  const bootstrap = new TreeBootstrap(plan.rank, plan.size, links, plan.timeoutMs, async () => master?.close());
+  master?.doubted.then((reason) => bootstrap.abort(reason, 1));
+  return bootstrap;
 }
 
 /** For `init`, whose bootstrap lasts until the process exits and serves one world after another. */
@@ -56,7 +58,7 @@ async function joinTree(plan: Plan, master: Master | undefined, links: Map<numbe
   let port = 0;
   const introduce = async (host: string): Promise<Hello> => {
     if (awaited.size > 0) port ||= await door.open(plan.bind === undefined ? undefined : host, 0);
-    return { type: "hello", rank, size, port, previous: previousSession };
+    return helloOf(plan, port, previousSession);
   };
   let timer: Timer | undefined;
   try {
@@ -96,7 +98,8 @@ async function listen(plan: Plan, master: Master): Promise<Address> {
 async function explain(plan: Plan, cause: NodeJS.ErrnoException): Promise<never> {
   const holder = await knock<FromMaster, ToMaster>(plan.master, plan.secret, PROBE_MS);
   if (typeof holder !== "string") {
-    holder.send({ type: "hello", rank: 0, size: plan.size, port: 0, previous: undefined });
+    // The first rank 0 learns of this one from its hello.
+    holder.send(helloOf(plan, 0, previousSession));
     const reply = await Promise.race([holder.receive(), Bun.sleep(PROBE_MS)]);
     holder.close();
     if (reply?.type === "refusal") throw toError(reply);

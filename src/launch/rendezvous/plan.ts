@@ -6,8 +6,11 @@ import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
 import type { Settings } from "../../base/settings.ts";
 import { MAX_TIMER_MS } from "../../base/timers.ts";
+import type { MeetingLimits } from "../bootstrap.ts";
+import { type JobIdentity, jobIdentity } from "../identity.ts";
 import type { Address } from "./door.ts";
 
+/** With no launcher to notice a rank that has died, the wait for it must end even if `timeoutMs` is not set. */
 const DEFAULT_TIMEOUT_MS = 600_000;
 const MAX_WORLD_SIZE = 2 ** 20;
 
@@ -32,6 +35,7 @@ export interface Plan {
   /** Set when torchrun's agent holds the master's port with its own store. */
   agentStore: Address | undefined;
   secret: string;
+  identity: JobIdentity;
   timeoutMs: number;
   stallWarningMs: number;
 }
@@ -62,6 +66,10 @@ export function rankAndSize(options: RendezvousOptions): { rank: number; size: n
   return { rank: wholeNumber(options.rank ?? implied, "rank", "RANK", 0, size - 1), size };
 }
 
+export function timeoutOf({ startTimeoutMs = DEFAULT_TIMEOUT_MS }: MeetingLimits): number {
+  return Math.min(startTimeoutMs, MAX_TIMER_MS);
+}
+
 export async function makePlan(options: RendezvousOptions, settings: Settings): Promise<Plan> {
   const { env } = process;
   const { rank, size } = rankAndSize(options);
@@ -81,7 +89,8 @@ export async function makePlan(options: RendezvousOptions, settings: Settings): 
     bind,
     agentStore: held ? { host, port } : undefined,
     secret,
-    timeoutMs: Number.isFinite(settings.timeoutMs) ? Math.min(settings.timeoutMs, MAX_TIMER_MS) : DEFAULT_TIMEOUT_MS,
+    identity: jobIdentity(settings, "fixed"),
+    timeoutMs: timeoutOf(settings),
     stallWarningMs: Math.min(settings.stallWarningMs, MAX_TIMER_MS),
   };
 }

@@ -4,18 +4,21 @@ import { DistributedError } from "../../base/errors.ts";
 import { formatPes } from "../../base/format.ts";
 import type { Channel } from "../channel.ts";
 import { findMaster } from "./agent-store.ts";
-import { type Address, formatAddress, knock } from "./door.ts";
+import { type Address, formatAddress, knock, type Rebuff } from "./door.ts";
 import { type FromMaster, type Hello, type Master, type ToMaster, toError, type Welcome } from "./master.ts";
 import { isLoopback, type Plan } from "./plan.ts";
 
 /** How long rank 0 gets, once the time is up, to say who is missing. */
 const LAST_WORD_MS = 2000;
 
-function wrongSecret(address: Address): DistributedError {
-  return new DistributedError(
-    "configuration",
-    `PHYLLO_SECRET differs from that of rank 0 at ${formatAddress(address)}`,
-  );
+function rebuffed(rebuff: Rebuff, address: Address): DistributedError {
+  const where = formatAddress(address);
+  const message =
+    rebuff === "another secret"
+      ? `PHYLLO_SECRET differs from that of rank 0 at ${where}`
+      : `rank 0 at ${where} belongs to another user. Choose another MASTER_PORT or, if the job is to span users, ` +
+        "give all its ranks one PHYLLO_SECRET.";
+  return new DistributedError("configuration", message);
 }
 
 export class RollCall {
@@ -36,8 +39,8 @@ export class RollCall {
   /** Calls rank 0 until it answers. `introduce` is told this host's address; `own` is given on rank 0. */
   async attend(introduce: (host: string) => Promise<Hello>, own?: { master: Master; address: Address }) {
     const ask = () => {
-      if (!this.#channel) this.#warn(this.#absence([0], 0));
-      else if (own) this.#channel.send({ type: "who" });
+      if (own) this.#channel?.send({ type: "who" });
+      else if (!this.#channel) this.#warn(this.#absence([0], 0));
     };
     const warner = setInterval(ask, this.#plan.stallWarningMs);
     try {
@@ -58,7 +61,7 @@ export class RollCall {
       ? await knock<FromMaster, ToMaster>(address, this.#plan.secret, this.remainingMs)
       : "absent";
     if (!address || channel === "absent") return undefined;
-    if (channel === "refused") throw wrongSecret(address);
+    if (typeof channel === "string") throw rebuffed(channel, address);
     let expired = false;
     let timer = setTimeout(() => {
       expired = true;

@@ -1,9 +1,10 @@
 // The bootstrap's exchanges, over a tree in which no rank serves more than a few others.
 
 import { DistributedError } from "../../base/errors.ts";
-import type { Bootstrap } from "../bootstrap.ts";
+import type { Bootstrap, MeetingLimits } from "../bootstrap.ts";
 import type { Channel } from "../channel.ts";
 import { complain, failureStatus } from "../exit.ts";
+import { timeoutOf } from "./plan.ts";
 
 const FAN_OUT = 4;
 
@@ -25,7 +26,7 @@ export class TreeBootstrap implements Bootstrap {
   readonly pe: number;
   readonly size: number;
   readonly #links: Map<number, Link>;
-  readonly #timeoutMs: number;
+  #timeoutMs: number;
   readonly #release: () => Promise<void>;
   readonly #failure = Promise.withResolvers<never>();
   #failed = false;
@@ -42,6 +43,10 @@ export class TreeBootstrap implements Bootstrap {
       link.socket.unref();
       link.intercept = (message) => this.#urgent(message);
     }
+  }
+
+  setLimits(limits: MeetingLimits): void {
+    this.#timeoutMs = timeoutOf(limits);
   }
 
   async allgather(card: Uint8Array): Promise<Uint8Array[]> {
