@@ -1,11 +1,10 @@
 // Calls on many elements, as the native tasks that carry them out.
-import { type AnyElements, checkCount, checkElements, type Elements } from "../base/dtype.ts";
+import { type AnyElements, checkCount, checkElements, copyOf, type Elements } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { formatBytes } from "../base/format.ts";
 import { OP } from "../base/operations.ts";
 import { MOST_VIEW_BYTES } from "../memory/window.ts";
 import { native } from "../native/index.ts";
-import { checkAttached } from "./checks.ts";
 import { columnOf, indicesOf } from "./columns.ts";
 import type { Core } from "./core.ts";
 import type { Operation } from "./operations.ts";
@@ -42,9 +41,9 @@ function batch(view: View, call: Batch): Operation<Elements | undefined> {
   const values = op === OP.load ? undefined : column(call.values, "values");
   const expected = op === OP.compareExchange ? column(call.expected, "expected values") : undefined;
   const { results, finish } = call.fetches ? output(core, call.target, indices.length) : { finish: () => undefined };
-  const start = () =>
-    native.arrayBatch(core.id, view.begin, view.length, op, epsilon, indices, values, expected, results);
-  return { name, buffers: [indices, values, expected, results], start, finish };
+  const buffers = [indices, values, expected, results] as const;
+  const start = () => native.arrayBatch(core.id, view.begin, view.length, op, epsilon, ...buffers);
+  return { name, buffers, sources: 3, start, finish };
 }
 
 export function get(view: View, begin: number, lengthOrTarget: unknown): Operation<Elements> {
@@ -67,23 +66,24 @@ export function put(view: View, begin: number, elements: unknown): Operation<voi
   const source = input(core, checkElements(core.type, elements, "the source"));
   const { length } = source;
   const first = view.placeRange(begin, length);
+  const buffers = [source];
   return {
     name: "put",
-    buffers: [source],
-    start: () => native.arrayTransfer(core.id, first, length, true, source),
+    buffers,
+    sources: 1,
+    start: () => native.arrayTransfer(core.id, first, length, true, buffers[0]),
     finish() {},
   };
 }
 
 /** An argument that is a view of the array itself is copied, as the call might change it halfway. */
 function input(core: Core, elements: AnyElements): AnyElements {
-  return core.storage.holds(checkAttached(elements)) ? elements.slice() : elements;
+  return core.storage.holds(elements) ? copyOf(elements) : elements;
 }
 
 function output(core: Core, wanted: unknown, length: number): { results: Elements; finish(): Elements } {
   const { type } = core;
-  const target =
-    wanted === undefined ? undefined : (checkAttached(checkElements(type, wanted, "the target")) as Elements);
+  const target = wanted === undefined ? undefined : (checkElements(type, wanted, "the target") as Elements);
   if (target && target.length !== length) {
     throw new DistributedError("tensor", `the target has ${target.length} elements, but there are ${length} indices`);
   }

@@ -1,5 +1,5 @@
 // Checks of what users pass to an array's calls.
-import { type AnyElements, checkOperand, type DType, type ElementType, type Value } from "../base/dtype.ts";
+import { checkOperand, type DType, type ElementType, type Value } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { isBitwise, OP } from "../base/operations.ts";
@@ -15,11 +15,6 @@ export function checkEpsilon(type: ElementType, epsilon: unknown): number {
   if (!type.float) throw new DistributedError("tensor", `only floats compare within an epsilon, not ${type.name}`);
   if (typeof epsilon === "number" && epsilon >= 0) return epsilon;
   throw new DistributedError("tensor", `epsilon must be a number, 0 or more, but is ${show(epsilon)}`);
-}
-
-export function checkAttached<T extends AnyElements>(elements: T): T {
-  if (elements.length > 0 || !(elements.buffer as ArrayBuffer).detached) return elements;
-  throw new DistributedError("runtime", "a typed array's memory has been freed or transferred");
 }
 
 export function checkFunction<F>(value: F, what: string): F {

@@ -1,6 +1,7 @@
 // Users' indices and values, as the typed arrays that native code takes.
 import {
   type AnyElements,
+  checkAttached,
   checkElements,
   checkOperand,
   type Elements,
@@ -10,15 +11,16 @@ import {
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { isBitwise } from "../base/operations.ts";
-import { checkAttached } from "./checks.ts";
 
 const NATIVE_INDICES = ["u32", "i32", "f64", "i64", "u64"];
 
 /** Native code checks the values. */
 export function indicesOf(indices: unknown): AnyElements {
   const type = elementTypeOf(indices);
-  if (type)
-    return NATIVE_INDICES.includes(type.name) ? (indices as AnyElements) : new Float64Array(indices as Uint8Array);
+  if (type) {
+    const elements = checkAttached(indices as AnyElements, "the indices");
+    return NATIVE_INDICES.includes(type.name) ? elements : new Float64Array(elements as Uint8Array);
+  }
   if (!Array.isArray(indices)) {
     throw new DistributedError("tensor", `the indices must be an array or a typed array, but are ${show(indices)}`);
   }
@@ -45,7 +47,7 @@ export function columnOf(type: ElementType, op: number, values: unknown, count: 
     return one;
   }
   const column = Array.isArray(values) ? toElements(type, values, bitwise) : checkElements(type, values, `the ${what}`);
-  if (checkAttached(column).length === count) return column;
+  if (column.length === count) return column;
   throw new DistributedError("tensor", `there are ${column.length} ${what} for ${count} indices`);
 }
 

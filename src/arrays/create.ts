@@ -1,5 +1,6 @@
 import {
   type AnyElements,
+  checkAttached,
   checkCount,
   checkElements,
   checkOperand,
@@ -14,7 +15,6 @@ import { collective, type Steps } from "../collectives/index.ts";
 import { Window } from "../memory/window.ts";
 import { SharedObject } from "../messages/shared-object.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
-import { checkAttached } from "./checks.ts";
 import { KINDS, type Kind, Storage } from "./core.ts";
 import { Layout } from "./layout.ts";
 import { View } from "./view.ts";
@@ -81,13 +81,13 @@ export async function fromLocal(
   const check = () => {
     checkNoMore("fromLocal", "no options, as each part stays on its PE", options);
     type = elementType(dtype);
-    part = checkAttached(checkElements(type, elements, "a part"));
+    part = checkElements(type, elements, "a part");
     return type.name;
   };
   return collective(team, `${KINDS[kind]}.fromLocal`, check, async (steps) => {
     const layout = Layout.uneven(await steps.allgather(part.length));
     return allocate(steps, { team, kind, type, layout }, ({ core }) => {
-      core.storage.window.view(type, 0, part.length).set(checkAttached(part) as never);
+      core.storage.window.view(type, 0, part.length).set(checkAttached(part, "a part") as never);
     });
   });
 }

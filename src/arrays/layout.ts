@@ -67,6 +67,13 @@ export class Layout {
     return (round * this.#parts + part) * blockSize + offset - round * blockSize;
   }
 
+  /** The end of the run of consecutive indices that one part owns, from `index` on. */
+  runEnd(index: number): number {
+    const { blockSize } = this;
+    if (blockSize === 0 || this.#parts === 1) return this.#starts[this.owner(index) + 1];
+    return Math.min((Math.floor(index / blockSize) + 1) * blockSize, this.length);
+  }
+
   /** The indices fall into rounds, within each of which the owners ascend. */
   round(index: number): number {
     return this.blockSize === 0 ? 0 : Math.floor(index / (this.blockSize * this.#parts));

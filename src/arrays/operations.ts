@@ -1,5 +1,7 @@
+import { type AnyElements, copyOf } from "../base/dtype.ts";
 import { type Cohort, Outstanding } from "../base/outstanding.ts";
 import { Queue } from "../base/queue.ts";
+import { MOST_TAKEN_BYTES } from "../memory/window.ts";
 import { native } from "../native/index.ts";
 import type { Task } from "../runtime/tasks.ts";
 import type { Flushable } from "../runtime/team-context.ts";
@@ -14,8 +16,19 @@ const WITHDRAWN = Symbol("withdrawn");
 let blocking: Operations | undefined;
 
 export interface Operation<T> extends Omit<Task<T>, "describe"> {
+  /** How many of `buffers`, from the first, are the program's sources. `start` must read them from that list. */
+  readonly sources?: number;
   /** For one whose `finish` runs the program's code: gives up what `start` obtained, so that it can start again. */
   withdraw?(): void;
+}
+
+/** Replaces small sources with copies, for an operation that outlasts its call. The program may then reuse its own. */
+function takeSources({ buffers, sources = 0 }: Operation<unknown>): void {
+  const list = buffers as (AnyElements | undefined)[];
+  for (let index = 0; index < sources; index++) {
+    const source = list[index];
+    if (source?.length && source.byteLength <= MOST_TAKEN_BYTES) list[index] = copyOf(source);
+  }
 }
 
 /** One array's unfinished operations on this PE. They start in the order of their calls, which native code keeps. */
@@ -36,7 +49,9 @@ export class Operations implements Flushable {
   /** Scalar calls that were staged earlier go first. */
   run<T>(operation: Operation<T>): Promise<T> {
     this.#core.stage.flush();
-    return this.#core.runtime.tasks.run<T, Operation<T>>(operation, this);
+    const result = this.#core.runtime.tasks.run<T, Operation<T>>(operation, this);
+    if (this.unfinished.count > 0) takeSources(operation);
+    return result;
   }
 
   runSync<T>(operation: Operation<T>): T {

@@ -1,5 +1,6 @@
 import { checkCount, type DType, type Elements, type Value } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
+import { notArrayLike } from "../base/not-array-like.ts";
 import { OP } from "../base/operations.ts";
 import { PACK, type Parcel } from "../codec/index.ts";
 import { HANDLE_TYPES } from "../messages/shared-object.ts";
@@ -23,14 +24,17 @@ export function checkWhole(view: View, name: string): string {
   throw new DistributedError("tensor", `${name} takes a whole array, not a subarray`);
 }
 
+const ADVICE = "Use get, put, load or store, `for await`, or `local` for this PE's part.";
+
 /** The calls that every kind of array has. `types.ts` describes them. */
-export class Readable {
+export class Readable extends notArrayLike("a distributed array", ADVICE) {
   readonly kind: Kind;
   readonly dtype: DType;
   readonly length: number;
   readonly [VIEW]: View;
 
   constructor(view: View) {
+    super();
     this.kind = view.core.kind;
     this.dtype = view.core.type.name;
     this.length = view.length;
@@ -112,7 +116,7 @@ export class Readable {
   }
 
   localIter(): LocalIterator {
-    return new LocalIterator(source(this[VIEW], true));
+    return new LocalIterator(source(this[VIEW], true), { view: this[VIEW], group: 1 });
   }
 
   chunks(size: number): AsyncIterable<Elements> {
@@ -150,10 +154,7 @@ export class Readable {
   }
 
   [Bun.inspect.custom](): string {
-    const { core, isSubarray, begin, length } = this[VIEW];
-    const { layout, team } = core;
-    const range = isSubarray ? `, from index ${begin} of ${layout.length}` : "";
-    return `${core.title}(${length}${range}, ${layout.name} over ${team.size} PE${team.size === 1 ? "" : "s"})`;
+    return this[VIEW].title;
   }
 
   #like(view: View): this {

@@ -45,6 +45,13 @@ export class View {
     return this.isSubarray ? [this.begin, this.length] : undefined;
   }
 
+  /** `AtomicArray<u32>(8, cyclic over 2 PEs)`. */
+  get title(): string {
+    const { layout, team, title } = this.core;
+    const range = this.isSubarray ? `, from index ${this.begin} of ${layout.length}` : "";
+    return `${title}(${this.length}${range}, ${layout.name} over ${team.size} PE${team.size === 1 ? "" : "s"})`;
+  }
+
   clone(): View {
     return View.of(this.object, this.range);
   }

@@ -99,8 +99,32 @@ export function elementTypeOf(value: unknown): ElementType | undefined {
 
 /** `what` names the argument: "put's source". */
 export function checkElements<D extends DType>(type: ElementType<D>, value: unknown, what: string): AnyElements<D> {
-  if (value instanceof type.Array) return value;
+  if (value instanceof type.Array) return checkAttached(value, what);
   throw new DistributedError("tensor", `${what} must be a ${ARRAYS[type.name].name}, but is ${show(value)}`);
+}
+
+/** Unlike `slice`, which gives a view of the same memory for a Buffer. */
+export function copyOf<T extends AnyElements>(elements: T): T {
+  return new (elementTypeOf(elements) as ElementType).Array(elements as never) as T;
+}
+
+/** Whether a typed array's buffer was detached, or has shrunk from under it. Such an array passes for an empty one. */
+export function isOutOfBounds(view: ArrayBufferView): boolean {
+  if (view.byteLength > 0) return false;
+  try {
+    (view as Uint8Array).at(0);
+    return false;
+  } catch {
+    return true;
+  }
+}
+
+export function checkAttached<T extends AnyElements>(elements: T, what: string): T {
+  if (elements.length > 0 || !isOutOfBounds(elements)) return elements;
+  throw new DistributedError(
+    "runtime",
+    `${what} cannot be used: the memory has been freed or transferred, or has shrunk`,
+  );
 }
 
 /** A length, count or offset. */

@@ -4,7 +4,7 @@
 import { isProxy } from "node:util/types";
 import { binaryCode, bytesOf, utf8Encoder } from "./binary.ts";
 import { isHandle, PACK, type Parcel } from "./handles.ts";
-import { hasOnlyData, hasOnlyElements, mayHaveGetter } from "./shape.ts";
+import { hasOnlyData, hasOnlyElements, hasProperties, mayHaveGetter } from "./shape.ts";
 
 /** The first byte of each item. Bytes below `UNDEFINED` stand for themselves, as integers. */
 export const UNDEFINED = 0xe0;
@@ -211,7 +211,7 @@ function writeInstance(
   if (code !== undefined && ArrayBuffer.isView(value)) {
     const length = value.byteLength;
     // An empty view may be a detached one.
-    if (length === 0 || at + 4 + length > limit) return GAVE_UP;
+    if (length === 0 || at + 4 + length > limit || hasProperties(value)) return GAVE_UP;
     out[writeHead(BINARY, length, out, at)] = code;
     out.set(bytesOf(value), at + 4);
     return at + 4 + length;

@@ -9,7 +9,7 @@ import { Lowering } from "./lower.ts";
 export { type Arrival, PACK, type Parcel, registerHandleType } from "./handles.ts";
 export { MAX_VALUE_BYTES } from "./limits.ts";
 export { RunReader, RunWriter } from "./object-run.ts";
-export { plainCopy } from "./shape.ts";
+export { hasProperties, plainCopy } from "./shape.ts";
 
 /** What errors call the value. */
 export type Root = "value" | "args" | "args[0]";

@@ -1,6 +1,8 @@
 import * as types from "node:util/types";
+import { isOutOfBounds } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { formatBytes, show } from "../base/format.ts";
+import { ownProperties } from "../base/own-properties.ts";
 import { type Binary, binaryCode, bytesOf, utf8Encoder } from "./binary.ts";
 import { isHandle, PACK, type Parcel } from "./handles.ts";
 import { MAX_DEPTH, MAX_VALUE_BYTES } from "./limits.ts";
@@ -118,7 +120,7 @@ export class Lowering {
     if (prototype === null) return this.object(Kind.objectWithoutPrototype, value);
     if (value instanceof Error) return this.error(value);
     const code = binaryCode(prototype);
-    if (code !== undefined && ArrayBuffer.isView(value)) return this.binary(code, value);
+    if (code !== undefined && ArrayBuffer.isView(value)) return this.typedArray(code, value);
     const tree = this.builtIn(value, prototype, code);
     if (!tree) throw this.refusal(`is an instance of ${prototype.constructor?.name || "a nameless class"}. ${ADVICE}`);
     const [extra] = Reflect.ownKeys(value);
@@ -195,10 +197,18 @@ export class Lowering {
     }
   }
 
+  private typedArray(code: number, view: ArrayBufferView): Tree {
+    const [symbol] = Object.getOwnPropertySymbols(view);
+    if (symbol) throw this.lostProperty(symbol);
+    const tree = this.binary(code, view);
+    for (const key of ownProperties(view)) tree.push(this.string(key), this.property(view, key));
+    return tree;
+  }
+
   private binary(code: number, value: Binary): Tree[] {
     const length = value.byteLength;
-    if (length === 0 && ((ArrayBuffer.isView(value) ? value.buffer : value) as ArrayBuffer).detached) {
-      throw this.refusal("is detached: its memory was freed or transferred.");
+    if (ArrayBuffer.isView(value) ? isOutOfBounds(value) : value.detached) {
+      throw this.refusal("is detached: its memory was freed or transferred, or has shrunk.");
     }
     this.attach(length, (space) => {
       if (value.byteLength === length) return space.set(bytesOf(value));

@@ -48,7 +48,7 @@ export class Raising {
         return node[1] ? -magnitude : magnitude;
       }
       case Kind.binary:
-        return copyBinary(this.number(node[1]), this.attachment(node[2]));
+        return this.binary(node);
       case Kind.utf8:
         return utf8Decoder.decode(this.attachment(node[1]));
       case Kind.utf16: {
@@ -73,6 +73,12 @@ export class Raising {
       else object[key] = this.raise(node[i + 1]);
     }
     return object;
+  }
+
+  private binary(node: Tree[]): object {
+    const value = copyBinary(this.number(node[1]), this.attachment(node[2]));
+    for (let i = 3; i < node.length; i += 2) define(value, this.string(node[i]), this.raise(node[i + 1]), true);
+    return value;
   }
 
   private error(node: Tree[]): Error {

@@ -1,6 +1,7 @@
 // What makes an object or array plain enough to arrive as it left. Both forms go by these tests.
 import { isProxy } from "node:util/types";
 import { util } from "../base/builtins.ts";
+import { ownProperties } from "../base/own-properties.ts";
 
 const NO_ELEMENTS = { maxArrayLength: 0, depth: 0, customInspect: false, showHidden: false, colors: false };
 
@@ -49,4 +50,9 @@ export function hasOnlyElements(array: unknown[]): boolean {
   // Listing the properties makes a string of every index. Only inspect can list the named ones alone.
   if (array.length > 32 && util().inspect(array, NO_ELEMENTS) === `[ ... ${array.length} more items ]`) return true;
   return Object.keys(array).length === array.length;
+}
+
+/** Whether a typed array has properties of the program's own, such as `shape`. */
+export function hasProperties(view: ArrayBufferView): boolean {
+  return ownProperties(view).length > 0 || Object.getOwnPropertySymbols(view).length > 0;
 }

@@ -22,7 +22,7 @@ export const Kind = {
   negativeZero: 8,
   /** Whether it is negative, and its magnitude in hexadecimal, which converts in linear time. */
   bigint: 9,
-  /** The type's code and the number of attached bytes. */
+  /** The type's code and the number of attached bytes; then a key and a value for each of a typed array's properties. */
   binary: 10,
   /** The number of attached bytes. */
   utf8: 11,

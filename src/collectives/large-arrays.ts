@@ -8,7 +8,7 @@ import {
   elementType,
   elementTypeOf,
 } from "../base/dtype.ts";
-import { PACK, type Parcel, registerHandleType } from "../codec/index.ts";
+import { hasProperties, PACK, type Parcel, registerHandleType } from "../codec/index.ts";
 import { newArray } from "./buffers.ts";
 import type { Channel } from "./channel.ts";
 import { broadcastInto } from "./reductions.ts";
@@ -38,12 +38,12 @@ export class StandIn {
 
 registerHandleType(HANDLE_TYPE, ([code, length]) => new StandIn(elementType(DTYPES[code]), length));
 
-/** What to encode for a value. A subclass, such as Buffer, is left to the codec. */
+/** What to encode for a value. A subclass, such as Buffer, or an array with properties is left to the codec. */
 export function standInFor(value: unknown, teamSize: number): unknown {
   if (!ArrayBuffer.isView(value) || value.byteLength <= LARGE_BYTES + LARGE_BYTES_A_MEMBER * teamSize) return value;
   const type = elementTypeOf(value);
   const plain = type && Object.getPrototypeOf(value) === (type.Array as unknown as { prototype: object }).prototype;
-  return plain ? new StandIn(type, (value as AnyElements).length) : value;
+  return plain && !hasProperties(value) ? new StandIn(type, (value as AnyElements).length) : value;
 }
 
 /** Replaces the stand-ins in `received`, which is by PE and the same on all members. `own` is what this one passed. */

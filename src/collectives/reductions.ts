@@ -1,5 +1,12 @@
 // The collectives whose members all pass data of one type and length.
-import { type AnyElements, checkOperand, type ElementType, elementType, elementTypeOf } from "../base/dtype.ts";
+import {
+  type AnyElements,
+  checkAttached,
+  checkOperand,
+  type ElementType,
+  elementType,
+  elementTypeOf,
+} from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { newArray } from "./buffers.ts";
@@ -54,11 +61,7 @@ export function checkArray(data: unknown, alternatives = ""): ElementType {
   if (!type) {
     throw new DistributedError("tensor", `the data must be ${alternatives}a typed array, but is ${show(data)}`);
   }
-  // Only an empty array is asked for its buffer, as that makes a small one slower from then on.
-  const array = data as AnyElements;
-  if (array.length === 0 && (array.buffer as ArrayBuffer).detached) {
-    throw new DistributedError("runtime", "the data's memory has been freed or transferred");
-  }
+  checkAttached(data as AnyElements, "the data");
   return type;
 }
 

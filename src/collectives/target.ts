@@ -5,9 +5,6 @@ import { native } from "../native/index.ts";
 
 export function checkTarget(type: ElementType, wanted: unknown, data: AnyElements): Elements {
   const target = checkElements(type, wanted, "the target");
-  if ((target.buffer as ArrayBuffer).detached) {
-    throw new DistributedError("runtime", "the target's memory has been freed or transferred");
-  }
   // By address: two `localView`s of a very large part are one memory in two buffers, as are clones of a shared buffer.
   if (native.collectivesOverlap(target, data)) {
     throw new DistributedError("tensor", "the target overlaps the data. Give it memory of its own.");

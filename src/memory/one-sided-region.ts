@@ -5,7 +5,7 @@ import type { Team } from "../collectives/team.ts";
 import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
-import { RegionHandle } from "./region-handle.ts";
+import { RegionBase, RegionHandle } from "./region-handle.ts";
 import { RegionMemory } from "./region-memory.ts";
 import { PLANS } from "./region-tasks.ts";
 import type * as types from "./region-types.ts";
@@ -39,13 +39,14 @@ class OneSidedMemory extends RegionMemory {
   }
 }
 
-class OneSidedHandle {
+class OneSidedHandle extends RegionBase {
   readonly dtype: DType;
   readonly length: number;
   readonly owner: number;
   readonly #region: RegionHandle;
 
   constructor(object: SharedObject<RegionMemory>) {
+    super();
     this.#region = new RegionHandle(object);
     this.dtype = this.#region.dtype;
     this.length = this.#region.length;

@@ -6,6 +6,7 @@ import { native } from "../native/index.ts";
 import type { Stall } from "../runtime/stalls.ts";
 import { Patience, type Task } from "../runtime/tasks.ts";
 import type { RegionMemory } from "./region-memory.ts";
+import { MOST_TAKEN_BYTES } from "./window.ts";
 
 /** In elements. */
 export interface Shape {
@@ -20,6 +21,8 @@ export interface Shape {
 export interface Access<T> extends Task<T> {
   /** Whether mapped memory finishes it at once. */
   readonly immediate: boolean;
+  /** Copies a small source, so that the program may reuse it while the call is pending. */
+  takeSource?(): void;
 }
 
 function stall(name: string, pe: number): Stall {
@@ -34,14 +37,27 @@ export class Transfer<D extends DType, T> implements Access<T> {
     private readonly memory: RegionMemory<D>,
     private readonly part: number,
     readonly name: "put" | "get",
-    private readonly local: AnyElements<D>,
-    private readonly shape: Shape,
+    private local: AnyElements<D>,
+    private shape: Shape,
   ) {
     this.immediate = memory.prepare(part, shape.block * shape.count);
   }
 
   get buffers(): ArrayBufferView[] {
     return [this.local];
+  }
+
+  takeSource(): void {
+    const { block, count, localOffset, localStride } = this.shape;
+    const { type } = this.memory;
+    if (this.name === "get" || block === 0 || block * count * type.width > MOST_TAKEN_BYTES) return;
+    const packed = new type.Array(block * count);
+    for (let index = 0, from = localOffset; index < count; index++, from += localStride) {
+      const whole = block === this.local.length;
+      packed.set((whole ? this.local : this.local.subarray(from, from + block)) as never, index * block);
+    }
+    this.local = packed;
+    this.shape = { ...this.shape, localOffset: 0, localStride: block };
   }
 
   start(patience: number = Patience.none): number {

@@ -8,6 +8,7 @@ import {
 } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
+import { notArrayLike } from "../base/not-array-like.ts";
 import { OP } from "../base/operations.ts";
 import { PACK, type Parcel } from "../codec/index.ts";
 import { collective } from "../collectives/index.ts";
@@ -25,11 +26,13 @@ import { loadSmall, storeSmall } from "./wide.ts";
 type Memory = RegionMemory<DType>;
 type Scalar = Value<DType>;
 
+export const RegionBase = notArrayLike("a region", "Use get, put, load or store, or `local` for this PE's part.");
+
 /**
  * A handle to a region. Every call has a general form, made from `PLANS`. The commonest `Sync` calls first try the
  * part's typed array, which is several times quicker than a native call, and leave every unusual case to that form.
  */
-export class RegionHandle {
+export class RegionHandle extends RegionBase {
   readonly dtype: DType;
   readonly length: number;
   readonly #handle: Handle<Memory>;
@@ -40,6 +43,7 @@ export class RegionHandle {
   #views: (Elements | undefined)[];
 
   constructor(object: SharedObject<Memory>) {
+    super();
     const memory = object.resource;
     this.dtype = memory.type.name;
     this.length = memory.length;

@@ -54,7 +54,9 @@ export class RegionMemory<D extends DType = DType> implements Resource {
 
   start<T>(task: Access<T>): Promise<T> {
     const { runtime } = this.team;
-    return task.immediate ? runtime.settled(runtime.tasks.runSync(task)) : this.track(runtime.tasks.run(task));
+    if (task.immediate) return runtime.settled(runtime.tasks.runSync(task));
+    task.takeSource?.();
+    return this.track(runtime.tasks.run(task));
   }
 
   /** Makes flushes and barriers wait for an operation. */

@@ -9,6 +9,8 @@ import type { TeamContext } from "../runtime/team-context.ts";
 
 /** The most that an ArrayBuffer holds. */
 export const MOST_VIEW_BYTES = 2 ** 32;
+/** A one-sided call takes a source of up to this size at the call, and borrows a larger one. */
+export const MOST_TAKEN_BYTES = 64 << 10;
 
 let bytesSinceCollection = 0;
 

@@ -2,7 +2,7 @@
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
 import { checkFunction } from "../checks.ts";
-import type { Callback, Pieces } from "./flow.ts";
+import type { Callback, Flow, Pieces } from "./flow.ts";
 
 export type Combine = (a: unknown, b: unknown) => unknown;
 
@@ -42,9 +42,20 @@ export async function count(pieces: Pieces): Promise<number> {
 }
 
 /** Adds numbers or bigints. A sum of nothing is undefined, as its type is not known. */
-export function add(total: unknown, value: unknown): unknown {
+function add(total: unknown, value: unknown): unknown {
   if (typeof value !== "number" && typeof value !== "bigint") {
     throw new DistributedError("tensor", `sum adds numbers or bigints, not ${show(value)}`);
   }
   return total === undefined ? value : (total as number) + (value as number);
+}
+
+function addExactly(total: unknown, value: unknown): unknown {
+  const sum = add(total, value);
+  if (typeof sum !== "number" || Number.isSafeInteger(sum)) return sum;
+  const text = "the sum has reached 2^53, where a number is no longer exact. Use map(BigInt) before sum.";
+  throw new DistributedError("tensor", text);
+}
+
+export function adderFor({ integers }: Flow): Combine {
+  return integers ? addExactly : add;
 }

@@ -94,12 +94,13 @@ export class DistIterator extends Stages {
   }
 
   async sum(): Promise<unknown> {
+    const add = consume.adderFor(this.flow);
     const totals = await this.#gather(
       "sum",
       () => {},
-      (pieces) => consume.reduce(pieces, consume.add, undefined),
+      (pieces) => consume.reduce(pieces, add, undefined),
     );
-    return totals.filter((total) => total !== undefined).reduce(consume.add, undefined) ?? this.flow.zero;
+    return totals.filter((total) => total !== undefined).reduce(add, undefined) ?? this.flow.zero;
   }
 
   collect(dtype: DType, distribution: unknown = "block"): Promise<object> {

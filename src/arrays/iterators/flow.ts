@@ -39,6 +39,8 @@ export interface Flow {
   readonly text: string;
   /** The sum of no values. */
   readonly zero: number | bigint;
+  /** Whether the values are elements of an integer type, whose sum must be exact. */
+  readonly integers?: boolean;
   /** A selection goes as far upstream as it can, so that what it leaves out is never read or mapped. */
   open(selection: Selection, choose: Choose): Pieces | Promise<Pieces>;
 }
@@ -69,7 +71,7 @@ export function source(view: View, local: boolean): Flow {
     }
     await runtime.fairly(undefined);
   }
-  return { text: "", zero: type.big ? 0n : 0, open };
+  return { text: "", zero: type.big ? 0n : 0, integers: !type.float, open };
 }
 
 function map(flow: Flow, f: Callback): Flow {
@@ -94,7 +96,7 @@ export function renumber(flow: Flow, name: string, stage: (pieces: Pieces) => Pi
     const pieces = stage(await flow.open(ALL, choose));
     return selection === ALL ? pieces : choose(pieces, selection);
   };
-  return { text: `${flow.text}.${name}`, zero: flow.zero, open };
+  return { ...flow, text: `${flow.text}.${name}`, open };
 }
 
 export function keep({ values, indices }: Piece, wanted: (at: number) => unknown): Piece {
@@ -125,14 +127,15 @@ function select(flow: Flow, text: string, own: Selection): Flow {
     const upstream = (position: number) => own.start + position * own.step;
     return flow.open({ start: upstream(start), end: Math.min(own.end, upstream(end)), step: own.step * step }, choose);
   };
-  return { text: `${flow.text}.${text}`, zero: flow.zero, open };
+  return { ...flow, text: `${flow.text}.${text}`, open };
 }
 
 /** The lazy stages of both iterators. */
 export abstract class Stages {
   protected abstract readonly flow: Flow;
 
-  protected abstract with(flow: Flow): this;
+  /** `stride` says how many of the earlier stage's values each new one stands for. */
+  protected abstract with(flow: Flow, stride?: number): this;
 
   map(f: Callback): this {
     return this.with(map(this.flow, f));
@@ -156,6 +159,9 @@ export abstract class Stages {
   }
 
   stepBy(step: number): this {
-    return this.with(select(this.flow, `stepBy(${step})`, { ...ALL, step: checkPositive(step, "stepBy's step") }));
+    return this.with(
+      select(this.flow, `stepBy(${step})`, { ...ALL, step: checkPositive(step, "stepBy's step") }),
+      step,
+    );
   }
 }

@@ -16,6 +16,7 @@ import {
   Stages,
   selects,
 } from "./flow.ts";
+import { areAligned, type Placement } from "./placement.ts";
 
 async function* choose(pieces: Pieces, selection: Selection): AsyncIterable<Piece> {
   if (selection.start >= selection.end) return;
@@ -65,22 +66,37 @@ async function* zip(left: Pieces, right: Pieces): AsyncIterable<Piece> {
 
 /** Runs over this PE's elements, with no regard to the other PEs. */
 export class LocalIterator extends Stages {
-  constructor(protected readonly flow: Flow) {
+  readonly #placement: Placement;
+
+  constructor(
+    protected readonly flow: Flow,
+    placement: Placement,
+  ) {
     super();
+    this.#placement = placement;
   }
 
-  protected with(flow: Flow): this {
-    return new LocalIterator(flow) as this;
+  protected with(flow: Flow, stride = 1): this {
+    const { view, group } = this.#placement;
+    return new LocalIterator(flow, { view, group: group * stride }) as this;
   }
 
   chunks(size: number): this {
     checkPositive(size, "a chunk's size");
-    return this.with(renumber(this.flow, "chunks", (pieces) => chunks(pieces, size)));
+    return this.with(
+      renumber(this.flow, "chunks", (pieces) => chunks(pieces, size)),
+      size,
+    );
   }
 
   zip(other: unknown): this {
     if (!(other instanceof LocalIterator)) {
       throw new DistributedError("tensor", `zip takes another array's localIter(), not ${show(other)}`);
+    }
+    if (!areAligned(this.#placement, other.#placement)) {
+      const [left, right] = [this.#placement.view.title, other.#placement.view.title];
+      const text = `zip needs arrays of one length and layout, but ${left} and ${right} have different indices on a PE`;
+      throw new DistributedError("tensor", `${text}. Read the other array's elements with get or batchLoad.`);
     }
     const open = async (selection: Selection) => zip(await this.#open(selection), await other.#open(selection));
     return this.with({ text: "zip", zero: 0, open });
@@ -101,7 +117,7 @@ export class LocalIterator extends Stages {
   }
 
   async sum(): Promise<unknown> {
-    return (await this.reduce(consume.add, undefined)) ?? this.flow.zero;
+    return (await this.reduce(consume.adderFor(this.flow), undefined)) ?? this.flow.zero;
   }
 
   async collect(dtype?: DType): Promise<Elements | unknown[]> {

@@ -50,7 +50,7 @@ export interface LocalIterator<T> {
   stepBy(step: number): LocalIterator<T>;
   /** Groups the values by `size`; the last group may be shorter. Each has the index of its first value. */
   chunks(size: number): LocalIterator<T[]>;
-  /** Pairs the values with another iterator's, until either ends. */
+  /** Pairs the values with another iterator's, until either ends. The arrays must have one length and layout. */
   zip<U>(other: LocalIterator<U>): LocalIterator<[T, U]>;
   /** Async bodies run side by side, and all are awaited. */
   forEach(f: (value: T, index: number) => unknown): Promise<void>;

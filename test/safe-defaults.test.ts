@@ -1,0 +1,3 @@
+import { runSuite } from "./support/jobs.ts";
+
+runSuite("arguments", { pes: [3] });
