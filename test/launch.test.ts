@@ -43,6 +43,16 @@ describe("starting a job", () => {
     expect(reports(result)).toHaveLength(2);
   });
 
+  test("a restart passes over a file that the program has closed meanwhile", async () => {
+    const program = `
+      import { closeSync, openSync } from "node:fs";
+      import { init } from "phyllo";
+      const [fd, spawn] = [openSync("package.json"), Bun.spawn];
+      Bun.spawn = (...args) => ((Bun.spawn = spawn), closeSync(fd), spawn(...args));
+      console.log((await init({ pes: 2 })).size);`;
+    expect(await runBun(["-e", program], { cwd: ROOT })).toEqual({ exitCode: 0, stdout: "2\n2\n", stderr: "" });
+  });
+
   test("a program on standard input, or in a Worker, is refused", async () => {
     const stdin = new Blob([`await (await import("${ROOT}/src/index.ts")).init({ pes: 2 })`]);
     expect((await runBun(["run", "-"], { stdin })).stderr).toContain("standard input cannot restart");
@@ -84,6 +94,7 @@ describe("under another launcher", () => {
   test.each([
     [{ SLURM_PROCID: "1", SLURM_STEP_NUM_TASKS: "4" }, "Use `srun --mpi=pmi2`"],
     [{ HOROVOD_RANK: "1", HOROVOD_SIZE: "4" }, "`horovodrun --gloo` started this process"],
+    [{ HOROVOD_RANK: "1", PMIX_RANK: "0", PMIX_NAMESPACE: "outer" }, "horovodrun --gloo"],
     [{ FLUX_TASK_RANK: "0", FLUX_JOB_SIZE: "2" }, "pmi=simple"],
     [{ PMI_PORT: "localhost:1" }, "-pmi-port"],
     [{ PMI_RANK: "0", PMI_SIZE: "2" }, "sets PMI_RANK"],
@@ -93,6 +104,14 @@ describe("under another launcher", () => {
     const { exitCode, stdout, stderr } = await runBun([HELLO], { env });
     expect({ exitCode, stdout }).toEqual({ exitCode: 1, stdout: "" });
     expect(stderr.slice(stderr.lastIndexOf("DistributedError: "))).toContain(advice);
+  });
+
+  test("a task's workers do not each take its place in a job of one", async () => {
+    const scheduler = [programPath("test/support/place-pes.ts"), JSON.stringify({ prefixes: [[]], passive: true })];
+    const env = { RANK: "1", WORLD_SIZE: "4" };
+    const { exitCode, stdout, stderr } = await runBun([...scheduler, process.execPath, HELLO], { env });
+    expect({ exitCode, stdout }).toEqual({ exitCode: 1, stdout: "" });
+    expect(stderr).toContain("WORLD_SIZE is 4, but the launcher's job (PMI-1) has 1 process");
   });
 
   test("a Slurm batch script, which is no task of a step, may start its own PEs", async () => {

@@ -11,6 +11,14 @@ export async function inheritedDescriptors(): Promise<number[]> {
   return candidates.filter((_, i) => stats[i].status === "fulfilled" && stats[i].value.mode & FILE_TYPE);
 }
 
+export function isOpen(fd: number): boolean {
+  try {
+    return Boolean(fs().fstatSync(fd));
+  } catch {
+    return false;
+  }
+}
+
 let root: number | undefined;
 
 /**

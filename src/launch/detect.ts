@@ -32,19 +32,19 @@ const OTHER_RANK_VARIABLES = [
   "JSM_NAMESPACE_RANK",
 ];
 
-/** The first that matches is used, so those that Phyllo speaks to come first. */
+/** The first that matches is used. */
 const FOREIGN: readonly ForeignLauncher[] = [
-  // torchrun is often a task of another launcher, whose variables its workers inherit.
+  // These two are often a task of another launcher, whose variables their workers inherit.
   { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"], protocol: "rendezvous" },
-  { name: "PMI-1", variables: ["PMI_FD"], protocol: "pmi" },
-  { name: "PMIx", variables: ["PMIX_RANK", "PMIX_NAMESPACE"], protocol: "pmix" },
-  { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE"], protocol: "rendezvous" },
   {
     name: "`horovodrun --gloo`",
     variables: ["HOROVOD_RANK"],
     advice: "Use `horovodrun --mpi`, or `phyllo run`.",
     applies: () => process.env.HOROVOD_SIZE !== "1" || process.env.HOROVOD_ELASTIC === "1",
   },
+  { name: "PMI-1", variables: ["PMI_FD"], protocol: "pmi" },
+  { name: "PMIx", variables: ["PMIX_RANK", "PMIX_NAMESPACE"], protocol: "pmix" },
+  { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE"], protocol: "rendezvous" },
   { name: "mpiexec", variables: ["PMI_PORT"], advice: "Leave out its -pmi-port flag." },
   {
     name: "Slurm's srun",

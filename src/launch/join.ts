@@ -36,6 +36,15 @@ if (!ownPlace()) rememberIgnoredSignals();
 /** Made once in a process. It serves one world after another. */
 let connection: Promise<Bootstrap> | undefined;
 
+/** A launcher that sets RANK and is itself a task of srun or mpirun hands that task's one place to all its workers. */
+function checkNesting({ name }: Launcher, { size }: Bootstrap): void {
+  const { RANK, WORLD_SIZE } = process.env;
+  if (!RANK || !(Number(WORLD_SIZE) > size)) return;
+  const problem = `WORLD_SIZE is ${WORLD_SIZE}, but the launcher's job (${name}) has ${size} process(es)`;
+  const advice = "To meet at MASTER_ADDR, unset PMI_FD and PMIX_RANK, as `srun --mpi=none` does. Otherwise unset RANK.";
+  throw new DistributedError("configuration", `${problem}. ${advice}`);
+}
+
 async function connect(launcher: Launcher | undefined, settings: Settings): Promise<Bootstrap> {
   if (launcher?.advice) {
     // Going on would run N jobs of one PE.
@@ -43,6 +52,7 @@ async function connect(launcher: Launcher | undefined, settings: Settings): Prom
     throw new DistributedError("configuration", `${problem}. ${launcher.advice}`);
   }
   const bootstrap = launcher?.protocol ? await CONNECT[launcher.protocol](settings) : alone;
+  if (launcher?.protocol === "pmi" || launcher?.protocol === "pmix") checkNesting(launcher, bootstrap);
   hideLauncherVariables();
   if (bootstrap.pe === 0) for (const name of unknownVariables()) complain(`${name} is not a setting, and is ignored`);
   return bootstrap;

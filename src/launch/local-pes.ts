@@ -1,7 +1,7 @@
 // A job's processes on this host, with their input, output and signals. Fixed and elastic jobs share all of it.
 import type { Settings } from "../base/settings.ts";
 import { SETTINGS, variableOf } from "../base/settings-table.ts";
-import { inheritedDescriptors, placeholder } from "./descriptors.ts";
+import { inheritedDescriptors, isOpen, placeholder } from "./descriptors.ts";
 import { ignoredSignals, type Signal } from "./dispositions.ts";
 import { ELASTIC_SETTINGS } from "./elastic/protocol.ts";
 import { Output } from "./output.ts";
@@ -38,7 +38,7 @@ export class LocalPes {
   private constructor(
     readonly program: Program,
     settings: Settings,
-    private readonly inherited: readonly number[],
+    private inherited: readonly number[],
     private readonly ignored: readonly Signal[],
   ) {
     this.signals = new SignalRelay(this.#running, ignored, settings.gracePeriodMs, {
@@ -55,25 +55,30 @@ export class LocalPes {
 
   /** The first process gets standard input and the other inherited descriptors. */
   start(title: string, tag: string): PeProcess {
-    const { inherited, ignored } = this;
-    const first = this.#first;
-    const descriptors = Array.from({ length: Math.max(2, ...inherited) - 2 }, (_, i) => {
-      if (!inherited.includes(i + 3)) return "ignore";
-      return first ? i + 3 : placeholder();
-    });
-    const pe = new PeProcess({ ...this.program, env: { ...this.program.env, ...HIDDEN } }, this.output, {
-      title,
-      tag,
-      stdin: first,
-      descriptors,
-      ignored,
-    });
+    const pe = this.#spawn(title, tag);
     this.#first = false;
     this.#running.add(pe);
     pe.exited.then(() => this.#running.delete(pe));
     // Later, so that the caller may first start the other PEs.
     queueMicrotask(() => pe.listen((message) => this.#serve(pe, message)));
     return pe;
+  }
+
+  #spawn(title: string, tag: string): PeProcess {
+    const { program, inherited, ignored } = this;
+    const descriptors = Array.from({ length: Math.max(2, ...inherited) - 2 }, (_, i) => {
+      if (!inherited.includes(i + 3)) return "ignore";
+      return this.#first ? i + 3 : placeholder();
+    });
+    try {
+      const options = { title, tag, stdin: this.#first, descriptors, ignored };
+      return new PeProcess({ ...program, env: { ...program.env, ...HIDDEN } }, this.output, options);
+    } catch (error) {
+      // A program that became the launcher in `init` may have been in the middle of reading a file of its own.
+      this.inherited = inherited.filter(isOpen);
+      if (this.inherited.length === inherited.length) throw error;
+      return this.#spawn(title, tag);
+    }
   }
 
   #serve(pe: PeProcess, { cmd, status }: PmiMessage): void {

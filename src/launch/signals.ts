@@ -6,6 +6,8 @@ import type { PeProcess } from "./pe-process.ts";
 
 /** These ask a job to end. */
 const ENDING: readonly Signal[] = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"];
+/** A process with no handler survives these. */
+const HARMLESS: readonly Signal[] = ["SIGURG", "SIGWINCH"];
 /** A terminal sends these to a whole process group, and so the PEs' children get them too. */
 const FROM_TERMINAL: readonly Signal[] = ["SIGINT", "SIGHUP", "SIGQUIT", "SIGWINCH"];
 /** One Ctrl-C comes twice within this time if a wrapper, such as `bun run`, passes on its own copy. */
@@ -108,10 +110,10 @@ export class SignalRelay {
   /** Starts the grace period or ends the job, if the signal asks for that. Returns the PEs that must still get it. */
   #prepare(name: Signal): PeProcess[] {
     const handlers = this.#handlersOf(name);
-    if (!ENDING.includes(name)) return handlers.length > 0 ? handlers : [...this.pes];
-    if (this.#signal) return handlers;
-    if (handlers.length === 0) this.#end(name, name);
-    else this.#startGracePeriod(name, handlers);
+    if (this.#signal || HARMLESS.includes(name)) return handlers;
+    const ending = ENDING.includes(name);
+    if (handlers.length === 0) this.#end(name, name, ending ? undefined : `${name} ended the job, as no PE handles it`);
+    else if (ending) this.#startGracePeriod(name, handlers);
     return handlers;
   }
 

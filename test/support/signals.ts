@@ -95,6 +95,10 @@ const CASES = {
     await until(() => job.lines().length === 2);
     expect(await signalled(job, "SIGUSR2")).toEqual(ending(0, ["signal", "signal"]));
   },
+  async "SIGUSR1 ends a job that does not handle it"(start) {
+    const reason = "phyllo: SIGUSR1 ended the job, as no PE handles it\n";
+    expect(await signalled(start({ does: "nothing" }), "SIGUSR1")).toEqual(ending(138, [], reason));
+  },
   async "an ignored signal stays ignored, in the launcher and in the PEs"(start) {
     const job = start({ does: "nothing" }, { script: 'trap "" INT; exec nohup "$@"' });
     await job.ready();

@@ -84,7 +84,7 @@ export type ToSupervisor =
   | { type: "waiting"; fault?: string }
   | { type: "card"; generation: number; card: string }
   /** Has changed the state in this generation, and committed it. `commits` counts from the start of training. */
-  | { type: "progress"; commits?: number }
+  | { type: "progress"; commits: number }
   | { type: "finished" }
   | { type: "failed"; outcome: Outcome };
 

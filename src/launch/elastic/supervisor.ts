@@ -136,7 +136,7 @@ export class Supervisor implements RegistryListener, Owner {
 
   #heard(worker: WorkerProcess, message: ToSupervisor): void {
     if (message.type === "progress") {
-      const { commits = this.#view.job.highestCommit + 1 } = message;
+      const { commits } = message;
       this.#highestCommit = Math.max(this.#highestCommit, commits);
       if (!isFirstProgress(this.#view.job, commits)) return;
     }
