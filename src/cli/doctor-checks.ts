@@ -1,5 +1,5 @@
 import { existsSync, readFileSync } from "node:fs";
-import { availableParallelism, cpus, release, totalmem } from "node:os";
+import { availableParallelism, cpus, release } from "node:os";
 import { engines, version } from "../../package.json";
 import { formatBytes } from "../base/format.ts";
 import { PACKAGE_ROOT } from "../base/package.ts";
@@ -56,12 +56,27 @@ function limit(name: string): number | null {
   return value && Number(value[1]);
 }
 
-function limits({ pes, heapSize = 0 }: Settings, rdma: boolean): Check[] {
-  const bytes = Math.min(totalmem(), process.constrainedMemory() || Infinity);
-  const memory = ok("memory", `${formatBytes(bytes)} for all PEs on this host`, { bytes });
+/** A limit on address space or file size matters only if it keeps the heaps from memory that the host has. */
+function heap(native: Native, { pes, transport, heapSize = 0 }: Settings, available: number): Check {
+  let capacity: ReturnType<Native["heapCapacity"]>;
+  try {
+    capacity = native.heapCapacity(pes, transport !== "fabric");
+  } catch (error) {
+    return fault(ok("heap", "does not fit"), "problem", messageOf(error));
+  }
+  const { bytes, limit } = capacity;
+  if (!limit) return ok("heap", "can grow as far as memory allows", { bytes });
+  const check = ok("heap", `can grow to ${formatBytes(bytes)} on each of ${pes} PEs`, { bytes });
+  return bytes < Math.max(heapSize, available / pes) ? fault(check, "warning", limit) : check;
+}
+
+function limits(native: Native, settings: Settings, rdma: boolean): Check[] {
+  const { pes, heapSize = 0 } = settings;
+  const { bytes, source } = native.availableMemory();
+  const memory = ok("memory", `${source} has ${formatBytes(bytes)} available for all PEs on this host`, { bytes });
   const sized = (name: string, bytes: number | null): Check =>
     ok(name, bytes === null ? "unlimited" : formatBytes(bytes), { bytes });
-  const [locked, space, files] = ["locked memory", "address space", "open files"].map(limit);
+  const [locked, files] = ["locked memory", "open files"].map(limit);
   const checks: [Check, boolean, string][] = [
     [memory, pes * heapSize > bytes, `${pes} such heaps would not fit. Lower --heap-size, or use more hosts.`],
     [
@@ -69,14 +84,17 @@ function limits({ pes, heapSize = 0 }: Settings, rdma: boolean): Check[] {
       rdma && locked !== null,
       "RDMA pins each heap, so this limits its size. Run `ulimit -l unlimited`, or raise memlock in limits.conf.",
     ],
-    [sized("address space", space), space !== null, "Each PE maps its neighbours' heaps. Run `ulimit -v unlimited`."],
     [
       ok("open files", `${files ?? "unlimited"}`, { count: files }),
       files !== null && files < 256 + DESCRIPTORS_A_PE * pes,
       `That is few for ${pes} PEs. Raise it with \`ulimit -n\`.`,
     ],
   ];
-  return checks.map(([check, tight, fix]) => (tight ? fault(check, "warning", fix) : check));
+  return [
+    ...checks.map(([check, tight, fix]) => (tight ? fault(check, "warning", fix) : check)),
+    ...["address space", "file size"].map((name) => sized(name, limit(name))),
+    heap(native, settings, bytes),
+  ];
 }
 
 function launcher(): Check {
@@ -112,6 +130,7 @@ function libfabric(native: Native, settings: Settings): { check: Check; usable: 
 
 const SELF_TEST_FIXES = {
   heap: "Give a --heap-size that the host has room for, or use neither that nor --heap-mode.",
+  limit: "Raise the limit that it names.",
   shm: "PEs must be able to open each other's files under /proc. If a sandbox forbids that, use --transport fabric.",
   fabric: "Try another --provider, or set FI_LOG_LEVEL=warn to see libfabric's own reasons.",
 };
@@ -126,11 +145,8 @@ async function selfTest(transport: "shm" | "fabric", env: Environment): Promise<
   }).catch((error) => ({ exitCode: 1, stdout: "", stderr: messageOf(error) }));
   if (exitCode === 0) return ok(name, `two PEs exchanged data over ${stdout.trim()}`);
   const cause = stderr.trim().split("\n").at(-1) ?? "";
-  return fault(
-    ok(name, cause),
-    "problem",
-    SELF_TEST_FIXES[/static heap|could not allocate/.test(cause) ? "heap" : transport],
-  );
+  const kind = /ulimit/.test(cause) ? "limit" : /static heap|could not allocate/.test(cause) ? "heap" : transport;
+  return fault(ok(name, cause), "problem", SELF_TEST_FIXES[kind]);
 }
 
 /** Yields each check as it is made. One that the later ones depend on ends the run if it fails. */
@@ -150,7 +166,7 @@ export async function* examine(env: Environment): AsyncGenerator<Check> {
     return yield fault(ok(step.name, messageOf(error)), "problem", step.fix);
   }
   const fabric = libfabric(native, settings);
-  yield* [cores(settings), ...limits(settings, fabric.rdma), launcher(), fabric.check];
+  yield* [cores(settings), ...limits(native, settings, fabric.rdma), launcher(), fabric.check];
   if (settings.transport !== "fabric") yield await selfTest("shm", env);
   if (settings.transport !== "shm" && fabric.usable) yield await selfTest("fabric", env);
 }

@@ -1,15 +1,20 @@
+import type { DistributedError } from "../base/errors.ts";
 import { native } from "../native/index.ts";
+import { awaitAbandonedLater } from "./abandoned.ts";
 import { WAIT } from "./exchange.ts";
 import type { Runtime } from "./runtime.ts";
 import type { Stall, Wait } from "./stalls.ts";
 
-/** How long a native step may wait for its task to finish. */
-export const Patience = { none: 0, brief: 1, blocking: 2 } as const;
+/** How long a native step may wait for its task to finish. `parking` does not wait, and lets the task be parked. */
+export const Patience = { none: 0, brief: 1, blocking: 2, parking: 3 } as const;
 
 const DONE = 0;
 const WAITING = 1;
 const WORKING = 2;
 const QUEUED = 4;
+const PARKED = 5;
+/** With more tasks than this, those that wait for a frame of their team are not stepped until one comes. */
+const PARK_ABOVE = 8;
 /** Every active task is stepped in each pass, so more than these wait their turn. */
 const MOST_ACTIVE = 64;
 const NO_BUFFERS: readonly ArrayBufferView[] = [];
@@ -53,7 +58,7 @@ class Entry<T> implements Wait {
     return this.task.describe();
   }
 
-  fail(error: Error): void {
+  fail(error: DistributedError): void {
     this.owner.cancel(this as Entry<unknown>, error);
   }
 }
@@ -62,7 +67,9 @@ class Entry<T> implements Wait {
 export class Tasks {
   readonly #runtime: Runtime;
   readonly #active = new Set<Entry<unknown>>();
-  /** How many of `active` were adopted. Those wait for as long as a peer likes, so they must not hold others up. */
+  /** By number. They are adopted ones, and not in `#active`. */
+  readonly #parked = new Map<number, Entry<unknown>>();
+  /** How many of `#active` were adopted. Those wait for as long as a peer likes, so they must not hold others up. */
   #adopted = 0;
   #first: Entry<unknown> | undefined;
   #last: Entry<unknown> | undefined;
@@ -70,17 +77,19 @@ export class Tasks {
   constructor(runtime: Runtime) {
     this.#runtime = runtime;
     runtime.stalls.addSource(() => this.#active);
+    runtime.stalls.addSource(() => this.#parked.values());
     runtime.onEnd((reason) => {
-      const entries = [...this.#active];
+      const entries = [...this.#active, ...this.#parked.values()];
       for (let entry = this.#first; entry; entry = entry.next) entries.push(entry);
       this.#active.clear();
+      this.#parked.clear();
       this.#first = this.#last = undefined;
       for (const entry of entries) entry.reject(reason);
     });
   }
 
   get active(): number {
-    return this.#active.size;
+    return this.#active.size + this.#parked.size;
   }
 
   /** Tasks start in the order of these calls. One of the callbacks may run before this returns. */
@@ -106,9 +115,8 @@ export class Tasks {
     const entry = new Entry(this, task, resolve, reject) as Entry<unknown>;
     entry.id = id;
     entry.adopted = true;
-    this.#adopted++;
     if (this.#runtime.tracer) entry.began = performance.now();
-    this.#active.add(entry);
+    this.#addAdopted(entry);
     this.#runtime.pump.kick();
   }
 
@@ -124,7 +132,7 @@ export class Tasks {
         for (;;) {
           const outcome = step(id, Patience.blocking, task);
           if (outcome === DONE) break;
-          wait ??= { describe: () => task.describe(), fail: (error) => abandon(id, error) };
+          wait ??= { describe: () => task.describe(), fail: (error) => this.#giveUp(id, error) };
           if (outcome === WORKING) wait.since = undefined;
           stalls.checkBlocked(wait);
         }
@@ -156,6 +164,8 @@ export class Tasks {
 
   /** True if any got further. */
   step(patient: boolean): boolean {
+    if (this.#parked.size > 0) this.#wake();
+    const patience = patient ? Patience.brief : this.active > PARK_ABOVE ? Patience.parking : Patience.none;
     let worked = false;
     // Tasks that callbacks add are visited too, so count to end.
     let left = this.#active.size;
@@ -163,7 +173,7 @@ export class Tasks {
       if (left-- === 0) break;
       let outcome: number;
       try {
-        outcome = step(entry.id, patient ? Patience.brief : Patience.none, entry.task);
+        outcome = step(entry.id, patience, entry.task);
       } catch (error) {
         this.#remove(entry);
         entry.reject(error);
@@ -173,18 +183,43 @@ export class Tasks {
       if (outcome === DONE) {
         this.#remove(entry);
         this.#finish(entry);
+      } else if (outcome === PARKED) {
+        this.#remove(entry);
+        this.#parked.set(entry.id, entry);
       } else if (outcome === WORKING || outcome === QUEUED) entry.since = undefined;
-      worked ||= outcome !== WAITING && outcome !== QUEUED;
+      worked ||= outcome !== WAITING && outcome !== QUEUED && outcome !== PARKED;
     }
     this.#startQueued();
     return worked;
   }
 
-  cancel(entry: Entry<unknown>, error: Error): void {
-    if (!this.#remove(entry)) return;
-    native.cancel(entry.id);
+  cancel(entry: Entry<unknown>, error: DistributedError): void {
+    if (!this.#remove(entry) && !this.#parked.delete(entry.id)) return;
+    this.#cancelNatively(entry.id, error);
     entry.reject(error);
     this.#startQueued();
+  }
+
+  #giveUp(id: number, error: DistributedError): never {
+    this.#cancelNatively(id, error);
+    throw error;
+  }
+
+  #cancelNatively(id: number, { pes }: DistributedError): void {
+    if (native.cancel(id)) awaitAbandonedLater(this.#runtime, pes);
+  }
+
+  #addAdopted(entry: Entry<unknown>): void {
+    this.#adopted++;
+    this.#active.add(entry);
+  }
+
+  #wake(): void {
+    for (let id = native.takeWoken(); id !== 0; id = native.takeWoken()) {
+      const entry = this.#parked.get(id);
+      this.#parked.delete(id);
+      if (entry) this.#addAdopted(entry);
+    }
   }
 
   #hasRoom(): boolean {
@@ -240,9 +275,4 @@ function step(id: number, patience: number, { buffers = NO_BUFFERS }: Started<un
   return buffers.length === 0
     ? native.step(id, patience)
     : native.step(id, patience, buffers[0], buffers[1], buffers[2], buffers[3]);
-}
-
-function abandon(id: number, error: Error): never {
-  native.cancel(id);
-  throw error;
 }

@@ -1,16 +1,20 @@
+import { MemoryWatches } from "./memory-watches.ts";
 import type { Runtime } from "./runtime.ts";
 import type { Stall, Wait } from "./stalls.ts";
 
 interface Watcher extends Wait {
   /** True once it has settled. */
   check(): boolean;
-  watch?: () => boolean;
 }
 
-/** Conditions on this PE's memory or state, which the pump tests in every pass. */
+/** Conditions on this PE's memory or state, which the pump tests in its passes. */
 export class Watchers {
   readonly #runtime: Runtime;
-  readonly #all = new Set<Watcher>();
+  readonly memory = new MemoryWatches();
+  /** Those of `until`. */
+  readonly #tested = new Set<Watcher>();
+  /** Those of `until` and of `add`. */
+  readonly #all = new Set<Wait>();
   /** Those of `during`, which need no tests. */
   readonly #promised = new Set<Wait>();
 
@@ -32,31 +36,44 @@ export class Watchers {
     return this.#all.size;
   }
 
-  /**
-   * Resolves to the first result of `test` that is not undefined, or rejects with what it throws. A test of memory
-   * needs `watch`, which asks to be woken by a change, or returns false if the test would pass now.
-   */
-  until<T>(test: () => T | undefined, describe: () => Stall, watch?: () => boolean): Promise<T> {
+  /** The waits on memory, and those of `until`, that have not settled. */
+  get pending(): ReadonlySet<Wait> {
+    return this.#all;
+  }
+
+  /** Gives a wait on memory its stall reports and its time-out, until `delete`. */
+  add(wait: Wait): void {
+    this.#all.add(wait);
+    this.#runtime.pump.kick();
+  }
+
+  delete(wait: Wait): void {
+    this.#all.delete(wait);
+    this.#tested.delete(wait as Watcher);
+  }
+
+  /** Resolves to the first result of `test` that is not undefined, or rejects with what it throws. */
+  until<T>(test: () => T | undefined, describe: () => Stall): Promise<T> {
     return new Promise((resolve, reject) => {
       this.#runtime.assertLive();
       const fail = (error: unknown) => {
-        this.#all.delete(watcher);
+        this.delete(watcher);
         reject(error);
       };
       const check = () => {
         try {
           const value = test();
           if (value === undefined) return false;
-          this.#all.delete(watcher);
+          this.delete(watcher);
           resolve(value);
         } catch (error) {
           fail(error);
         }
         return true;
       };
-      const watcher: Watcher = { check, describe, fail, watch };
-      this.#all.add(watcher);
-      this.#runtime.pump.kick();
+      const watcher: Watcher = { check, describe, fail };
+      this.#tested.add(watcher);
+      this.add(watcher);
     });
   }
 
@@ -84,13 +101,13 @@ export class Watchers {
 
   /** Call just before sleeping. False if there is no need to sleep. */
   watchMemory(): boolean {
-    return this.#all.values().every((watcher) => watcher.watch?.() ?? true);
+    return this.memory.watchAll();
   }
 
   /** True if any settled. */
   check(): boolean {
-    let any = false;
-    for (const watcher of this.#all) any = watcher.check() || any;
+    let any = this.memory.check();
+    for (const watcher of this.#tested) any = watcher.check() || any;
     return any;
   }
 }

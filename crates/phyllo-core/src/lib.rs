@@ -11,7 +11,7 @@ pub mod heap;
 pub mod host;
 pub mod net;
 pub mod pmix;
-mod progress;
+pub mod progress;
 pub mod region;
 pub mod registry;
 pub mod runtime;

@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::heap::{Block, SCRATCH_START};
+use crate::heap::{Block, BlockId};
 use crate::runtime::Runtime;
 use crate::span::Span;
 use crate::{Result, bail};
+
+/// libfabric's `FI_KEY_NOTAVAIL`, which no registration has.
+const UNREGISTERED: u64 = u64::MAX;
 
 /// Where one PE's part lies. The PEs exchange these when they create a window.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -17,15 +20,24 @@ pub struct Part {
     /// In its PE's heap.
     pub offset: u64,
     pub len: u64,
-    /// What the fabric knows it by, if it is registered.
+    /// What the fabric knows it by. The key is `UNREGISTERED` if it does not.
     pub address: u64,
     pub key: u64,
     pub pe: u32,
-    /// 1 if `address` and `key` are set.
-    pub registered: u32,
+    serial: u32,
 }
 
 impl Part {
+    #[inline]
+    pub fn block(&self) -> BlockId {
+        BlockId { offset: self.offset, serial: self.serial.into() }
+    }
+
+    #[inline]
+    pub fn is_registered(&self) -> bool {
+        self.key != UNREGISTERED
+    }
+
     /// The part's memory, if its PE is reached by mapped memory.
     #[inline]
     pub fn mapped<'a>(&self, runtime: &'a Runtime) -> Option<Span<'a>> {
@@ -55,14 +67,14 @@ impl Window {
     pub fn describe(&self, runtime: &Runtime, rma: bool) -> Result<Part> {
         let block = self.own_block()?;
         let registered = rma && runtime.host.uses_fabric;
-        let window = if registered { runtime.net().fabric()?.expose(block)? } else { Default::default() };
+        let window = if registered { Some(runtime.net().fabric()?.expose(block)?) } else { None };
         Ok(Part {
             offset: block.offset() as u64,
             len: block.span().len() as u64,
-            address: window.base,
-            key: window.key,
+            address: window.map_or(0, |window| window.base),
+            key: window.map_or(UNREGISTERED, |window| window.key),
             pe: runtime.host.pe,
-            registered: registered.into(),
+            serial: block.serial,
         })
     }
 
@@ -71,8 +83,8 @@ impl Window {
         let parts: Vec<Part> = descriptions.chunks_exact(size_of::<Part>()).map(bytemuck::pod_read_unaligned).collect();
         for part in &parts {
             runtime.host.check_pe(part.pe)?;
-            let outside = runtime.host.mapped(part.pe).is_some() && part.mapped(runtime).is_none();
-            if outside || part.offset < SCRATCH_START as u64 {
+            let outside = part.mapped(runtime).is_none() || part.offset < runtime.heap.blocks_start() as u64;
+            if outside && runtime.host.mapped(part.pe).is_some() {
                 bail!(Communication, "the description of PE {}'s memory is corrupt", part.pe);
             }
         }

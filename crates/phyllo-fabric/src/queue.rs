@@ -177,7 +177,8 @@ impl Endpoint {
         for entry in &entries[..count.max(0) as usize] {
             // SAFETY: the call filled that many.
             let entry = unsafe { entry.assume_init_ref() };
-            if entry.flags & FI_REMOTE_CQ_DATA != 0 {
+            // A send can carry such data too, and is a receive like any other.
+            if entry.flags & (FI_REMOTE_CQ_DATA | FI_RECV) == FI_REMOTE_CQ_DATA {
                 completions.push(Completion { token: SIGNAL, result: Ok(entry.data) });
             } else if let Some(index) = self.slots.find(entry.op_context) {
                 self.complete(index, Ok(entry.len), completions);

@@ -2,9 +2,11 @@
 
 use napi::bindgen_prelude::*;
 use napi_derive::napi;
+use phyllo_core::heap::{HeapFile, HeapSettings, Sharing, machine};
 use phyllo_core::window::Window;
 
 use crate::elements::Elements;
+use crate::error::guard;
 use crate::view::View;
 use crate::world::with_runtime;
 
@@ -12,6 +14,39 @@ use crate::world::with_runtime;
 #[inline]
 pub fn size(value: i64) -> usize {
     usize::try_from(value).unwrap_or(1 << 62).min(1 << 62)
+}
+
+#[napi(object)]
+pub struct AvailableMemory {
+    pub bytes: f64,
+    /// "the machine" or "the control group".
+    pub source: String,
+}
+
+/// What allocations are checked against, for `phyllo doctor`.
+#[napi]
+pub fn available_memory() -> Result<AvailableMemory> {
+    guard(|| {
+        let available = machine::available_memory()?;
+        Ok(AvailableMemory { bytes: available.bytes as f64, source: available.source.into() })
+    })
+}
+
+#[napi(object)]
+pub struct HeapCapacity {
+    pub bytes: f64,
+    /// The process limit that sets it, if one does, and how to raise that.
+    pub limit: Option<String>,
+}
+
+/// How far the dynamic heap of each of `pes` PEs like this process could grow, for `phyllo doctor`.
+#[napi]
+pub fn heap_capacity(pes: u32, mapped: bool) -> Result<HeapCapacity> {
+    guard(|| {
+        let file = HeapFile::new(0, pes as usize, HeapSettings { size: 0, fixed: false })?;
+        let layout = file.layout(0, Sharing::new(&vec![file.bounds; pes as usize], mapped))?;
+        Ok(HeapCapacity { bytes: layout.data.len() as f64, limit: layout.limit })
+    })
 }
 
 /// Zero-filled, and freed by the garbage collector.

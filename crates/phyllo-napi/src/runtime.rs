@@ -4,6 +4,7 @@ use napi::bindgen_prelude::*;
 use napi_derive::napi;
 use phyllo_core::host::{CONTROL_BYTES, Neighbour};
 use phyllo_core::net::FAILED_WORLDS;
+use phyllo_core::progress::refresh;
 use phyllo_core::runtime::Patience;
 use phyllo_core::span::Span;
 use phyllo_core::transport::mapped::message_slots;
@@ -19,7 +20,8 @@ pub fn patience(code: u32) -> Patience {
     match code {
         0 => Patience::None,
         1 => Patience::Brief,
-        _ => Patience::Blocking,
+        2 => Patience::Blocking,
+        _ => Patience::Parking,
     }
 }
 
@@ -53,7 +55,7 @@ pub fn submit_small() -> Result<()> {
     with_runtime(|runtime| runtime.submit_small())
 }
 
-/// Returns 0 if the task is done, 1 if it waits, and 2 if it got further.
+/// Returns the code of a `Step`.
 #[napi(
     ts_args_type = "task: number, patience: number, a?: ArrayBufferView, b?: ArrayBufferView, c?: ArrayBufferView, d?: ArrayBufferView"
 )]
@@ -69,11 +71,27 @@ pub fn step(
     with_runtime(|runtime| Ok(runtime.step(task as u64, patience(wait), buffers)? as u32))
 }
 
+/// The number of a parked task that needs steps again, or 0.
 #[napi]
-pub fn cancel(task: i64) -> Result<()> {
+pub fn take_woken() -> Result<f64> {
+    with_runtime(|runtime| Ok(runtime.take_woken().unwrap_or(0) as f64))
+}
+
+/// True if cancelled tasks have left reads, writes or atomics under way.
+#[napi]
+pub fn cancel(task: i64) -> Result<bool> {
     with_runtime(|runtime| {
         runtime.cancel(task as u64);
-        Ok(())
+        Ok(runtime.has_abandoned())
+    })
+}
+
+/// Starts a task that ends when those have. Returns its number, or 0 if it is done.
+#[napi]
+pub fn await_abandoned() -> Result<f64> {
+    with_runtime(|runtime| {
+        let owner = runtime.clone();
+        Ok(runtime.spawn(async move { owner.await_abandoned().await }, Patience::None, lend([]))? as f64)
     })
 }
 
@@ -86,10 +104,16 @@ pub fn unwatch() -> Result<()> {
     })
 }
 
-/// Before `sleep`: also wakes JavaScript when `element` differs from `seen`.
-#[napi(ts_args_type = "element: ArrayBufferView, seen: ArrayBufferView")]
-pub fn watch_element(element: Elements, seen: Elements) -> Result<()> {
-    with_runtime(|runtime| runtime.watch_element(element.span(), seen.bytes()))
+/// Before `sleep`: also wakes JavaScript when `elements` differ from `seen`.
+#[napi(ts_args_type = "elements: ArrayBufferView, seen: ArrayBufferView")]
+pub fn watch_elements(elements: Elements, seen: Elements) -> Result<()> {
+    with_runtime(|runtime| runtime.watch_elements(elements.span(), seen.bytes()))
+}
+
+/// Brings `seen` up to date with `elements`. Returns how many differed, and leaves their indices in `changed`.
+#[napi(ts_args_type = "elements: ArrayBufferView, seen: ArrayBufferView, changed: Uint16Array")]
+pub fn refresh_elements(elements: Elements, seen: Elements, changed: Elements) -> Result<u32> {
+    guard(|| Ok(refresh(elements.dtype.width(), elements.span(), seen.span(), changed.span().cells()?)? as u32))
 }
 
 #[napi]
@@ -127,4 +151,10 @@ pub fn rouse(pe: u32) -> Result<()> {
 #[napi]
 pub fn nudge(pe: u32) -> Result<()> {
     with_runtime(|runtime| runtime.host.require_mapped(pe).map(Neighbour::nudge))
+}
+
+/// How many frames wait for a task, and how many requests for an answer. Tests look for leaks with it.
+#[napi]
+pub fn mailbox_entries() -> Result<f64> {
+    with_runtime(|runtime| Ok(runtime.net().mailbox.entries() as f64))
 }

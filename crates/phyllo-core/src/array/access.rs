@@ -12,7 +12,7 @@ use std::sync::atomic::fence;
 
 use super::frame::{self, EXCLUSIVE, Header, LOCK, SHARED, UNLOCK};
 use super::{Array, Policy, Slice};
-use crate::net::port;
+use crate::net::{Reply, port};
 use crate::registry::next_id;
 use crate::runtime::Runtime;
 use crate::span::Span;
@@ -43,7 +43,7 @@ pub struct Access<'a> {
     /// Whether a frame has gone to a part that the next operation may reach in place, and so ahead of that frame.
     may_be_overtaken: bool,
     grants: Vec<Grant>,
-    in_flight: VecDeque<(u32, Tag, Receiver<'a>)>,
+    in_flight: VecDeque<(Reply, Receiver<'a>)>,
     spent: usize,
 }
 
@@ -84,15 +84,15 @@ impl<'a> Access<'a> {
     }
 
     async fn acquire(&mut self, parts: Range<usize>) -> Result<()> {
-        let mut tags = Vec::new();
+        let mut replies = Vec::new();
         for part in parts {
             let header = Header { lock: self.mode, ..Header::new(self.array, part, LOCK) };
-            let (pe, tag) = self.request(part, &header.frame(0))?;
-            self.grants.push(Grant { part, request: tag.channel });
-            tags.push((pe, tag));
+            let (request, reply) = self.request(part, &header.frame(0))?;
+            self.grants.push(Grant { part, request });
+            replies.push(reply);
         }
-        for (pe, tag) in tags {
-            self.runtime.receive(pe, tag).await?;
+        for reply in replies {
+            self.runtime.receive(reply).await?;
         }
         Ok(())
     }
@@ -145,25 +145,25 @@ impl<'a> Access<'a> {
             frame[offset_of!(Header, lock)] = self.mode;
         }
         self.may_be_overtaken |= !self.array.policy.locks() && self.in_place(part).is_some();
-        let (pe, tag) = self.request(part, &frame)?;
-        self.in_flight.push_back((pe, tag, receiver));
+        let (_, reply) = self.request(part, &frame)?;
+        self.in_flight.push_back((reply, receiver));
         Ok(())
     }
 
-    fn request(&self, part: usize, frame: &[u8]) -> Result<(u32, Tag)> {
+    fn request(&self, part: usize, frame: &[u8]) -> Result<(u64, Reply)> {
         let pe = self.array.parts()[part].pe;
-        let tag = self.runtime.request(pe, port::ARRAY, frame)?;
+        let request = self.runtime.request(pe, port::ARRAY, frame)?;
         if pe == self.runtime.host.pe {
             self.runtime.net().progress();
         }
-        Ok((pe, tag))
+        Ok(request)
     }
 
     async fn await_answers(&mut self, leave: usize) -> Result<()> {
         while self.in_flight.len() > leave
-            && let Some((pe, tag, receiver)) = self.in_flight.pop_front()
+            && let Some((reply, receiver)) = self.in_flight.pop_front()
         {
-            receiver(self.runtime.receive(pe, tag).await?)?;
+            receiver(self.runtime.receive(reply).await?)?;
         }
         Ok(())
     }

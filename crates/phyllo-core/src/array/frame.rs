@@ -7,6 +7,7 @@ use super::indices::Indices;
 use super::kernel::{self, BLOCK, Update};
 use super::{Array, Policy, plain, reduce};
 use crate::element::Op;
+use crate::heap::BlockId;
 use crate::span::Span;
 use crate::transport::MAX_BODY;
 use crate::{DType, Error, Kind, Result};
@@ -32,8 +33,7 @@ pub const MAX_DATA: usize = MAX_BODY - 128;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
-    /// Where the part lies in its PE's heap.
-    pub block: u64,
+    pub block: BlockId,
     pub first: u64,
     pub tolerance: f64,
     pub count: u32,
@@ -56,7 +56,7 @@ impl Header {
     pub const BYTES: usize = size_of::<Header>();
 
     pub fn new(array: &Array, part: usize, action: u8) -> Header {
-        let (block, atomic) = (array.parts()[part].offset, u8::from(array.policy == Policy::Atomic));
+        let (block, atomic) = (array.parts()[part].block(), u8::from(array.policy == Policy::Atomic));
         Header { block, action, atomic, dtype: array.dtype as u8, tolerance: -1.0, ..Header::zeroed() }
     }
 

@@ -86,7 +86,7 @@ impl Scratch {
 /// No page is taken until it is used, so each of the `sharers` may count only on its part of what is available.
 fn check_machine(bytes: usize, sharers: usize) -> Result<()> {
     if bytes.saturating_mul(sharers) >= CHECKED_FROM {
-        let available = machine::available_memory()? / sharers;
+        let available = machine::available_memory()?.bytes / sharers;
         if bytes > available {
             let [bytes, available] = [bytes, available].map(|bytes| format_bytes(bytes as u64));
             bail!(Runtime, "an array operation needs {bytes} to work in, but the machine has {available} for it");

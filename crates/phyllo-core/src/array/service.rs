@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::frame::{self, EXCLUSIVE, Header, LOCK, UNLOCK, UNLOCKED};
-use crate::heap::Heap;
+use crate::heap::{BlockId, Heap};
 use crate::net::port::{Replies, Service};
 use crate::transport::Tag;
 use crate::{Error, Kind, Result};
@@ -35,8 +35,8 @@ impl Lock {
 
 pub struct ArrayService {
     heap: Arc<Heap>,
-    /// By the part's place in the heap. A lock that nobody holds has no entry.
-    locks: FxHashMap<u64, Lock>,
+    /// A lock that nobody holds has no entry.
+    locks: FxHashMap<BlockId, Lock>,
 }
 
 impl ArrayService {
@@ -55,7 +55,13 @@ impl Service for ArrayService {
         let lock = self.locks.entry(header.block).or_default();
         if header.action == UNLOCK {
             lock.holders.retain(|&holder| holder != (source, header.first));
-            lock.waiting.retain(|request| (request.source, request.tag.channel) != (source, header.first));
+            let is_withdrawn = |request: &Request| (request.source, request.tag.channel) == (source, header.first);
+            if let Some(request) =
+                lock.waiting.iter().position(is_withdrawn).and_then(|place| lock.waiting.remove(place))
+            {
+                // The sender's mailbox keeps a place for each request until it is answered.
+                replies.answer(source, request.tag, Vec::new());
+            }
         } else {
             lock.waiting.push_back(Request { source, tag, header, frame: body.to_vec() });
         }
@@ -78,8 +84,12 @@ impl Service for ArrayService {
 }
 
 fn answer(heap: &Heap, source: u32, tag: Tag, body: &[u8], replies: &mut Replies) -> Result<()> {
-    let block = heap.block_at(Header::parse(body)?.0.block).map_err(|error| blame(source, error))?;
-    replies.answer(source, tag, frame::carry_out(block.span(), body).map_err(|error| blame(source, error))?);
+    match heap.block(Header::parse(body)?.0.block) {
+        Some(block) => {
+            replies.answer(source, tag, frame::carry_out(block.span(), body).map_err(|error| blame(source, error))?)
+        }
+        None => replies.refuse(source, tag),
+    }
     Ok(())
 }
 

@@ -63,8 +63,11 @@ fn continue_as_task(runtime: &Rc<Runtime>, team: Rc<Team>, mut express: Express,
     let owner = runtime.clone();
     let rest = async move {
         let advance = || {
-            let done = express.advance(&team, &mut owner.net())?;
-            if done { Ok(Some(())) } else { team.history.check().map(|()| None) }
+            if express.advance(&team, &mut owner.net())? {
+                return Ok(Some(()));
+            }
+            owner.awaits_team(team.channel);
+            team.history.check().map(|()| None)
         };
         owner.until(advance).await?;
         owner.with_buffers(|buffers| express.finish(Registers::of(&owner), &team, &buffers))

@@ -30,6 +30,8 @@ pub enum Stream {
     Credits,
     Grants,
     Arrivals,
+    /// Never read: it only wakes a parked task, which then finds that its team has failed.
+    Wake,
 }
 
 #[cold]
@@ -52,7 +54,7 @@ impl Call {
 
     #[inline]
     pub(super) fn take(&self, pe: u32, stream: Stream) -> Option<Vec<u8>> {
-        self.runtime.net().take(pe, self.team.tag(stream))
+        self.runtime.net().mailbox.take(pe, self.team.tag(stream))
     }
 
     /// A message that holds only its header so far.
@@ -97,6 +99,7 @@ impl Call {
                     return Ok(Some(std::mem::take(&mut message)));
                 }
             }
+            self.runtime.awaits_team(self.team.channel);
             Ok(None)
         };
         self.until(arrived).await

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::Team;
-use super::header::corrupt;
+use super::header::{Stream, corrupt};
 use super::signature::Signature;
 use crate::host::Host;
 use crate::net::port::{self, Replies, Service};
@@ -126,17 +126,17 @@ impl Team {
 
     /// Asks every member for its report.
     pub fn inquire(&self, runtime: &Runtime) -> Result<()> {
-        let ask = |&pe: &u32| runtime.request(pe, port::COLLECTIVES, &self.channel.to_le_bytes());
+        let ask =
+            |&pe: &u32| runtime.request(pe, port::COLLECTIVES, &self.channel.to_le_bytes()).map(|(_, reply)| reply);
         self.inquiry.replace(self.pes.iter().map(ask).collect::<Result<_>>()?);
         Ok(())
     }
 
     /// The reports that have come since the last call, by rank.
     pub fn answers(&self, runtime: &Runtime) -> Vec<Option<String>> {
-        let mut net = runtime.net();
-        net.progress();
+        runtime.net().progress();
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        self.pes.iter().zip(&*self.inquiry.borrow()).map(|(&pe, &tag)| net.take(pe, tag).map(text)).collect()
+        self.inquiry.borrow().iter().map(|reply| reply.take().ok()?.map(text)).collect()
     }
 
     /// Makes the team's collectives fail on the other members too, now and from now on, unless one has already.
@@ -149,6 +149,9 @@ impl Team {
         let mut body = [&channel[..], &count, bytemuck::cast_slice(culprits), message.as_bytes()].concat();
         body.truncate(MAX_BODY);
         let tag = Tag { port: port::COLLECTIVES, channel: 0, step: ABANDON };
-        self.pes.iter().try_for_each(|&pe| runtime.post(pe, tag, &body))
+        self.pes.iter().try_for_each(|&pe| {
+            runtime.post(pe, tag, &body)?;
+            runtime.post(pe, self.tag(Stream::Wake), &[])
+        })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Call;
 use super::header::corrupt;
-use crate::heap::{Block, SCRATCH_START};
+use crate::heap::Block;
 use crate::span::Span;
 use crate::{Error, Kind, Result};
 
@@ -112,7 +112,7 @@ impl Call {
     /// Memory that a neighbour has named.
     pub(super) fn neighbours_memory(&self, pe: u32, offset: usize, len: usize) -> Result<Span<'_>> {
         let span = self.runtime.host.mapped(pe).and_then(|neighbour| neighbour.heap.span().slice(offset, len).ok());
-        span.filter(|_| offset >= SCRATCH_START).ok_or_else(|| corrupt(pe))
+        span.filter(|_| offset >= self.runtime.heap.blocks_start()).ok_or_else(|| corrupt(pe))
     }
 
     /// At least `bytes`, until the task ends.

@@ -44,9 +44,9 @@ use self::registers::Registers;
 use self::signature::{Collective, SECOND, Signature};
 use self::tree::Tree;
 use crate::heap::Block;
+use crate::net::Reply;
 use crate::registry::Registry;
 use crate::runtime::{Buffers, Patience, Runtime};
-use crate::transport::Tag;
 use crate::{Result, bail};
 
 /// What the collectives keep for a world.
@@ -85,8 +85,8 @@ pub struct Team {
     /// The program's memory and the scratch that neighbours may reach during the running task.
     exposed: RefCell<Vec<Arc<Block>>>,
     scratch: RefCell<Vec<Arc<Block>>>,
-    /// The tags of the answers to the last inquiry, by rank.
-    inquiry: RefCell<Vec<Tag>>,
+    /// The answers to the last inquiry, by rank.
+    inquiry: RefCell<Vec<Reply>>,
 }
 
 /// Returns the number that this PE knows the team by. `channel` is the same on all members.
@@ -126,6 +126,7 @@ pub fn leave(runtime: &Runtime, number: u64) -> Result<()> {
     if team.history.check().is_err() {
         state.quarantine.borrow_mut().extend(team.berths.take_blocks());
     }
+    runtime.net().mailbox.forget_team(team.channel);
     state.histories.forget(team.channel);
     state.teams.remove(number);
     Ok(())

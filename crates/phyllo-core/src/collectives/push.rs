@@ -163,7 +163,7 @@ impl Pushes {
         let grant = match call.standing_to(flow.pe) {
             Some(grant) => grant,
             None => {
-                let Some(frame) = net.take(flow.pe, call.team.tag(Stream::Grants)) else { return Ok(Some(0)) };
+                let Some(frame) = net.mailbox.take(flow.pe, call.team.tag(Stream::Grants)) else { return Ok(Some(0)) };
                 let frame: GrantFrame = bytemuck::try_pod_read_unaligned(&frame).map_err(|_| corrupt(flow.pe))?;
                 call.learn_berth(flow.pe, frame.standing);
                 frame.grant
@@ -225,6 +225,6 @@ impl Call {
 
     fn has_arrived(&self, pe: u32, signal: u64) -> Result<bool> {
         let mut net = self.runtime.net();
-        Ok(net.fabric()?.take_signal(signal) || net.take(pe, self.team.tag(Stream::Arrivals)).is_some())
+        Ok(net.fabric()?.take_signal(signal) || net.mailbox.take(pe, self.team.tag(Stream::Arrivals)).is_some())
     }
 }

@@ -11,27 +11,51 @@ pub fn total_memory() -> usize {
     (info.totalram + info.totalswap) as usize * info.mem_unit as usize
 }
 
-/// Bytes that can be committed now: the least that the machine and this process's control groups allow.
-pub fn available_memory() -> Result<usize> {
-    let meminfo = read_to_string("/proc/meminfo").map_err(|cause| Error::system("read /proc/meminfo", cause))?;
+/// Memory that can be committed now.
+#[derive(Clone, Copy, Debug)]
+pub struct Available {
+    pub bytes: usize,
+    /// What allows no more, for messages.
+    pub source: &'static str,
+}
+
+/// The least that the machine and this process's control groups allow.
+pub fn available_memory() -> Result<Available> {
+    let meminfo = read_proc("/proc/meminfo")?;
     let machine = ["MemAvailable:", "SwapFree:"].iter().filter_map(|name| field(&meminfo, name)).sum::<usize>() * 1024;
     // A kernel without control groups has no such file, and no such limit.
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    Ok(groups.lines().filter_map(|line| group_headroom(Path::new("/sys/fs/cgroup"), line)).fold(machine, usize::min))
+    Ok(match groups.lines().filter_map(|line| group_headroom(Path::new("/sys/fs/cgroup"), line)).min() {
+        Some(bytes) if bytes < machine => Available { bytes, source: "the control group" },
+        _ => Available { bytes: machine, source: "the machine" },
+    })
 }
 
+/// The bytes that count against this process's limit on address space.
+pub fn address_space_in_use() -> Result<usize> {
+    Ok(field(&read_proc("/proc/self/status")?, "VmSize:").unwrap_or(0) * 1024)
+}
+
+fn read_proc(path: &str) -> Result<String> {
+    read_to_string(path).map_err(|cause| Error::system(&format!("read {path}"), cause))
+}
+
+/// A group's usage includes caches that the kernel would reclaim: pages of files, however often they were read, and
+/// its own entries for them.
 fn group_headroom(mount: &Path, line: &str) -> Option<usize> {
     let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-    let (limit, usage, cache) = match controllers {
-        "" => ("memory.max", "memory.current", "inactive_file"),
-        "memory" => ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
-        _ => return None,
+    let (limit, usage, caches): (_, _, &[&str]) = if controllers.is_empty() {
+        ("memory.max", "memory.current", &["inactive_file", "active_file", "slab_reclaimable"])
+    } else if controllers.split(',').any(|controller| controller == "memory") {
+        ("memory.limit_in_bytes", "memory.usage_in_bytes", &["total_inactive_file", "total_active_file"])
+    } else {
+        return None;
     };
     let headroom = |group: &Path| {
         let read = |name| read_to_string(mount.join(controllers).join(group).join(name)).ok();
         let number = |name| read(name)?.trim().parse::<usize>().ok();
-        let limit = number(limit)?;
-        let reclaimable = field(&read("memory.stat")?, cache)?;
+        let (limit, statistics) = (number(limit)?, read("memory.stat")?);
+        let reclaimable = caches.iter().filter_map(|cache| field(&statistics, cache)).sum();
         Some(limit.saturating_sub(number(usage)?.saturating_sub(reclaimable)))
     };
     Path::new(path).ancestors().filter_map(headroom).min()
@@ -62,5 +86,24 @@ mod tests {
         let headrooms = ["0::/job/step", "0::/", "3:cpu:/job"].map(|line| group_headroom(&mount, line));
         std::fs::remove_dir_all(&mount).unwrap();
         assert_eq!(headrooms, [Some(400), None, None]);
+    }
+
+    #[test]
+    fn both_versions_count_all_of_the_page_cache_as_available() {
+        let mount = std::env::temp_dir().join(format!("phyllo-caches-{}", std::process::id()));
+        std::fs::create_dir_all(mount.join("memory")).unwrap();
+        for (name, text) in [
+            ("memory.max", "1000"),
+            ("memory.current", "990"),
+            ("memory.stat", "anon 80\nshmem 200\ninactive_file 100\nactive_file 600\nslab_reclaimable 10"),
+            ("memory/memory.limit_in_bytes", "1000"),
+            ("memory/memory.usage_in_bytes", "990"),
+            ("memory/memory.stat", "active_file 5\ntotal_inactive_file 100\ntotal_active_file 600"),
+        ] {
+            std::fs::write(mount.join(name), text).unwrap();
+        }
+        let headrooms = ["0::/", "4:memory:/"].map(|line| group_headroom(&mount, line));
+        std::fs::remove_dir_all(&mount).unwrap();
+        assert_eq!(headrooms, [Some(720), Some(710)]);
     }
 }

@@ -5,6 +5,8 @@ use std::ptr::{NonNull, null_mut};
 
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
+use super::layout::address_space_advice;
+use crate::error::format_bytes;
 use crate::span::Span;
 use crate::{Error, Result};
 
@@ -25,7 +27,10 @@ impl Mapping {
     /// The file is sparse, so this costs only address space. It starts on a huge page, as the
     /// kernel uses one only where address and file offset agree.
     pub fn new(file: impl AsFd, len: usize) -> Result<Mapping> {
-        let failed = |cause| Error::system("reserve address space for a heap (see `ulimit -v`)", cause);
+        let failed = |cause| {
+            let purpose = format!("map a heap of {}", format_bytes(len as u64));
+            Error::system(&purpose, format_args!("{cause}. {}", address_space_advice()))
+        };
         let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: the kernel chooses a free address.
         let reserved = unsafe { mmap_anonymous(null_mut(), len + HUGE_PAGE, ProtFlags::empty(), flags) };

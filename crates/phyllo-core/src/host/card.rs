@@ -9,6 +9,7 @@ use rustix::fs::{Mode, OFlags, fstat, open, stat};
 use rustix::process::{DumpableBehavior, dumpable_behavior, geteuid};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
+use crate::heap::{Bounds, HeapFile};
 use crate::{Error, Kind, Result};
 
 /// A descriptor that a neighbour opens again through /proc.
@@ -42,9 +43,10 @@ pub struct Card {
     pub machine: u64,
     /// The same for PEs that can map each other's memory and share a network.
     pub host: u64,
-    /// Random; PE 0's names the job.
+    /// Random. PE 0's is the job's token.
     pub nonce: u64,
     pub heap: SharedFile,
+    pub bounds: Bounds,
     pub doorbell: SharedFile,
     pub first_core: u16,
     pub cores: u16,
@@ -53,7 +55,7 @@ pub struct Card {
 }
 
 impl Card {
-    pub fn new(heap: &OwnedFd, doorbell: &OwnedFd, transport: u32) -> Result<Card> {
+    pub fn new(heap: &HeapFile, doorbell: &OwnedFd, transport: u32) -> Result<Card> {
         let describe = || -> std::io::Result<Card> {
             let mut nonce = [0; 8];
             rustix::rand::getrandom(&mut nonce, rustix::rand::GetRandomFlags::empty())?;
@@ -61,13 +63,13 @@ impl Card {
             let machine = FxBuildHasher.hash_one(std::fs::read("/proc/sys/kernel/random/boot_id")?);
             let namespaces =
                 ["pid", "net", "user"].map(|name| std::fs::read_link(format!("/proc/self/ns/{name}")).ok());
-            let heap = SharedFile::new(heap)?;
+            let (heap, bounds) = (SharedFile::new(&heap.file)?, heap.bounds);
             let mappable = dumpable_behavior()? == DumpableBehavior::Dumpable && heap.open(OFlags::RDWR).is_ok();
             let host = if mappable { FxBuildHasher.hash_one((machine, namespaces, geteuid().as_raw())) } else { nonce };
             let affinity = sched_getaffinity(None)?;
             let first_core = (0..CpuSet::MAX_CPU).position(|core| affinity.is_set(core)).unwrap_or(0) as u16;
             let (doorbell, cores) = (SharedFile::new(doorbell)?, affinity.count() as u16);
-            Ok(Card { machine, host, nonce, heap, doorbell, first_core, cores, transport })
+            Ok(Card { machine, host, nonce, heap, bounds, doorbell, first_core, cores, transport })
         };
         describe().map_err(|cause| Error::system("identify this host", cause))
     }

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 pub use self::card::Card;
 pub use self::neighbour::{CONTROL_BYTES, Neighbour};
-use crate::heap::{Heap, Mapping};
+use crate::heap::{Heap, HeapFile, Mapping, Sharing};
 use crate::{Error, Kind, Result, bail};
 
 /// The most PEs on one host.
@@ -33,8 +33,8 @@ pub struct Host {
     pub uses_fabric: bool,
     /// Whether more PEs share this one's cores than there are cores.
     pub crowded: bool,
-    /// Random, and the same on every PE.
-    pub job: u64,
+    /// Random for each world, and the same on all its PEs. Frames between hosts carry it.
+    pub token: u64,
     neighbours: Vec<Neighbour>,
     rank: usize,
     /// For each PE of the job, its rank here if it is reached by mapped memory.
@@ -42,8 +42,14 @@ pub struct Host {
 }
 
 impl Host {
-    /// `doorbell` is the writing end of this PE's own.
-    pub fn meet(pe: u32, cards: &[Card], transport: TransportSetting, heap: &Heap, doorbell: OwnedFd) -> Result<Host> {
+    /// Maps the host's heaps, and returns this PE's too. `doorbell` is the writing end of this PE's own.
+    pub fn meet(
+        pe: u32,
+        cards: &[Card],
+        transport: TransportSetting,
+        file: HeapFile,
+        doorbell: OwnedFd,
+    ) -> Result<(Host, Arc<Heap>)> {
         let own = &cards[pe as usize];
         if let Some(other) = cards.iter().position(|card| card.transport != cards[0].transport) {
             bail!(Configuration, "PE 0 and PE {other} were given different transport settings");
@@ -63,27 +69,33 @@ impl Host {
             bail!(Configuration, "{} PEs are on one host, but the limit is {MAX_NEIGHBOURS}", members.len());
         }
         let rank = members.partition_point(|&member| member < pe);
+        let maps_others = transport != TransportSetting::Fabric;
+        let bounds: Vec<_> = members.iter().map(|&member| cards[member as usize].bounds).collect();
+        let sharing = Sharing::new(&bounds, maps_others);
+        let heap = Heap::new(pe, file, sharing)?;
         let mut mapped_ranks = vec![None; cards.len()];
         let mut neighbours = Vec::new();
         for (index, &member) in members.iter().enumerate() {
             if member != pe {
-                neighbours.push(open_neighbour(member, index, &cards[member as usize])?);
+                let len = if maps_others { sharing.len_of(bounds[index]) } else { CONTROL_BYTES };
+                neighbours.push(open_neighbour(member, index, &cards[member as usize], len)?);
             }
-            if member == pe || transport != TransportSetting::Fabric {
+            if member == pe || maps_others {
                 mapped_ranks[member as usize] = Some(index as u16);
             }
         }
         neighbours.insert(rank, Neighbour { pe, rank, heap: heap.mapping().clone(), doorbell });
-        Ok(Host {
+        let host = Host {
             pe,
             leaders,
             uses_fabric: stranger.is_some() || transport == TransportSetting::Fabric,
             crowded: cards.iter().filter(|card| card.shares_cores_with(own)).count() > own.cores.into(),
-            job: cards[0].nonce,
+            token: cards[0].nonce,
             neighbours,
             rank,
             mapped_ranks,
-        })
+        };
+        Ok((host, heap))
     }
 
     #[inline]
@@ -122,7 +134,7 @@ impl Host {
     }
 }
 
-fn open_neighbour(pe: u32, rank: usize, card: &Card) -> Result<Neighbour> {
+fn open_neighbour(pe: u32, rank: usize, card: &Card, len: usize) -> Result<Neighbour> {
     let failed = |cause| {
         let error = match cause {
             Errno::NOENT | Errno::NXIO | Errno::SRCH => {
@@ -133,6 +145,6 @@ fn open_neighbour(pe: u32, rank: usize, card: &Card) -> Result<Neighbour> {
         error.blaming([pe])
     };
     let file = card.heap.open(OFlags::RDWR).map_err(failed)?;
-    let heap = Arc::new(Mapping::new(&file, fstat(&file).map_err(failed)?.st_size as usize)?);
+    let heap = Arc::new(Mapping::new(&file, len.min(fstat(&file).map_err(failed)?.st_size as usize))?);
     Ok(Neighbour { pe, rank, heap, doorbell: card.doorbell.open(OFlags::WRONLY).map_err(failed)? })
 }

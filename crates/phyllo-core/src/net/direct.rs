@@ -4,12 +4,10 @@ use super::Net;
 use crate::transport::Tag;
 
 impl Net {
-    /// As `take`, but it also looks for the frame itself, and lends it to `user` where it lies.
+    /// As `Mailbox::take`, but it also looks for the frame itself, and lends it to `user` where it lies.
     #[inline]
     pub fn take_with<R>(&mut self, source: u32, tag: Tag, mut user: impl FnMut(&[u8]) -> R) -> Option<R> {
-        if self.mailbox.get(source as usize).is_some_and(|queue| !queue.is_empty())
-            && let Some(body) = self.take(source, tag)
-        {
+        if let Some(body) = self.mailbox.take(source, tag) {
             return Some(user(&body));
         }
         let (mut result, mut blocked) = (None, false);
@@ -22,6 +20,6 @@ impl Net {
             return result;
         }
         self.progress();
-        self.take(source, tag).map(|body| user(&body))
+        self.mailbox.take(source, tag).map(|body| user(&body))
     }
 }

@@ -5,10 +5,10 @@ mod backlog;
 mod direct;
 mod fabric;
 mod failure;
+mod mailbox;
 pub mod port;
 mod transports;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -16,6 +16,8 @@ use self::backlog::Backlog;
 pub use self::fabric::FailureService;
 pub use self::failure::FAILED_WORLDS;
 use self::failure::Failure;
+use self::mailbox::Mailbox;
+pub use self::mailbox::Reply;
 use self::port::{Replies, Service};
 use self::transports::Transports;
 use crate::host::Host;
@@ -42,8 +44,7 @@ pub struct Net {
     pub polls: u64,
     pub alarm: Arc<Alarm>,
     backlogs: [Backlog; 2],
-    /// By source. Tasks mostly take frames in the order of arrival, so a search ends at once.
-    mailbox: Vec<VecDeque<(Tag, Vec<u8>)>>,
+    pub mailbox: Mailbox,
     services: [Option<Box<dyn Service>>; port::COUNT],
     replies: Replies,
     deferring: bool,
@@ -53,7 +54,7 @@ pub struct Net {
 impl Net {
     pub fn new(host: Arc<Host>, fabric: Option<Fabric>, alarm: Alarm) -> Net {
         Net {
-            mailbox: vec![VecDeque::new(); host.size()],
+            mailbox: Mailbox::default(),
             transports: Transports::new(host, fabric),
             traffic: Traffic::default(),
             events: 0,
@@ -107,14 +108,6 @@ impl Net {
         }
     }
 
-    /// The oldest frame in the mailbox with this source and tag.
-    #[inline]
-    pub fn take(&mut self, source: u32, tag: Tag) -> Option<Vec<u8>> {
-        let queue = self.mailbox.get_mut(source as usize)?;
-        let index = queue.iter().position(|frame| frame.0 == tag)?;
-        queue.remove(index).map(|frame| frame.1)
-    }
-
     pub fn backlog_bytes(&self, lane: Lane) -> usize {
         self.backlogs[lane as usize].bytes()
     }
@@ -141,7 +134,7 @@ impl Net {
         let mut served = false;
         let mut deliver = |source: u32, tag: Tag, body: &[u8]| {
             if tag.port <= port::REPLY {
-                mailbox[source as usize].push_back((tag, body.to_vec()));
+                mailbox.deliver(source, tag, body);
                 return Ok(());
             }
             served = true;

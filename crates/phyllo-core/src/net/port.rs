@@ -5,7 +5,7 @@ use crate::transport::Tag;
 
 /// Kept in the mailbox until a task asks for it; the channel is a team's number.
 pub const TEAM: u8 = 0;
-/// Kept in the mailbox too; the channel is the number of the request that it answers.
+/// Handed to the requester; the channel is the number of the request that it answers.
 pub const REPLY: u8 = 1;
 // The other ports belong to services.
 pub const REGION: u8 = 2;
@@ -13,6 +13,9 @@ pub const ARRAY: u8 = 3;
 pub const COLLECTIVES: u8 = 6;
 pub const FAILURE: u8 = 7;
 pub const COUNT: usize = 8;
+
+/// The step of a reply that says that the request named a block which has been freed.
+pub const FREED: u32 = 1;
 
 /// Answers requests on whichever thread makes progress, so it must never wait.
 pub trait Service: Send {
@@ -31,10 +34,11 @@ pub struct Replies(pub(super) Vec<(u32, Tag, Vec<u8>)>);
 
 impl Replies {
     pub fn answer(&mut self, source: u32, request: Tag, body: Vec<u8>) {
-        self.0.push((source, reply_to(request), body));
+        self.0.push((source, Tag { port: REPLY, step: 0, ..request }, body));
     }
-}
 
-pub fn reply_to(request: Tag) -> Tag {
-    Tag { port: REPLY, ..request }
+    /// For a request whose block has been freed. Its sender has most likely timed out, so that is no failure of the job.
+    pub fn refuse(&mut self, source: u32, request: Tag) {
+        self.0.push((source, Tag { port: REPLY, step: FREED, ..request }, Vec::new()));
+    }
 }

@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 
 pub use self::alarm::Alarm;
 use self::watch::Watch;
+pub use self::watch::refresh;
 use self::worker::Worker;
 use crate::host::Host;
 use crate::net::Net;

@@ -22,7 +22,7 @@ const UNCOPIED_PIECE_BYTES: usize = 2 << 20;
 const BYTES_IN_FLIGHT: usize = 2 << 20;
 
 pub fn suits(part: Part, shape: Shape) -> bool {
-    part.registered != 0 && (shape.count <= 1 || shape.block >= SMALLEST_STRIDED_BLOCK)
+    part.is_registered() && (shape.count <= 1 || shape.block >= SMALLEST_STRIDED_BLOCK)
 }
 
 fn window(part: Part) -> Window {
@@ -106,20 +106,28 @@ async fn transfer_in_pieces(runtime: &Runtime, direction: Direction, part: Part,
     let limit = limit.min(shape.block.max(1));
     let (mut pieces, most) = (shape.pieces(limit), (BYTES_IN_FLIGHT / limit).clamp(2, 16));
     let mut in_flight = VecDeque::new();
-    loop {
-        while in_flight.len() < most
-            && let Some(piece) = pieces.next()
-        {
-            in_flight.push_back(Piece::start(runtime, direction, part, piece, heap.as_ref()).await?);
+    let move_all = async {
+        loop {
+            while in_flight.len() < most
+                && let Some(piece) = pieces.next()
+            {
+                in_flight.push_back(Piece::start(runtime, direction, part, piece, heap.as_ref()).await?);
+            }
+            let Some(piece) = in_flight.pop_front() else { return Ok(()) };
+            piece.finish(runtime).await?;
         }
-        let Some(piece) = in_flight.pop_front() else { return Ok(()) };
-        piece.finish(runtime).await?;
+    };
+    let outcome = move_all.await;
+    // After an error the part may be freed, so no piece may still be on its way there.
+    for piece in in_flight {
+        finish(runtime, &piece.ticket).await?;
     }
+    outcome
 }
 
 /// A card's atomics are not coherent with the CPU's, so all PEs, the owner too, must give the same answer.
 pub fn takes_atomic(runtime: &Runtime, part: Part, atomic: Atomic) -> Result<bool> {
-    Ok(part.registered != 0 && runtime.net().fabric()?.has_atomics(atomic.dtype))
+    Ok(part.is_registered() && runtime.net().fabric()?.has_atomics(atomic.dtype))
 }
 
 pub async fn atomic(runtime: &Runtime, part: Part, offset: usize, atomic: Atomic) -> Result<u64> {

@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::{Direction, Shape};
 use crate::element::{Atomic, Op};
-use crate::heap::Heap;
+use crate::heap::{BlockId, Heap};
 use crate::host::Host;
 use crate::net::port::{self, Replies, Service};
 use crate::runtime::Runtime;
@@ -26,7 +26,7 @@ const REQUESTS_IN_FLIGHT: usize = 8;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Request {
-    block: u64,
+    block: BlockId,
     shape: Shape,
     operand: u64,
     expected: u64,
@@ -41,16 +41,16 @@ pub async fn transfer(runtime: &Runtime, direction: Direction, part: Part, shape
     let mut in_flight = VecDeque::new();
     loop {
         for shape in pieces.by_ref().take(REQUESTS_IN_FLIGHT - in_flight.len()) {
-            let mut frame = bytes_of(&Request { block: part.offset, shape, action, ..Request::zeroed() }).to_vec();
+            let mut frame = bytes_of(&Request { block: part.block(), shape, action, ..Request::zeroed() }).to_vec();
             if action == PUT {
                 frame.resize(frame.len() + shape.bytes(), 0);
                 let data = Span::of(&mut frame[size_of::<Request>()..]);
                 runtime.with_buffers(|[source, ..]| shape.copy((source, shape.local), (data, shape.packed())))?;
             }
-            in_flight.push_back((runtime.request(part.pe, port::REGION, &frame)?, shape));
+            in_flight.push_back((runtime.request(part.pe, port::REGION, &frame)?.1, shape));
         }
-        let Some((tag, shape)) = in_flight.pop_front() else { return Ok(()) };
-        let mut data = runtime.receive(part.pe, tag).await?;
+        let Some((reply, shape)) = in_flight.pop_front() else { return Ok(()) };
+        let mut data = runtime.receive(reply).await?;
         if action == GET {
             let data = Span::of(&mut data);
             runtime.with_buffers(|[target, ..]| shape.copy((data, shape.packed()), (target, shape.local)))?;
@@ -62,8 +62,8 @@ pub async fn atomic(runtime: &Runtime, part: Part, offset: usize, atomic: Atomic
     let Atomic { dtype, op, operand, expected } = atomic;
     let (dtype, op, mut shape) = (dtype as u16, op as u16, Shape::zeroed());
     shape.remote.offset = offset;
-    let request = Request { block: part.offset, shape, operand, expected, action: ATOMIC, dtype, op };
-    let answer = runtime.receive(part.pe, runtime.request(part.pe, port::REGION, bytes_of(&request))?).await?;
+    let request = Request { block: part.block(), shape, operand, expected, action: ATOMIC, dtype, op };
+    let answer = runtime.receive(runtime.request(part.pe, port::REGION, bytes_of(&request))?.1).await?;
     bytemuck::try_pod_read_unaligned(&answer).map_err(|_| corrupt(part.pe))
 }
 
@@ -80,33 +80,36 @@ impl RegionService {
 
 impl Service for RegionService {
     fn serve(&mut self, source: u32, tag: Tag, body: &[u8], replies: &mut Replies) -> Result<()> {
-        let answer = carry_out(&self.heap, source, body)?;
+        match carry_out(&self.heap, source, body)? {
+            Some(answer) => replies.answer(source, tag, answer),
+            None => replies.refuse(source, tag),
+        }
         self.host.own().nudge();
-        replies.answer(source, tag, answer);
         Ok(())
     }
 }
 
-fn carry_out(heap: &Heap, source: u32, body: &[u8]) -> Result<Vec<u8>> {
+/// None if the block has been freed.
+fn carry_out(heap: &Heap, source: u32, body: &[u8]) -> Result<Option<Vec<u8>>> {
     let (request, data) = body.split_at_checked(size_of::<Request>()).ok_or_else(|| corrupt(source))?;
     let Request { block, shape, operand, expected, action, dtype, op } = bytemuck::pod_read_unaligned(request);
-    let block = heap.block_at(block)?;
+    let Some(block) = heap.block(block) else { return Ok(None) };
     shape.check(shape.remote, block.span().len())?;
     match action {
         PUT if shape.bytes() == data.len() => {
             let mut data = data.to_vec();
             shape.copy((Span::of(&mut data), shape.packed()), (block.span(), shape.remote))?;
-            Ok(Vec::new())
+            Ok(Some(Vec::new()))
         }
         GET if shape.bytes() <= MAX_BODY => {
             let mut data = vec![0u8; shape.bytes()];
             shape.copy((block.span(), shape.remote), (Span::of(&mut data), shape.packed()))?;
-            Ok(data)
+            Ok(Some(data))
         }
         ATOMIC => {
             let dtype = DType::from_code(dtype.into())?;
             let atomic = Atomic { dtype, op: Op::from_code(op.into(), dtype)?, operand, expected };
-            Ok(atomic.apply(block.span(), shape.remote.offset)?.to_ne_bytes().to_vec())
+            Ok(Some(atomic.apply(block.span(), shape.remote.offset)?.to_ne_bytes().to_vec()))
         }
         _ => Err(corrupt(source)),
     }
@@ -132,10 +135,10 @@ mod tests {
             (action, dtype, op, data) in (0..4u32, 0..12u16, 0..17u16, 0..64usize),
             cut in 0..200usize,
         ) {
-            let heap = Heap::new(0, 1, HeapSettings { size: 0, fixed: false }).unwrap();
+            let heap = Heap::alone(0, HeapSettings { size: 0, fixed: false });
             let block = heap.allocate(64).unwrap();
             let shape: Shape = bytemuck::cast_slice(&words[..6])[0];
-            let request = Request { block: block.offset() as u64, shape, operand: words[6], expected: words[7], action, dtype, op };
+            let request = Request { block: block.id(), shape, operand: words[6], expected: words[7], action, dtype, op };
             let mut frame = [bytes_of(&request), &vec![0xff; data]].concat();
             frame.truncate(cut);
             let result = carry_out(&heap, 1, &frame);

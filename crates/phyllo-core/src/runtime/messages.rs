@@ -103,9 +103,9 @@ impl Runtime {
         self.host.own().unwatch();
     }
 
-    /// Has the next sleep end once an element of the heap differs from `seen`.
-    pub fn watch_element(&self, element: Span<'_>, seen: &[u8]) -> Result<()> {
-        self.shared.watch.lock().add(self.heap.mapping().span(), element, seen)
+    /// Has the next sleep end once elements of the heap differ from `seen`.
+    pub fn watch_elements(&self, elements: Span<'_>, seen: &[u8]) -> Result<()> {
+        self.shared.watch.lock().add(self.heap.mapping().span(), elements, seen)
     }
 
     /// Leaves progress to its thread. False if something has happened since the last poll.

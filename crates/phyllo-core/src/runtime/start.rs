@@ -10,7 +10,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use super::Runtime;
 use crate::array::ArrayService;
 use crate::collectives::{Collectives, Histories, HistoryService};
-use crate::heap::{Heap, HeapSettings};
+use crate::heap::{Heap, HeapFile, HeapSettings};
 use crate::host::{Card, Host, MAX_NEIGHBOURS, TransportSetting};
 use crate::net::{FailureService, Net, port};
 use crate::progress::{Alarm, Progress, Shared};
@@ -30,10 +30,10 @@ pub struct Settings {
     pub survivable: bool,
 }
 
-/// A PE with a heap, which knows no other.
+/// A PE with a heap's file, which knows no other.
 pub struct Prepared {
     settings: Settings,
-    heap: Arc<Heap>,
+    heap: HeapFile,
     doorbell: (OwnedFd, OwnedFd),
     card: Card,
 }
@@ -43,10 +43,10 @@ impl Prepared {
         if settings.pe >= settings.size {
             bail!(Topology, "there is no PE {} in a job of {}", settings.pe, settings.size);
         }
-        let heap = Heap::new(settings.pe, MAX_NEIGHBOURS.min(settings.size as usize), settings.heap)?;
+        let heap = HeapFile::new(settings.pe, MAX_NEIGHBOURS.min(settings.size as usize), settings.heap)?;
         let doorbell =
             pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|cause| Error::system("make a pipe", cause))?;
-        let card = Card::new(heap.file(), &doorbell.1, settings.transport as u32)?;
+        let card = Card::new(&heap, &doorbell.1, settings.transport as u32)?;
         Ok(Prepared { settings, heap, doorbell, card })
     }
 
@@ -60,7 +60,9 @@ impl Prepared {
             bail!(Topology, "{} PEs answered, but the job has {}", cards.len(), settings.size);
         }
         let cards = cards.iter().enumerate().map(|(pe, card)| Card::parse(pe, card)).collect::<Result<Vec<_>>>()?;
-        let host = Arc::new(Host::meet(settings.pe, &cards, settings.transport, &heap, ringer)?);
+        let (host, heap) = Host::meet(settings.pe, &cards, settings.transport, heap, ringer)?;
+        heap.commit_initial()?;
+        let host = Arc::new(host);
         let fabric = host.uses_fabric.then(|| Opened::new(host.clone(), &settings)).transpose()?;
         Ok(Met { settings, heap, doorbell, host, fabric })
     }

@@ -1,7 +1,7 @@
 //! Operations that wait for peers, written as futures and stepped by the JavaScript thread.
 //!
-//! There are no wakers: JavaScript steps every task until it sleeps, and any event wakes it. It lends a
-//! task its typed arrays anew for each step, so Rust never keeps a pointer into JavaScript's memory.
+//! There are no wakers: JavaScript steps every task that it has not parked until it sleeps, and any event wakes it.
+//! It lends a task its typed arrays anew for each step, so Rust never keeps a pointer into JavaScript's memory.
 
 use std::cell::{Cell, RefCell};
 use std::pin::Pin;
@@ -31,6 +31,8 @@ pub enum Patience {
     Brief,
     /// Some milliseconds, for calls that block.
     Blocking,
+    /// None, and a task that waits only for a frame of its team is parked.
+    Parking,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub enum Step {
     Serving,
     /// It waits only for an earlier task of this PE's, so a stall would be that one's.
     Queued,
+    /// It needs no step until `take_woken` gives its number.
+    Parked,
 }
 
 pub(super) struct Tasks {
@@ -54,12 +58,14 @@ pub(super) struct Tasks {
     pub paused: Cell<bool>,
     /// Set by a task that waits for an earlier one.
     pub queued: Cell<bool>,
+    /// Set by a task that waits for nothing but a frame of this team.
+    pub awaited_team: Cell<Option<u64>>,
 }
 
 impl Default for Tasks {
     fn default() -> Self {
-        let (pending, worked, paused, queued) = Default::default();
-        Tasks { pending, buffers: Cell::new([Span::EMPTY; 4]), worked, paused, queued }
+        let (pending, worked, paused, queued, awaited_team) = Default::default();
+        Tasks { pending, buffers: Cell::new([Span::EMPTY; 4]), worked, paused, queued, awaited_team }
     }
 }
 
@@ -110,7 +116,14 @@ impl Runtime {
         if step != Step::Done {
             self.tasks.pending.borrow_mut().insert(id, task);
         }
-        Ok(step)
+        let parks = |channel| self.net().mailbox.park(channel, id);
+        let idle = patience == Patience::Parking && step == Step::Waiting;
+        Ok(if idle && self.tasks.awaited_team.get().is_some_and(parks) { Step::Parked } else { step })
+    }
+
+    /// A parked task that needs steps again. It may have been cancelled since.
+    pub fn take_woken(&self) -> Option<u64> {
+        self.net().mailbox.take_woken()
     }
 
     pub fn cancel(&self, id: u64) {
@@ -129,7 +142,7 @@ impl Runtime {
         tasks.buffers.set(unsafe { std::mem::transmute::<Buffers<'_>, Buffers<'static>>(buffers) });
         let _loan = Loan(&tasks.buffers);
         let limit = match patience {
-            Patience::None => Duration::ZERO,
+            Patience::None | Patience::Parking => Duration::ZERO,
             Patience::Brief => super::spin::BRIEF,
             Patience::Blocking => Duration::from_millis(20),
         };
@@ -139,6 +152,7 @@ impl Runtime {
         tasks.worked.set(false);
         loop {
             tasks.paused.set(false);
+            tasks.awaited_team.set(None);
             if let Poll::Ready(result) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
                 // The task may leave frames in a backlog, which a parked progress thread would never see.
                 if self.host.uses_fabric || tasks.worked.take() {
@@ -153,7 +167,7 @@ impl Runtime {
             } else if queued && step != Step::Working {
                 step = Step::Queued;
             }
-            let mut interrupted = patience == Patience::None;
+            let mut interrupted = limit.is_zero();
             if !interrupted {
                 let mut net = self.net();
                 worked |= net.progress();

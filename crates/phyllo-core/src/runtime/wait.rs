@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use super::Runtime;
 use crate::Result;
-use crate::net::port;
+use crate::net::Reply;
 use crate::registry::next_id;
 use crate::transport::{Lane, Tag};
 
@@ -44,13 +44,30 @@ impl Runtime {
     }
 
     #[inline]
-    pub async fn receive(&self, source: u32, tag: Tag) -> Result<Vec<u8>> {
-        self.until(|| Ok(self.net().take(source, tag))).await
+    pub async fn receive(&self, reply: Reply) -> Result<Vec<u8>> {
+        self.until(|| reply.take()).await
     }
 
-    /// Posts a request to a service, and returns the tag to `receive` its answer by.
-    pub fn request(&self, pe: u32, port: u8, body: &[u8]) -> Result<Tag> {
-        let tag = Tag { port, channel: next_id(), step: 0 };
-        self.post(pe, tag, body).map(|()| port::reply_to(tag))
+    /// Posts a request to a service. Returns its number, and what to `receive` its answer by.
+    pub fn request(&self, pe: u32, port: u8, body: &[u8]) -> Result<(u64, Reply)> {
+        let (number, mut net) = (next_id(), self.net());
+        self.tasks.worked.set(true);
+        net.send(pe, Lane::Native, Tag { port, channel: number, step: 0 }, body)?;
+        Ok((number, net.mailbox.expect_reply(number)))
+    }
+
+    /// Says that the running task can get further only once a frame of this team has come, so it may be parked.
+    #[inline]
+    pub fn awaits_team(&self, channel: u64) {
+        self.tasks.awaited_team.set(Some(channel));
+    }
+
+    /// Waits for the reads, writes and atomics that cancelled tasks have left under way.
+    pub async fn await_abandoned(&self) -> Result<()> {
+        self.until(|| Ok((!self.has_abandoned()).then_some(()))).await
+    }
+
+    pub fn has_abandoned(&self) -> bool {
+        self.net().fabric().is_ok_and(|fabric| fabric.has_abandoned())
     }
 }

@@ -9,25 +9,25 @@ use super::wire::{CONTROL, FAILURE, HEADER, Header, corrupt, decode_notice};
 use crate::transport::{Deliver, Lane, Rest, Tag, Transport};
 use crate::{Result, bail};
 
-const NATIVE: u8 = Lane::Native as u8;
-const MESSAGES: u8 = Lane::Messages as u8;
+const NATIVE: u32 = Lane::Native as u32;
+const MESSAGES: u32 = Lane::Messages as u32;
 
 impl Fabric {
     /// Sends a frame whatever the credit, with all the credit that is due to the peer.
     pub(super) fn transmit(
         &mut self,
         pe: u32,
-        kind: u8,
+        kind: u32,
         sequence: u32,
         tag: Tag,
         body: &[u8],
         ticket: Option<Ticket>,
     ) -> Result<()> {
-        let (source, stamp, buffer) = (self.host.pe, self.stamp, self.buffer(HEADER + body.len())?);
+        let (source, token, buffer) = (self.host.pe, self.host.token, self.buffer(HEADER + body.len())?);
         let link = self.link(pe);
         link.pulse.spoke = true;
         let returned = link.inbound.each_mut().map(|lane| lane.settle());
-        let header = Header { source, kind, stamp, sequence, returned, tag: tag.to_bytes() };
+        let header = Header { token, source, kind, sequence, returned, tag: tag.to_bytes() };
         span_of(&buffer).write(0, bytemuck::bytes_of(&header))?;
         span_of(&buffer).write(HEADER, body)?;
         self.queue.submit(pe, Work::Send(buffer, HEADER + body.len()), ticket)
@@ -36,7 +36,7 @@ impl Fabric {
     /// None for a frame that is not of this job.
     fn header(&self, buffer: &Registration, length: usize) -> Option<Header> {
         let header: Header = span_of(buffer).slice(0, HEADER).ok()?.with_bytes(bytemuck::pod_read_unaligned);
-        (length >= HEADER && header.stamp == self.stamp).then_some(header)
+        (length >= HEADER && header.token == self.host.token).then_some(header)
     }
 
     /// Counts frames that have arrived, but that no poll has taken yet, as signs of life.
@@ -64,7 +64,7 @@ impl Fabric {
         link.pulse.silence = 0;
         link.outbound.iter_mut().zip(header.returned).for_each(|(lane, total)| lane.refund(total));
         let lane = match kind {
-            NATIVE | MESSAGES => &mut link.inbound[usize::from(kind)],
+            NATIVE | MESSAGES => &mut link.inbound[kind as usize],
             CONTROL => return Ok(()),
             FAILURE if self.queue.finishing => return Ok(()),
             FAILURE => return Err(decode_notice(source, body)),
@@ -108,7 +108,7 @@ impl Transport for Fabric {
             return Ok(false);
         }
         let Some(sequence) = self.link(pe).outbound[lane as usize].spend(body.len(), window) else { return Ok(false) };
-        self.transmit(pe, lane as u8, sequence, tag, body, None).map(|()| true)
+        self.transmit(pe, lane as u32, sequence, tag, body, None).map(|()| true)
     }
 
     fn poll(&mut self, deliver: Deliver<'_>) -> Result<bool> {

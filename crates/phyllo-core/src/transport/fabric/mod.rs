@@ -62,7 +62,6 @@ pub struct Fabric {
     senders: VecDeque<u32>,
     /// The credit of each lane.
     window: u32,
-    stamp: [u8; 3],
     atomic_types: u16,
     /// If the endpoint is a file: the PEs that may not have mapped it yet. It is removed after the last.
     unheard: FxHashSet<u32>,
@@ -103,6 +102,11 @@ impl Fabric {
         let ticket = Ticket::default();
         self.link(pe);
         self.queue.submit(pe, work, Some(ticket.clone())).map(|()| ticket)
+    }
+
+    /// Whether a read, write or atomic is under way whose task has been cancelled.
+    pub fn has_abandoned(&self) -> bool {
+        self.queue.has_abandoned()
     }
 
     /// Whether `Work::Signal` may be used.

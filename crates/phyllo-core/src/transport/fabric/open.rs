@@ -44,7 +44,7 @@ impl Opened {
             peers: host.size(),
             longest_send: FRAME_BYTES,
             one_host: host.neighbours().len() == host.size(),
-            job: u128::from(host.job) << 64 | u128::from(host.job),
+            job: u128::from(host.token) << 64 | u128::from(host.token),
         };
         let endpoint = Endpoint::open(&options).map_err(|error| local_error(host.pe, error))?;
         let card = card::describe(&endpoint, settings.heartbeat_timeout);
@@ -73,7 +73,6 @@ impl Opened {
             );
         }
         let piece_bytes = max_transfer.min(if endpoint.offer().is_tcp() { LARGE_PIECE_BYTES } else { PIECE_BYTES });
-        let [a, b, c, ..] = host.job.to_le_bytes();
         let mut fabric = Fabric {
             queue: Queue::new(Arc::new(Mutex::new(endpoint)), host.clone(), peers),
             pool: Pool::default(),
@@ -81,7 +80,6 @@ impl Opened {
             contacts: Vec::new(),
             senders: Default::default(),
             window: flow::window(host.size()),
-            stamp: [a, b, c],
             timeout: heartbeat_timeout,
             next_beat: Instant::now(),
             unheard: if has_file { (0..host.size() as u32).collect() } else { Default::default() },

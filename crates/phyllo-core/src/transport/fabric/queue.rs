@@ -16,6 +16,9 @@ use crate::{Error, Kind, Result};
 const MOST_A_PEER: u16 = 32;
 const MOST_IN_ALL: usize = 192;
 
+/// A signal's number fits in these. It travels XORed with the token, so a stranger's has other bits set too.
+const SIGNAL_BITS: u32 = 48;
+
 /// Set when an operation has completed, to an atomic's previous value.
 pub type Ticket = Arc<OnceLock<u64>>;
 
@@ -120,7 +123,7 @@ impl Queue {
                 Operation::Write(at(window, offset), local.span(range.clone()))
             }
             Work::Signal(window, offset, local, range, number) => {
-                Operation::Signal(at(window, offset), local.span(range.clone()), *number)
+                Operation::Signal(at(window, offset), local.span(range.clone()), number ^ self.host.token)
             }
             Work::Read(window, offset, local, range) => Operation::Read(at(window, offset), local.span(range.clone())),
             Work::Atomic(window, offset, atomic) => Operation::Atomic(at(window, offset), *atomic),
@@ -171,7 +174,8 @@ impl Queue {
 
     fn finish(&mut self, token: usize, result: phyllo_fabric::Result<u64>) -> Result<()> {
         if token == SIGNAL as usize {
-            self.signals.extend(result);
+            self.signals
+                .extend(result.map(|data| data ^ self.host.token).ok().filter(|number| number >> SIGNAL_BITS == 0));
             return Ok(());
         }
         let Flight { pe, work, ticket, .. } = self.flights[token].take().expect("a token in use has its flight");
@@ -209,6 +213,14 @@ impl Queue {
             stuck = stuck.or((flight.age > limit).then_some(flight.pe));
         }
         stuck
+    }
+
+    pub fn has_abandoned(&self) -> bool {
+        self.flights
+            .iter()
+            .flatten()
+            .filter_map(|flight| flight.ticket.as_ref())
+            .any(|ticket| Arc::strong_count(ticket) == 1)
     }
 
     pub fn is_idle(&self) -> bool {

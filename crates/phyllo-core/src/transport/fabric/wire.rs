@@ -6,19 +6,19 @@ use crate::transport::Tag;
 use crate::{Error, Kind};
 
 /// Kinds 0 and 1 are the lanes. This one has no body: it is a heartbeat, or returns credit.
-pub const CONTROL: u8 = 2;
+pub const CONTROL: u32 = 2;
 /// Says that the job has failed.
-pub const FAILURE: u8 = 3;
+pub const FAILURE: u32 = 3;
 const MAX_NOTICE: usize = 4000;
 
 /// The body follows.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
+    /// The world's, as a PE of another job may still call a port that this one now has.
+    pub token: u64,
     pub source: u32,
-    pub kind: u8,
-    /// A few bits of the job's number, as a PE of an earlier job may still call a port that this one now has.
-    pub stamp: [u8; 3],
+    pub kind: u32,
     /// The frame's place in its lane. Providers may complete a short send before an earlier long one.
     pub sequence: u32,
     /// For each lane, all the credit that the source has ever returned, modulo 2³².

@@ -10,11 +10,10 @@ use self::ring::Ring;
 use super::{Deliver, Lane, MAX_BODY, Rest, Tag, Transport};
 use crate::Result;
 use crate::heap::Mapping;
-use crate::host::{CONTROL_BYTES, Host, MAX_NEIGHBOURS, Neighbour};
+use crate::host::{CONTROL_BYTES, Host, Neighbour};
 use crate::span::Span;
 
 const RING_STRIDE: usize = 576 << 10;
-const _: () = assert!(CONTROL_BYTES + 2 * MAX_NEIGHBOURS * RING_STRIDE <= crate::heap::SCRATCH_START);
 /// One busy sender does not keep a poll from the others, or from returning.
 const FRAMES_A_POLL: usize = 64;
 
@@ -76,6 +75,11 @@ fn introduce(announced: &mut [bool], receiver: &Neighbour, sender_rank: usize) {
 /// The cursors and slots of the message lane from `sender_rank` to the owner of `heap`.
 pub fn message_slots(heap: &Mapping, sender_rank: usize) -> Result<Span<'_>> {
     heap.span().slice(ring_offset(sender_rank, Lane::Messages), ring::BYTES_AT)
+}
+
+/// Where the rings end in each heap of a host that has this many PEs.
+pub fn rings_end(members: usize) -> usize {
+    ring_offset(members, Lane::Native)
 }
 
 #[inline]

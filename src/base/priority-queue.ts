@@ -1,0 +1,48 @@
+/** An item keeps its own position, so that it can be removed without a search. */
+export interface Positioned {
+  position: number;
+}
+
+/** A binary heap. Adding and removing take logarithmic time. */
+export class PriorityQueue<T extends Positioned> {
+  readonly #items: T[] = [];
+  readonly #precedes: (a: T, b: T) => boolean;
+
+  constructor(precedes: (a: T, b: T) => boolean) {
+    this.#precedes = precedes;
+  }
+
+  get first(): T | undefined {
+    return this.#items[0];
+  }
+
+  add(item: T): void {
+    this.#settle(item, this.#items.push(item) - 1);
+  }
+
+  /** The item must be in the queue. */
+  delete(item: T): void {
+    const last = this.#items.pop() as T;
+    if (last !== item) this.#settle(last, item.position);
+  }
+
+  /** Puts an item at a vacant position, or as far up or down from there as its priority takes it. */
+  #settle(item: T, vacant: number): void {
+    const items = this.#items;
+    for (;;) {
+      const [parent, left] = [(vacant - 1) >> 1, 2 * vacant + 1];
+      const child = left + 1 < items.length && this.#precedes(items[left + 1], items[left]) ? left + 1 : left;
+      const rises = vacant > 0 && this.#precedes(item, items[parent]);
+      if (!rises && !(child < items.length && this.#precedes(items[child], item))) break;
+      const next = rises ? parent : child;
+      this.#place(items[next], vacant);
+      vacant = next;
+    }
+    this.#place(item, vacant);
+  }
+
+  #place(item: T, position: number): void {
+    this.#items[position] = item;
+    item.position = position;
+  }
+}

@@ -1,0 +1,86 @@
+import { type Positioned, PriorityQueue } from "../base/priority-queue.ts";
+import type { Comparison } from "./region-types.ts";
+
+export type Scalar = number | bigint;
+
+export const COMPARISONS: ReadonlyMap<Comparison, (element: Scalar, operand: Scalar) => boolean> = new Map([
+  ["==", (element: Scalar, operand: Scalar) => element === operand],
+  ["!=", (element, operand) => element !== operand],
+  ["<", (element, operand) => element < operand],
+  ["<=", (element, operand) => element <= operand],
+  [">", (element, operand) => element > operand],
+  [">=", (element, operand) => element >= operand],
+]);
+
+export interface Condition extends Positioned {
+  readonly test: Comparison;
+  readonly operand: Scalar;
+}
+
+export function holds({ test, operand }: Condition, element: Scalar): boolean {
+  return (COMPARISONS.get(test) as (element: Scalar, operand: Scalar) => boolean)(element, operand);
+}
+
+/** Whether it is met by a rising value (1), by a falling one (-1), or has no place in an order (0). */
+function direction({ test, operand }: Condition): number {
+  if (test === "==" || test === "!=" || Number.isNaN(operand)) return 0;
+  return test[0] === ">" ? 1 : -1;
+}
+
+/** Of two with one direction, whether `a` is met sooner. */
+function precedes(a: Condition, b: Condition): boolean {
+  if (a.operand === b.operand) return a.test.length > b.test.length;
+  return a.operand < b.operand === (a.test[0] === ">");
+}
+
+/** The unmet conditions on one element, kept so that a new value finds those that it meets without a look at the rest. */
+export class Conditions<C extends Condition> {
+  #size = 0;
+  /** Most elements have only one, which then needs no collection. */
+  #lone: C | undefined;
+  /** By direction. */
+  #bounds: Map<number, PriorityQueue<C>> | undefined;
+  /** By operand: the tests for equality, and the bounds that no value meets. */
+  #equal: Map<Scalar, Set<C>> | undefined;
+  #unequal: Set<C> | undefined;
+
+  get size(): number {
+    return this.#size;
+  }
+
+  add(condition: C): void {
+    if (this.#size++ === 0) this.#lone = condition;
+    else this.#collectionFor(condition).add(condition);
+  }
+
+  delete(condition: C): void {
+    this.#size--;
+    if (condition === this.#lone) this.#lone = undefined;
+    else this.#collectionFor(condition).delete(condition);
+    if (this.#equal?.get(condition.operand)?.size === 0) this.#equal.delete(condition.operand);
+  }
+
+  /** Calls `settle` on each that the value meets, and `settle` must delete it. */
+  settleFor(value: Scalar, settle: (condition: C) => void): void {
+    if (this.#lone && holds(this.#lone, value)) settle(this.#lone);
+    if (this.#size === 0) return;
+    for (const condition of this.#equal?.get(value) ?? []) if (holds(condition, value)) settle(condition);
+    for (const condition of this.#unequal ?? []) if (holds(condition, value)) settle(condition);
+    for (const queue of this.#bounds?.values() ?? [])
+      while (queue.first && holds(queue.first, value)) settle(queue.first);
+  }
+
+  #collectionFor(condition: C): Set<C> | PriorityQueue<C> {
+    if (condition.test === "!=") {
+      this.#unequal ??= new Set();
+      return this.#unequal;
+    }
+    const way = direction(condition);
+    if (way === 0) {
+      this.#equal ??= new Map();
+      return this.#equal.getOrInsertComputed(condition.operand, () => new Set());
+    }
+    this.#bounds ??= new Map();
+    return this.#bounds.getOrInsertComputed(way, () => new PriorityQueue<C>(precedes));
+  }
+}
