@@ -228,7 +228,7 @@ export interface LocalIterator<T> {
   stepBy(step: number): LocalIterator<T>;
   /** Groups the values by `size`; the last group may be shorter. Each has the index of its first value. */
   chunks(size: number): LocalIterator<T[]>;
-  /** Pairs the values with another iterator's, until either ends. */
+  /** Pairs the values with another iterator's, until either ends. The arrays must have one length and layout. */
   zip<U>(other: LocalIterator<U>): LocalIterator<[T, U]>;
   /** Async bodies run side by side, and all are awaited. */
   forEach(f: (value: T, index: number) => unknown): Promise<void>;
@@ -727,9 +727,14 @@ export declare class StepCoordinator {
   constructor(team: Team, options?: StepCoordinatorOptions);
   /** How many steps the latest epoch has admitted. Not collective. */
   get steps(): number;
-  /** The ranks whose `break` or abort signal ended the latest epoch; empty if none did. The same on every worker. */
+  /** The ranks that stopped the latest epoch early; empty if none did. The same on every worker. */
   get stoppedBy(): readonly number[];
-  /** Collective at each step. Yields this worker's batches for as long as every worker has one. */
+  /** Not collective. Ends the running epoch, or else the next, before the same step on every worker. */
+  stop(): void;
+  /**
+   * Collective at each step. Yields this worker's batches for as long as every worker has one. Leaving the loop alone,
+   * without `stop()` or the signal, is an error on the other workers.
+   */
   epoch<T>(batches: Iterable<T> | AsyncIterable<T>): AsyncGenerator<T, void>;
 }
 /** How a sampler orders an epoch. Every rank passes the same. */

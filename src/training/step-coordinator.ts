@@ -2,22 +2,16 @@ import { DistributedError } from "../base/errors.ts";
 import { formatPes, show } from "../base/format.ts";
 import { checkOptions } from "../base/options.ts";
 import type { Team } from "../collectives/team.ts";
-import { departures } from "./departures.ts";
+import { Votes } from "./departures.ts";
+import { Loader, type Report, Status } from "./loader.ts";
 
-/** What a worker has to say before a step. Each is one bit of the vote. */
-const Status = { ready: 1, exhausted: 2, stopping: 4, failed: 8 } as const;
-type Status = (typeof Status)[keyof typeof Status];
-
-/** An odd shape, so that a vote cannot be taken for one of the program's own collectives. */
-const BALLOT_BYTES = 13;
+/**
+ * A ballot has the status in these bytes, an odd number so that it cannot be taken for one of the program's own
+ * collectives. Then comes a bit for each rank, which says that it has `left`.
+ */
+const STATUS_BYTES = 13;
 /** How many of the others' collectives a worker that leaves in mid-step will refuse. */
 const MOST_REFUSALS = 10_000;
-
-interface Report<T = unknown> {
-  status: Status;
-  batch?: T;
-  error?: unknown;
-}
 
 /** Options of a `StepCoordinator`. */
 export interface StepCoordinatorOptions {
@@ -29,6 +23,8 @@ export interface StepCoordinatorOptions {
 export class StepCoordinator {
   readonly #team: Team;
   readonly #signal: AbortSignal | undefined;
+  readonly #votes: Votes;
+  #stop = new AbortController();
   #steps = 0;
   #stoppedBy: readonly number[] = [];
   #running = false;
@@ -45,6 +41,7 @@ export class StepCoordinator {
     }
     this.#team = team;
     this.#signal = signal;
+    this.#votes = Votes.of(team);
   }
 
   /** How many steps the latest epoch has admitted. Not collective. */
@@ -52,23 +49,37 @@ export class StepCoordinator {
     return this.#steps;
   }
 
-  /** The ranks whose `break` or abort signal ended the latest epoch; empty if none did. The same on every worker. */
+  /** The ranks that stopped the latest epoch early; empty if none did. The same on every worker. */
   get stoppedBy(): readonly number[] {
     return this.#stoppedBy;
   }
 
-  /** Collective at each step. Yields this worker's batches for as long as every worker has one. */
+  /** Not collective. Ends the running epoch, or else the next, before the same step on every worker. */
+  stop(): void {
+    this.#stop.abort();
+  }
+
+  /**
+   * Collective at each step. Yields this worker's batches for as long as every worker has one. Leaving the loop alone,
+   * without `stop()` or the signal, is an error on the other workers.
+   */
   async *epoch<T>(batches: Iterable<T> | AsyncIterable<T>): AsyncGenerator<T, void> {
     if (this.#running) throw new DistributedError("parallelism", "an epoch began before the last one had ended");
     this.#running = true;
     this.#steps = 0;
     this.#stoppedBy = [];
+    const signal = this.#signal ? AbortSignal.any([this.#stop.signal, this.#signal]) : this.#stop.signal;
     const loader = new Loader(batches);
     let inStep = false;
+    let finished = false;
     try {
       for (;;) {
-        const report = await loader.next(this.#signal);
-        if (!(await this.#decide(report))) return;
+        const report = await loader.next(signal);
+        const ballot = await this.#votes.cast(() => this.#vote(report.status));
+        finished = ballot[0] === Status.exhausted;
+        if (ballot[0] !== Status.ready && !finished) return await this.#conclude(ballot, report);
+        loader.draws.keep();
+        if (finished) return;
         this.#steps++;
         inStep = true;
         yield report.batch as T;
@@ -77,8 +88,10 @@ export class StepCoordinator {
     } finally {
       this.#running = false;
       try {
-        if (inStep) await this.#leave();
+        if (inStep) await this.#leave(signal.aborted);
       } finally {
+        // A stop that came too late for an epoch that ran to its end is for the next.
+        if (!finished && this.#stop.signal.aborted) this.#stop = new AbortController();
         await loader.close();
       }
     }
@@ -88,25 +101,49 @@ export class StepCoordinator {
    * If this worker left in mid-step, its vote meets one of the step's collectives and both fail. That brings the
    * others out of their loops to vote too.
    */
-  async #leave(): Promise<void> {
-    for (let refusals = 0; ; refusals++) {
-      const votes = await departures
-        .during(() => this.#vote(Status.stopping))
-        .catch((error) => {
+  async #leave(deliberate: boolean): Promise<void> {
+    const status = deliberate ? Status.stopped : Status.left;
+    const insist = async () => {
+      for (let refusals = 0; ; refusals++) {
+        const ballot = await this.#vote(status).catch((error) => {
           if (error?.kind !== "parallelism" || refusals === MOST_REFUSALS) throw error;
         });
-      if (votes) return this.#settle({ status: Status.stopping });
-    }
+        if (ballot) return ballot;
+      }
+    };
+    const ballot = await this.#votes.depart(insist, deliberate);
+    if (ballot) return this.#conclude(ballot, { status });
+    // The others will either leave in this step too, or get an error.
+    this.#stoppedBy = this.#ranks;
   }
 
-  async #vote(status: Status): Promise<number> {
-    return (await this.#team.allreduce(new Uint8Array(BALLOT_BYTES).fill(status), "or"))[0];
+  get #ranks(): number[] {
+    return [...this.#team.worldPes.keys()];
   }
 
-  async #decide(report: Report): Promise<boolean> {
-    const votes = await this.#vote(report.status);
-    if (votes !== Status.ready && votes !== Status.exhausted) await this.#settle(report);
-    return votes === Status.ready;
+  #vote(status: Status): Promise<Uint8Array> {
+    const { pe, size } = this.#team;
+    const ballot = new Uint8Array(STATUS_BYTES + Math.ceil(size / 8)).fill(status, 0, STATUS_BYTES);
+    if (status === Status.left) ballot[STATUS_BYTES + (pe >> 3)] = 1 << (pe & 7);
+    return this.#team.allreduce(ballot, "or");
+  }
+
+  /** Ends an epoch early. After a worker has `left` it takes no further collective, as that one may have gone on. */
+  async #conclude(ballot: Uint8Array, report: Report): Promise<void> {
+    if (!(ballot[0] & Status.left)) return this.#settle(report);
+    const left = this.#ranks.filter((rank) => ballot[STATUS_BYTES + (rank >> 3)] & (1 << (rank & 7)));
+    const allLeft = (ballot[0] & ~(Status.left | Status.stopped)) === 0;
+    this.#stoppedBy = allLeft ? this.#ranks : left;
+    const others = left.filter((rank) => rank !== this.#team.pe);
+    if (allLeft || others.length === 0) return;
+    const what = `${formatPes(others, "rank")} left the step coordinator's loop in step ${this.#steps}`;
+    const message = `${what}, by an exception or a break. To end an epoch on purpose, call the coordinator's stop().`;
+    const cause = report.status === Status.failed && { cause: report.error };
+    throw new DistributedError("parallelism", message, { pes: this.#worldPes(others), strategy: "data", ...cause });
+  }
+
+  #worldPes(ranks: number[]): number[] {
+    return ranks.map((rank) => this.#team.worldPes[rank]);
   }
 
   /** Finds out who ended the epoch, and throws unless they meant to. */
@@ -114,58 +151,22 @@ export class StepCoordinator {
     const problem = error instanceof Error ? `${error.name}: ${error.message}` : show(error);
     const stack = error instanceof Error ? `${error.stack}` : undefined;
     const reports = await this.#team.allgather({ status, problem, stack });
-    const ranksThat = (wanted: Status) => [...reports.keys()].filter((rank) => reports[rank].status === wanted);
-    const blame = (ranks: number[]) => ranks.map((rank) => this.#team.worldPes[rank]);
-    const [failed, stopping, short] = [Status.failed, Status.stopping, Status.exhausted].map(ranksThat);
+    const ranksThat = (wanted: number) => this.#ranks.filter((rank) => reports[rank].status & wanted);
+    const [failed, stopping, short] = [Status.failed, Status.stopping | Status.stopped, Status.exhausted].map(
+      ranksThat,
+    );
     const when = `after ${this.#steps} step${this.#steps === 1 ? "" : "s"}`;
     if (failed.length > 0) {
       const first = reports[failed[0]];
       const remote = Object.assign(new Error(first.problem), { stack: first.stack });
       const message = `the loader of ${formatPes(failed, "rank")} failed ${when}: ${first.problem}`;
       const cause = status === Status.failed ? error : remote;
-      throw new DistributedError("integration", message, { pes: blame(failed), cause, library: "loader" });
+      throw new DistributedError("integration", message, { pes: this.#worldPes(failed), cause, library: "loader" });
     }
     this.#stoppedBy = stopping;
     if (stopping.length > 0) return;
     const sides = `${formatPes(short, "rank")} ran out of batches ${when}, while ${formatPes(ranksThat(Status.ready), "rank")}`;
     const message = `${sides} had more. Give every worker the same number of batches.`;
-    throw new DistributedError("parallelism", message, { pes: blame(short), strategy: "data" });
-  }
-}
-
-/** Turns whatever a worker's batches do into a report. */
-class Loader<T> {
-  readonly #batches: AsyncGenerator<T, void>;
-  #loading = false;
-
-  constructor(batches: Iterable<T> | AsyncIterable<T>) {
-    this.#batches = (async function* () {
-      yield* batches;
-    })();
-  }
-
-  next(signal: AbortSignal | undefined): Promise<Report<T>> {
-    if (signal?.aborted) return Promise.resolve({ status: Status.stopping });
-    const { promise, resolve } = Promise.withResolvers<Report<T>>();
-    const stop = () => resolve({ status: Status.stopping });
-    const settle = (report: Report<T>) => {
-      this.#loading = false;
-      signal?.removeEventListener("abort", stop);
-      resolve(report);
-    };
-    signal?.addEventListener("abort", stop, { once: true });
-    this.#loading = true;
-    this.#batches.next().then(
-      ({ done, value }) => settle(done ? { status: Status.exhausted } : { status: Status.ready, batch: value }),
-      (error) => settle({ status: Status.failed, error }),
-    );
-    return promise;
-  }
-
-  /** A loader that an abort left in mid-load is not waited for. */
-  async close(): Promise<void> {
-    const closed = this.#batches.return();
-    if (this.#loading) closed.catch(() => {});
-    else await closed;
+    throw new DistributedError("parallelism", message, { pes: this.#worldPes(short), strategy: "data" });
   }
 }

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { ElasticSampler } from "../../src/horovod/index.ts";
 import { StepCoordinator } from "../../src/training/index.ts";
 import { suite } from "../support/suite.ts";
 
@@ -71,7 +72,7 @@ await suite({
     assert.deepEqual([error.kind, error.pes], ["integration", [world.size - 1]]);
   },
 
-  "a break stops all at the same step, and closes their loaders": async (world) => {
+  "stop() ends the epoch for all at the same step, and closes their loaders": async (world) => {
     let closed = false;
     const loader = function* () {
       try {
@@ -81,9 +82,90 @@ await suite({
       }
     };
     const coordinator = new StepCoordinator(world);
-    const outcome = await run(world, coordinator, loader(), { after: (batch) => isLast(world) && batch === 2 });
-    assert.deepEqual([outcome, closed, coordinator.stoppedBy], [{ steps: range(3) }, true, [world.size - 1]]);
-    assert.deepEqual(await run(world, coordinator, range(2)), { steps: range(2) });
+    for (const breaks of [false, true]) {
+      closed = false;
+      const after = (batch) => isLast(world) && batch === 2 && (coordinator.stop() ?? breaks);
+      const outcome = await run(world, coordinator, loader(), { after });
+      assert.deepEqual([outcome, closed, coordinator.stoppedBy], [{ steps: range(3) }, true, [world.size - 1]]);
+      assert.deepEqual(await run(world, coordinator, range(2)), { steps: range(2) });
+    }
+    if (isLast(world)) coordinator.stop();
+    assert.deepEqual(await run(world, coordinator, range(2)), { steps: [] });
+  },
+
+  "a worker that throws or breaks alone is an error on the others, even in the last step": async (world) => {
+    const thrown = new RangeError("the loss is NaN");
+    const coordinator = new StepCoordinator(world);
+    for (const [leave, length] of [() => true, () => assert.fail(thrown)].flatMap((how) => [
+      [how, 3],
+      [how, 9],
+    ])) {
+      const after = (batch) => isLast(world) && batch === 2 && leave();
+      const { steps, error } = await run(world, coordinator, range(length), { after });
+      assert.deepEqual(steps, range(3));
+      if (isLast(world)) assert.ok(error === undefined || error === thrown);
+      else {
+        assert.deepEqual([error.kind, error.pes], ["parallelism", [world.size - 1]]);
+        assert.match(error.message, /left the step coordinator's loop in step 3, .* stop\(\)/);
+      }
+    }
+  },
+
+  "a stop on one worker does not hide another's exception": async (world) => {
+    if (world.size < 3) return;
+    const coordinator = new StepCoordinator(world);
+    const after = () => (isLast(world) ? assert.fail("bad") : (coordinator.stop() ?? world.pe === 0));
+    const { error } = await run(world, coordinator, range(9), { after });
+    assert.deepEqual(error.pes ?? error.message, isLast(world) ? "bad" : [world.size - 1]);
+  },
+
+  "if all leave in one step it is a clean end, however slow one is": async (world) => {
+    const coordinator = new StepCoordinator(world);
+    const loop = async () => {
+      for await (const _ of coordinator.epoch(range(9))) {
+        if (isLast(world)) throw new RangeError("seen only here");
+        await Bun.sleep(120);
+        break;
+      }
+    };
+    await (isLast(world) ? assert.rejects(loop(), RangeError) : loop());
+    assert.deepEqual(coordinator.stoppedBy, range(world.size));
+  },
+
+  "a stop loses no sample of an ElasticSampler, and leaves all at one position": async (world) => {
+    const samples = 8 * world.size;
+    const sampler = new ElasticSampler({ rank: () => world.pe, size: () => world.size }, samples);
+    const wrapped = (beforeDraw) =>
+      async function* (batches) {
+        await beforeDraw();
+        for (const batch of batches) {
+          yield await batch;
+          await beforeDraw();
+        }
+      };
+    // The last stop comes as the others find the epoch over.
+    for (const [how, at] of ["plain", "wrapped", "in mid-load"].flatMap((how) => [
+      [how, 1],
+      [how, 4],
+    ])) {
+      const coordinator = new StepCoordinator(world);
+      const progress = { epoch: 0, position: 0 };
+      const late = Promise.withResolvers();
+      const stall = () => isLast(world) && coordinator.steps === at && (coordinator.stop() ?? late.promise);
+      const load = how === "plain" ? (batches) => batches : wrapped(how === "wrapped" ? () => {} : stall);
+      const after = () => how !== "in mid-load" && isLast(world) && coordinator.steps === at && coordinator.stop();
+      const first = await run(world, coordinator, load(sampler.batches(progress, 2)), { after });
+      late.resolve();
+      await Bun.sleep(1);
+      assert.deepEqual(progress, { epoch: 0, position: 2 * at * world.size }, how);
+      const rest = await run(world, coordinator, sampler.batches(progress, 2));
+      const own = [...first.steps, ...rest.steps].flatMap((batch) => [...batch]);
+      assert.deepEqual(
+        (await world.allgather(own)).flat().sort((a, b) => a - b),
+        range(samples),
+      );
+      assert.deepEqual(progress, { epoch: 1, position: 0 });
+    }
   },
 
   "a break before the step's collective fails that collective, and nothing hangs": async (world) => {

@@ -1,6 +1,7 @@
 import { checkCount } from "../../base/dtype.ts";
 import { DistributedError } from "../../base/errors.ts";
 import { checkOptions } from "../../base/options.ts";
+import { Draws } from "../../training/draws.ts";
 import { checkBatchSize, placeAmong, type Ranks, type SamplerOptions, sampleOrder } from "../sample-order.ts";
 
 /** How far training has come. Keep it in the state that you commit, starting from `{ epoch: 0, position: 0 }`. */
@@ -43,10 +44,17 @@ export class ElasticSampler {
       const [rank, size, start] = [...placeAmong(this.#ranks), progress.position];
       const count = Math.min(batchSize * size, indices.length - start);
       const edge = (worker: number) => start + Math.ceil((worker * count) / size);
-      progress.position += count;
+      if (!advance(progress, progress.epoch, start + count)) return;
       yield indices.slice(edge(rank), edge(rank + 1));
     }
-    progress.epoch++;
-    progress.position = 0;
+    advance(progress, progress.epoch + 1, 0);
   }
+}
+
+/** A step coordinator undoes this if it does not admit the step. False if its epoch is over already. */
+function advance(progress: SamplerProgress, epoch: number, position: number): boolean {
+  const before = { epoch: progress.epoch, position: progress.position };
+  if (!Draws.record(() => Object.assign(progress, before))) return false;
+  Object.assign(progress, { epoch, position });
+  return true;
 }

@@ -20,7 +20,8 @@ import { SteadySteps } from "./steady.ts";
 import { type Kind, Task } from "./task.ts";
 import { dataParallelError } from "./verdict.ts";
 
-const JOIN_CHECK_MS = 250;
+/** When a commit that waits first asks who is in `join`. The delay doubles, as every rank asks every other. */
+const [FIRST_JOIN_CHECK_MS, LAST_JOIN_CHECK_MS] = [200, 10_000];
 
 /** What all the engines of a process share, whatever their world. */
 export interface EngineContext {
@@ -79,6 +80,7 @@ export class Engine {
       this.#windDown(new DistributedError(kind, message, { pes })),
     );
     this.#stalls = new StallCheck(team, this.#standing, settings.stall, (error) => this.#failOnAll(error));
+    departures.ownTeams.add(contextOf(team));
     departures.listeners.add(this.#releaseOthers);
   }
 
@@ -137,17 +139,22 @@ export class Engine {
    */
   async awaitCommit<T>(commit: Promise<T>): Promise<T> {
     let [waiting, before] = [true, [] as number[]];
-    const check = async () => {
+    const checkIn = (delay: number) => setTimeout(check, delay, Math.min(2 * delay, LAST_JOIN_CHECK_MS)).unref();
+    const check = async (nextDelay: number): Promise<void> => {
       const joined = this.#standing.joined ? [] : await this.#stalls.joinedPes();
       // Only a second sighting counts, as a rank may not have noticed yet that a join has ended.
       const stuck = joined.filter((pe) => before.includes(pe));
       before = joined;
       if (!waiting) return;
-      if (stuck.length === 0) return void timer.refresh();
-      const what = `rank ${this.team.pe} called commit() while ${formatPes(stuck, "rank")} was in join()`;
-      this.#failOnAll(dataParallelError("parallelism", `${what}. Commit before any joins, or after the join.`, stuck));
+      if (stuck.length === 0) timer = checkIn(nextDelay);
+      else {
+        const what = `rank ${this.team.pe} called commit() while ${formatPes(stuck, "rank")} was in join()`;
+        this.#failOnAll(
+          dataParallelError("parallelism", `${what}. Commit before any joins, or after the join.`, stuck),
+        );
+      }
     };
-    const timer = setTimeout(check, JOIN_CHECK_MS).unref();
+    let timer = checkIn(FIRST_JOIN_CHECK_MS);
     try {
       return await commit;
     } finally {

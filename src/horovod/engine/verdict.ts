@@ -1,6 +1,7 @@
 // What follows from all ranks' waiting requests. Every rank works it out for itself, from the same cards.
 import { DistributedError, type ErrorKind } from "../../base/errors.ts";
 import { formatPes, show } from "../../base/format.ts";
+import { LEFT_ADVICE } from "../../training/departures.ts";
 import { describeBeside, needsOwnTask, type Request, sameRequest } from "./task.ts";
 
 /** One rank's state in a full negotiation. */
@@ -54,10 +55,13 @@ export function judge(cards: Card[], worldPes: readonly number[]): Verdict {
         blame("parallelism", gone, (who) => `${who} ended without submitting ${show(name)}. ${advice}`),
       ]);
     } else if (departing.length > 0) {
-      const advice = "It broke out of the step coordinator's epoch in mid-step, or threw.";
       refused.push([
         name,
-        blame("parallelism", departing, (who) => `${who} left its loop without submitting ${show(name)}. ${advice}`),
+        blame(
+          "parallelism",
+          departing,
+          (who) => `${who} left its loop without submitting ${show(name)}. ${LEFT_ADVICE}`,
+        ),
       ]);
     } else if (lacking.length === 0) {
       const error = disagreement(requests, worldPes, blame);

@@ -1,0 +1,6 @@
+import { testDepartures } from "./support/departures.ts";
+
+testDepartures({
+  "a chain of recvs": /recv .* waits for rank 1 .*, but rank 1 has left its loop/,
+  "another team": /called allreduce.* but .*2 called the end of its step coordinator's loop/,
+});
