@@ -31,9 +31,13 @@ const initial = {
   weights: new Float32Array(4096),
 };
 
+let rankBeforeTraining = hvd.rank();
+
 const final = await hvd.elastic(
   initial,
   async (state, commit) => {
+    if (state.step > 0 && !options?.checkpoint) assert.equal(rankBeforeTraining ?? -1, -1, "a late worker has no rank");
+    rankBeforeTraining = undefined;
     report("start", state, { ...resources(), transport: hvd.team.transport.name });
     const optimizer = hvd.distributedOptimizer(({ weights }) => {
       for (let i = 0; i < weights.length; i++) state.weights[i] -= 0.1 * weights[i];
