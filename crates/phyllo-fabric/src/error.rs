@@ -10,6 +10,8 @@ pub enum ErrorKind {
     Memory,
     /// A transfer was refused or failed.
     Transfer,
+    /// A send was longer than the receive that took it.
+    Truncated,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

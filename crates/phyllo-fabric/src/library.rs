@@ -83,15 +83,20 @@ fn defaults(options: &Options) -> Vec<(&'static str, String)> {
     ]
 }
 
+/// Call it only before the first `fi_getinfo`.
+fn set_default(name: &str, value: &str) {
+    if std::env::var_os(name).is_none() {
+        // SAFETY: libfabric can be configured in no other way. Bun works from its own copy of the environment,
+        // and no thread of libfabric exists yet.
+        unsafe { std::env::set_var(name, value) };
+    }
+}
+
 fn load(options: &Options) -> Result<Library> {
     let _handlers = KeptHandlers::save();
     let raised_eager_limit = std::env::var_os(EAGER_LIMIT).is_none();
     for (name, value) in defaults(options) {
-        if std::env::var_os(name).is_none() {
-            // SAFETY: libfabric can be configured in no other way. Bun works from its own copy of the environment,
-            // and no thread of libfabric exists yet.
-            unsafe { std::env::set_var(name, value) };
-        }
+        set_default(name, &value);
     }
     // SAFETY: the name is a C string, and the library's constructors are trusted.
     let handle = unsafe { libc::dlopen(c"libfabric.so.1".as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
@@ -109,6 +114,10 @@ fn load(options: &Options) -> Result<Library> {
         let version = format!("{}.{}", number >> 16, number & 0xffff);
         if number < API_VERSION {
             return Err(Error::unusable(format!("libfabric {version} is too old: 1.17 or later is needed")));
+        }
+        if number >> 16 >= 2 {
+            // Version 2 crashes in `rxm_close_conn` if a peer dies between the segments of a send, so none is segmented.
+            set_default("FI_OFI_RXM_SAR_LIMIT", "0");
         }
         Ok(Library {
             getinfo: symbol(handle, c"fi_getinfo", c"FABRIC_1.3")?,

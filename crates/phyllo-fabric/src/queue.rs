@@ -218,7 +218,8 @@ impl Endpoint {
         if count <= 0 {
             return Ok(());
         }
-        let error = Error::new(ErrorKind::Transfer, self.library.describe(entry.err));
+        let kind = if entry.err.abs() == FI_ETRUNC { ErrorKind::Truncated } else { ErrorKind::Transfer };
+        let error = Error::new(kind, self.library.describe(entry.err));
         let Some(index) = self.slots.find(entry.op_context) else { return Err(error) };
         self.complete(index, Err(error), completions);
         Ok(())

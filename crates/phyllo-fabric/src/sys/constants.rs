@@ -48,6 +48,7 @@ constants! {
     FI_EAGAIN: c_int = libc::EAGAIN;
     FI_ENODATA: c_int = libc::ENODATA;
     FI_EAVAIL: c_int = 259;
+    FI_ETRUNC: c_int = 265;
     FI_ENOKEY: c_int = 266;
 
     FI_INT8: c_int = 0;

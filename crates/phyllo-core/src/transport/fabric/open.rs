@@ -23,7 +23,7 @@ pub fn local_error(pe: u32, error: phyllo_fabric::Error) -> Error {
     match error.kind {
         ErrorKind::Unusable => Error::new(Kind::Configuration, format!("PE {pe}: {error}")),
         ErrorKind::Memory => Error::new(Kind::Runtime, format!("PE {pe} {error}")),
-        ErrorKind::Transfer => Error::new(Kind::Communication, format!("PE {pe}: {error}")),
+        ErrorKind::Transfer | ErrorKind::Truncated => Error::new(Kind::Communication, format!("PE {pe}: {error}")),
     }
     .blaming([pe])
 }

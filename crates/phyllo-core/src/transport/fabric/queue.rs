@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use phyllo_fabric::{Atomic, Completion, Operation, Peer, Registration, SIGNAL, Target, Wait, Window};
+use phyllo_fabric::{Atomic, Completion, ErrorKind, Operation, Peer, Registration, SIGNAL, Target, Wait, Window};
 use rustc_hash::FxHashSet;
 
-use super::memory::SharedEndpoint;
+use super::memory::{SharedEndpoint, span_of};
 use crate::host::Host;
 use crate::transport::Rest;
 use crate::{Error, Kind, Result};
@@ -92,7 +92,9 @@ impl Queue {
 
     /// Takes the work even if the provider has no room now. Callers with bulk to send ask `has_room` first.
     pub fn submit(&mut self, pe: u32, work: Work, ticket: Option<Ticket>) -> Result<()> {
-        if !matches!(work, Work::Receive(_)) {
+        if let Work::Receive(buffer) = &work {
+            span_of(buffer).write(0, &self.host.token.to_ne_bytes())?;
+        } else {
             self.busy[pe as usize] += 1;
             self.total += 1;
         }
@@ -189,6 +191,9 @@ impl Queue {
         match (result, work) {
             (Ok(length), Work::Receive(buffer)) => self.arrived.push_back((buffer, length as usize)),
             (Ok(value), _) => drop(ticket.map(|ticket| ticket.set(value))),
+            (Err(cause), Work::Receive(buffer)) if self.is_strangers(&buffer, cause.kind) => {
+                self.arrived.push_back((buffer, 0))
+            }
             (Err(_), _) if self.finishing => {}
             (Err(cause), _) if is_receive => {
                 return Err(Error::new(
@@ -202,6 +207,13 @@ impl Queue {
             }
         }
         Ok(())
+    }
+
+    /// Whether a receive that failed was certainly not of this job: its frame was too long, or overwrote the token with
+    /// which the buffer was posted. If that is in doubt, a frame of the job may be lost, and so the job must fail.
+    fn is_strangers(&self, buffer: &Registration, failure: ErrorKind) -> bool {
+        failure == ErrorKind::Truncated
+            || span_of(buffer).with_bytes(|frame| !frame.starts_with(&self.host.token.to_ne_bytes()))
     }
 
     /// Counts a tick, and gives a PE whose work the provider has refused for more than `limit` of them.

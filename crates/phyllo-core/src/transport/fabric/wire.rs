@@ -15,7 +15,7 @@ const MAX_NOTICE: usize = 4000;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
-    /// The world's, as a PE of another job may still call a port that this one now has.
+    /// The world's, as a PE of another job may still call a port that this one now has. It comes first.
     pub token: u64,
     pub source: u32,
     pub kind: u32,
