@@ -24,6 +24,7 @@ test("a fabric job on one host listens only on loopback", async () => {
 test.each([
   [{ provider: "bogus" }, /cannot use provider "bogus": .* Usable providers: .*"tcp;ofi_rxm".*"shm"/],
   [{ provider: "tcp;ofi_rxm", domain: "bogus0" }, /no domain "bogus0"\. Usable providers: .*\blo\b/],
+  [{ provider: "sockets" }, /cannot use provider "sockets": jobs hang on it\. Usable providers: .*"tcp;ofi_rxm"/],
   [{ interface: "bogus0" }, /no interface "bogus0" with an address, only .*\blo\b/],
 ])("%j is refused, with what would work", async (settings, message) => {
   const { exitCode, stdout, stderr } = await runJob("fabric", {

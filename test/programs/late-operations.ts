@@ -1,9 +1,11 @@
 // Operations that outlive their call, or their memory. The argument picks a scenario, for two PEs.
 import assert from "node:assert/strict";
 import { VIEW } from "../../src/arrays/readable.ts";
-import { init, LocalLockArray, Region } from "../../src/index.ts";
+import { Channel } from "../../src/collectives/channel.ts";
+import { DistributedError, init, LocalLockArray, Region } from "../../src/index.ts";
 import { RegionHandle } from "../../src/memory/region-handle.ts";
 import { native } from "../../src/native/index.ts";
+import { contextOf } from "../../src/runtime/team-context.ts";
 import { stateOf, until } from "../support/processes.ts";
 import { failure, range, spinUntil } from "../support/spmd.ts";
 
@@ -29,6 +31,13 @@ async function reachSuccessor(window, release, operations) {
   }
   await world.barrier();
   if (successor) assert.deepEqual(new Uint32Array(native.windowLocal(successor, 0, 32)), new Uint32Array(8));
+}
+
+/** Enough for their collectives to be parked. */
+async function manyTeams() {
+  const teams = [];
+  while (teams.length < 20) teams.push(await world.split(0));
+  return teams;
 }
 
 const scenarios = {
@@ -90,11 +99,20 @@ const scenarios = {
     signal(1);
   },
 
+  async "teams that a member gives up"() {
+    const teams = await manyTeams();
+    const outcomes = Promise.allSettled(world.pe === 0 ? teams.map((team) => team.allreduce(1)) : []);
+    for (const _ of range(5)) await world.yield();
+    await world.barrier();
+    const reason = new DistributedError("communication", "it broke");
+    if (world.pe === 1) for (const team of teams) Channel.of(contextOf(team)).abandon(reason);
+    for (const { reason } of await outcomes) failure("communication", /^PE 1 gave up .*: it broke/)(reason);
+  },
+
   async "collectives of many teams"() {
-    const teams = [];
-    while (teams.length < 20) teams.push(await world.split(0));
+    const teams = await manyTeams();
     if (world.pe === 1) return signalled();
-    const outcomes = await Promise.allSettled(range(20).map((index) => teams[index].allreduce(1)));
+    const outcomes = await Promise.allSettled(teams.map((team) => team.allreduce(1)));
     for (const { reason } of outcomes) failure("communication", /timed out.*waits for PE 1/s)(reason);
     signal(1);
   },

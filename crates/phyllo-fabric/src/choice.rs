@@ -11,8 +11,10 @@ use crate::{Offer, Result, interfaces};
 const TCP: &str = "tcp;ofi_rxm";
 /// Tried in turn between hosts. `psm3` also runs on plain Ethernet, and `verbs` covers its RDMA devices.
 const PREFERRED: [&str; 5] = ["cxi", "efa", "opx", "verbs;ofi_rxm", TCP];
-/// Not suggested to users: `sockets` and `net` hang, and the rest are not meant for this kind of traffic.
-const UNFIT: [&str; 4] = ["sockets", "net", "ofi_rxd", "ofi_mrail"];
+/// Refused even by name.
+const HANGING: [&str; 2] = ["sockets", "net"];
+/// Not suggested to users, as they are not meant for this kind of traffic.
+const UNFIT: [&str; 2] = ["ofi_rxd", "ofi_mrail"];
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -55,8 +57,13 @@ pub fn survey(options: &Options) -> Result<Survey> {
 
 pub fn usable(library: &'static Library) -> Vec<Offer> {
     let offers = InfoList::query(library, None, true).map(|list| list.offers()).unwrap_or_default();
-    let is_fit = |offer: &Offer| is_sound(offer) && !offer.provider.split(';').any(|layer| UNFIT.contains(&layer));
+    let is_fit =
+        |offer: &Offer| is_sound(offer) && !has_layer(&offer.provider, HANGING) && !has_layer(&offer.provider, UNFIT);
     distinct(offers.into_iter().filter(is_fit))
+}
+
+fn has_layer(provider: &str, names: [&str; 2]) -> bool {
+    provider.split(';').any(|layer| names.iter().any(|name| layer.eq_ignore_ascii_case(name)))
 }
 
 /// `efa-direct` has no message queue to speak of, and a link-local address means nothing on another host.
@@ -67,6 +74,7 @@ fn is_sound(offer: &Offer) -> bool {
 /// The list, and the position and description of the entry to open.
 pub fn choose(library: &'static Library, options: &Options) -> Result<(InfoList, usize, Offer)> {
     let attempts = match options.provider.as_deref() {
+        Some(name) if has_layer(name, HANGING) => return Err(refusal(library, options, "jobs hang on it")),
         Some(name) => vec![(name, true), (name, false)],
         None if options.one_host && !options.is_placed() => vec![(TCP, true)],
         None => PREFERRED.map(|name| (name, true)).to_vec(),
