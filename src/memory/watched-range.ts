@@ -7,6 +7,7 @@ import type { MemoryWatch } from "../runtime/memory-watches.ts";
 import type { Stall, Wait } from "../runtime/stalls.ts";
 import type { Watchers } from "../runtime/watchers.ts";
 import { type Condition, Conditions, holds, type Scalar } from "./conditions.ts";
+import { fence } from "./fence.ts";
 import type { RegionMemory } from "./region-memory.ts";
 import type { Comparison } from "./region-types.ts";
 
@@ -14,6 +15,18 @@ const RANGE_ELEMENTS = 2048;
 const changed = new Uint16Array(RANGE_ELEMENTS);
 /** By handle, since a wait ends with the handle that it was made on, and then by the range's number. */
 const ranges = new WeakMap<Handle<RegionMemory>, Map<number, WatchedRange>>();
+
+/** Copies the elements that differ to `seen`. Returns their count, and leaves their indices in `changed`. */
+function refresh(view: Elements, seen: Elements): number {
+  const first = view[0];
+  // One element is not worth a native call, unless it is a NaN, whose bits would not survive as a number.
+  if (view.length > 1 || Number.isNaN(first)) return native.refreshElements(view, seen, changed);
+  fence();
+  if (Object.is(first, seen[0])) return 0;
+  seen[0] = first;
+  changed[0] = 0;
+  return 1;
+}
 
 class ElementWait implements Condition, Wait {
   position = 0;
@@ -91,7 +104,7 @@ export class WatchedRange implements MemoryWatch {
     // If the copy is old, the element could return to that value unnoticed, so the wait starts from a fresh one.
     const index = offset - this.#begin;
     if (!holds(wait, this.#seen[index])) return;
-    native.refreshElements(this.#liveView().subarray(index, index + 1), this.#seen.subarray(index, index + 1), changed);
+    refresh(this.#liveView().subarray(index, index + 1), this.#seen.subarray(index, index + 1));
     this.#settleAt(offset);
   }
 
@@ -110,7 +123,7 @@ export class WatchedRange implements MemoryWatch {
   check(): boolean {
     const before = this.#waits.size;
     try {
-      const count = native.refreshElements(this.#liveView(), this.#seen, changed);
+      const count = refresh(this.#liveView(), this.#seen);
       for (let index = 0; index < count; index++) this.#settleAt(this.#begin + changed[index]);
     } catch (error) {
       for (const wait of this.#waits) wait.fail(error);

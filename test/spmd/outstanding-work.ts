@@ -60,11 +60,11 @@ await suite({
 
   async "a pass looks at a few of many waits"(world) {
     const count = 600;
-    const flags = range(count).map(() => OneSidedRegion.create(world, "u32", 1));
-    const waits = flags.map((flag) => flag.waitUntil(0, "==", 1));
+    const flags = range(count).map(() => OneSidedRegion.create(world, "u32", 2));
+    const waits = flags.map((flag) => Promise.all([0, 1].map((offset) => flag.waitUntil(offset, "==", 1))));
     const looks = await callsOf("refreshElements", async () => {
       for (const [index, flag] of flags.entries()) {
-        flag.local[0] = 1;
+        flag.local.fill(1);
         await waits[index];
       }
     });
