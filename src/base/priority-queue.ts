@@ -29,14 +29,19 @@ export class PriorityQueue<T extends Positioned> {
   /** Puts an item at a vacant position, or as far up or down from there as its priority takes it. */
   #settle(item: T, vacant: number): void {
     const items = this.#items;
-    for (;;) {
-      const [parent, left] = [(vacant - 1) >> 1, 2 * vacant + 1];
-      const child = left + 1 < items.length && this.#precedes(items[left + 1], items[left]) ? left + 1 : left;
-      const rises = vacant > 0 && this.#precedes(item, items[parent]);
-      if (!rises && !(child < items.length && this.#precedes(items[child], item))) break;
-      const next = rises ? parent : child;
-      this.#place(items[next], vacant);
-      vacant = next;
+    for (
+      let parent = (vacant - 1) >> 1;
+      vacant > 0 && this.#precedes(item, items[parent]);
+      parent = (parent - 1) >> 1
+    ) {
+      this.#place(items[parent], vacant);
+      vacant = parent;
+    }
+    for (let child = 2 * vacant + 1; child < items.length; child = 2 * child + 1) {
+      if (child + 1 < items.length && this.#precedes(items[child + 1], items[child])) child++;
+      if (!this.#precedes(items[child], item)) break;
+      this.#place(items[child], vacant);
+      vacant = child;
     }
     this.#place(item, vacant);
   }

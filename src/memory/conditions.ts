@@ -27,10 +27,13 @@ function direction({ test, operand }: Condition): number {
   return test[0] === ">" ? 1 : -1;
 }
 
-/** Of two with one direction, whether `a` is met sooner. */
-function precedes(a: Condition, b: Condition): boolean {
-  if (a.operand === b.operand) return a.test.length > b.test.length;
-  return a.operand < b.operand === (a.test[0] === ">");
+/** Of two that a rising value meets, whether `a` is met sooner. */
+function soonerRising(a: Condition, b: Condition): boolean {
+  return a.operand < b.operand || (a.operand === b.operand && a.test === ">=" && b.test === ">");
+}
+
+function soonerFalling(a: Condition, b: Condition): boolean {
+  return a.operand > b.operand || (a.operand === b.operand && a.test === "<=" && b.test === "<");
 }
 
 /** The unmet conditions on one element, kept so that a new value finds those that it meets without a look at the rest. */
@@ -81,6 +84,6 @@ export class Conditions<C extends Condition> {
       return this.#equal.getOrInsertComputed(condition.operand, () => new Set());
     }
     this.#bounds ??= new Map();
-    return this.#bounds.getOrInsertComputed(way, () => new PriorityQueue<C>(precedes));
+    return this.#bounds.getOrInsertComputed(way, () => new PriorityQueue<C>(way > 0 ? soonerRising : soonerFalling));
   }
 }

@@ -116,7 +116,7 @@ fn load(options: &Options) -> Result<Library> {
             return Err(Error::unusable(format!("libfabric {version} is too old: 1.17 or later is needed")));
         }
         if number >> 16 >= 2 {
-            // Version 2 crashes in `rxm_close_conn` if a peer dies between the segments of a send, so none is segmented.
+            // Version 2 crashes in `rxm_close_conn` if a peer dies between a send's segments, so none is segmented.
             set_default("FI_OFI_RXM_SAR_LIMIT", "0");
         }
         Ok(Library {

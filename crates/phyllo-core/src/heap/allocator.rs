@@ -1,4 +1,4 @@
-//! Best-fit allocation of ranges, in time logarithmic in the number of holes. It knows nothing of the memory behind them.
+//! Best-fit allocation of ranges, in logarithmic time. It knows nothing of the memory behind them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -42,7 +42,7 @@ impl Allocator {
         self.by_length.iter().map(|&(len, _)| len)
     }
 
-    /// The tightest hole, then one that fits wherever it starts. Only a nearly full heap gets to the search of the rest.
+    /// The tightest hole, then one that fits wherever it starts. Only a nearly full heap searches the rest.
     fn candidates(&self, len: usize, alignment: usize) -> impl Iterator<Item = Range<usize>> {
         let at_least = |len: usize| self.by_length.range((len, 0)..).map(|&(len, start)| start..start + len);
         at_least(len).take(1).chain(at_least(len.saturating_add(alignment - 1)).take(1)).chain(at_least(len))

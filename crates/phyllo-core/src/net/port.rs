@@ -37,7 +37,7 @@ impl Replies {
         self.0.push((source, Tag { port: REPLY, step: 0, ..request }, body));
     }
 
-    /// For a request whose block has been freed. Its sender has most likely timed out, so that is no failure of the job.
+    /// For a request whose block has been freed. Its sender has most likely timed out, so the job goes on.
     pub fn refuse(&mut self, source: u32, request: Tag) {
         self.0.push((source, Tag { port: REPLY, step: FREED, ..request }, Vec::new()));
     }
