@@ -1,5 +1,5 @@
 import { expect, test } from "bun:test";
-import { CLI, CONFIGS, configs, programPath } from "./support/jobs.ts";
+import { CLI, CONFIGS, configs, programPath } from "../support/jobs.ts";
 
 /** Runs `phyllo` with these flags of `ulimit`. */
 async function under(limits, ...args) {
