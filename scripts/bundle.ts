@@ -11,7 +11,7 @@ const ENTRY_POINTS = ["index.ts", "training/index.ts", "horovod/index.ts", "test
 /** The launcher borrows this too, as few jobs are elastic. */
 const SUPERVISOR = "launch/elastic/index.ts";
 const EXTRAS =
-  /^(training|horovod|testing)\/|^launch\/(rendezvous\/|elastic\/(?!protocol)|pmix|channel|descriptors|job|local-pes|output|pe-process|pmi-server|signals)/;
+  /^(training|horovod|testing)\/|^launch\/(rendezvous\/|elastic\/(?!protocol)|pmix|channel|descriptors|job|local-pes|output|pe-process|pipe|pmi-server|signals)/;
 
 const homeOf = (module: string): string => (EXTRAS.test(module) ? "extras" : "core");
 const sourceOf = (module: string): string => readFileSync(join(SRC, module), "utf8");

@@ -20,7 +20,7 @@ const loadSupervisor = async () => (await import("./elastic/index.ts")).supervis
 class Job implements Owner {
   readonly #started: PeProcess[] = [];
   readonly #server: PmiServer;
-  /** What PEs said of their exits in the grace period, when only the status tells whether one is a failure. */
+  /** What PEs said of their exits after a signal, when only the status tells whether one is a failure. */
   readonly #causes = new Map<number, string>();
   /** A PE that exited with status 0, which is a failure only if another waits for it. */
   #gone: number | undefined;
@@ -111,7 +111,7 @@ class Job implements Owner {
   #aborted(pe: number, cause: string, status: number): void {
     // A PE may notice a peer's death before its exit is reported here. That exit is the cause.
     const echo = this.#server.peers.some((peer) => peer.closed && peer.joined && !peer.finalized);
-    if (this.pes.signals.stopping) this.#causes.set(pe, cause);
+    if (this.pes.signals.handled) this.#causes.set(pe, cause);
     else if (!echo) this.end(status, `PE ${pe} ${cause}`);
   }
 }

@@ -7,7 +7,7 @@ import { ELASTIC_SETTINGS } from "./elastic/protocol.ts";
 import { Output } from "./output.ts";
 import { PeProcess, type Program } from "./pe-process.ts";
 import type { PmiMessage } from "./pmi-wire.ts";
-import { SignalRelay } from "./signals.ts";
+import { SignalRelay, signalStatus } from "./signals.ts";
 
 /** A job that outlasts Ctrl-C by this long says how to end it. */
 const PATIENCE_MS = 1000;
@@ -37,7 +37,7 @@ export class LocalPes {
 
   private constructor(
     readonly program: Program,
-    settings: Settings,
+    private readonly settings: Settings,
     private inherited: readonly number[],
     private readonly ignored: readonly Signal[],
   ) {
@@ -71,7 +71,7 @@ export class LocalPes {
       return this.#first ? i + 3 : placeholder();
     });
     try {
-      const options = { title, tag, stdin: this.#first, descriptors, ignored };
+      const options = { title, tag, stdin: this.#first, descriptors, ignored, localSize: this.settings.pes };
       return new PeProcess({ ...program, env: { ...program.env, ...HIDDEN } }, this.output, options);
     } catch (error) {
       // A program that became the launcher in `init` may have been in the middle of reading a file of its own.
@@ -81,9 +81,9 @@ export class LocalPes {
     }
   }
 
-  #serve(pe: PeProcess, { cmd, status }: PmiMessage): void {
+  #serve(pe: PeProcess, { cmd, status, signal }: PmiMessage): void {
     if (cmd === "supervise") this.owner.wantsSupervisor?.();
-    else if (!this.signals.excuse(pe, Number(status), true)) pe.release();
+    else this.signals.holdExit(pe, signal ? signalStatus(signal as Signal) : Number(status));
   }
 
   #stopping(signal: Signal): void {
@@ -94,8 +94,7 @@ export class LocalPes {
   }
 
   #outputFailed(status: number, message: string | undefined): void {
-    // A signal often ends the reader too, as Ctrl-C does `tee`, and the PEs must still get to save.
-    if (!this.signals.stopping) this.owner.end(status, message);
+    if (!this.signals.mayHaveEndedReader) this.owner.end(status, message);
     else if (message) this.signals.status ||= status;
   }
 }

@@ -43,14 +43,24 @@ export function becomeWorker(): void {
  * launcher closes the control socket. At any other time the launcher does that at once.
  */
 export function outwaitPeersAtExit(unfinished: () => boolean): void {
-  const wait = (status: number): void => {
-    if (!unfinished() || (status !== 0 && status <= 128)) return;
+  const hold = (how: string): void => {
+    if (!unfinished()) return;
     try {
-      fs().writeSync(launcherFd("control"), `cmd=exit status=${status}\n`);
+      fs().writeSync(launcherFd("control"), `cmd=exit ${how}\n`);
       fs().readSync(launcherFd("control"), Buffer.alloc(1));
     } catch {
       // The launcher has closed the socket already.
     }
+  };
+  const wait = (status: number): void => {
+    if (status === 0 || status > 128) hold(`status=${status}`);
+  };
+  // Many handlers end by sending their own process the signal again, which runs no exit handler.
+  const { kill } = process;
+  process.kill = (pid, signal = "SIGTERM") => {
+    const fatal = /^SIG(HUP|INT|QUIT|TERM|USR[12]|ALRM|XCPU)$/.test(`${signal}`) && !process.listenerCount(`${signal}`);
+    if (fatal && pid === process.pid) hold(`signal=${signal}`);
+    return kill.call(process, pid, signal);
   };
   process.on("exit", wait);
   // Last, as the program may do its saving in an exit handler.

@@ -4,6 +4,7 @@ import { handlesSignal, type Signal } from "./dispositions.ts";
 import type { Entry } from "./identity.ts";
 import type { Output } from "./output.ts";
 import { HANDOVER_VARIABLE, type Handover, SOCKETS, type SocketName } from "./parent.ts";
+import { closeDescriptor, openPipe, type Pipe } from "./pipe.ts";
 import { openSocket, type PmiMessage } from "./pmi-wire.ts";
 import { signalStatus } from "./signals.ts";
 
@@ -26,6 +27,8 @@ interface PeOptions {
   /** What it gets as descriptors 3 and up. */
   readonly descriptors: readonly (number | "ignore")[];
   readonly ignored: readonly Signal[];
+  /** How many PEs the host starts with. */
+  readonly localSize: number;
 }
 
 /** How long a PE has to act on a signal before it is killed. */
@@ -41,6 +44,24 @@ function removeFabricFiles(pid: number): void {
   }
 }
 
+function spawn(program: Program, { title, stdin, descriptors, ignored }: PeOptions, pipes: Pipe[]): Bun.Subprocess {
+  const handover: Handover = { fd: 3 + descriptors.length, ignored };
+  const sockets = Object.keys(SOCKETS).map(() => "socket-fd" as const);
+  return Bun.spawn([process.execPath, ...program.args], {
+    argv0: title,
+    cwd: program.cwd,
+    env: {
+      ...program.env,
+      [HANDOVER_VARIABLE]: JSON.stringify(handover),
+      // Bun's --no-orphans, as a variable so that `process.execArgv` stays the user's. It holds before `init` too.
+      BUN_FEATURE_FLAG_NO_ORPHANS: "1",
+    },
+    stdio: [stdin ? "inherit" : "ignore", pipes[0].write, pipes[1].write, ...descriptors, ...sockets],
+    // In a process group of its own, it gets Ctrl-C once, from the launcher, and not from the terminal as well.
+    detached: true,
+  });
+}
+
 /** One running PE. It dies with this process, however that ends, and its own children die with it. */
 export class PeProcess {
   /** Goes before each line of its output. */
@@ -48,43 +69,36 @@ export class PeProcess {
   readonly exited: Promise<void>;
   /** It has exited, and all its output is written. */
   readonly drained: Promise<unknown>;
-  readonly #child: Bun.Subprocess<"inherit" | "ignore", "pipe", "pipe">;
+  readonly #child: Bun.Subprocess;
   readonly #firstSocket: number;
   #control: Promise<Bun.Socket> | undefined;
   #alive = true;
 
   /** Call it on the main thread: the parent-death signal follows the thread that spawned. */
-  constructor(program: Program, output: Output, { title, tag, stdin, descriptors, ignored }: PeOptions) {
-    this.tag = tag;
-    this.#firstSocket = 3 + descriptors.length;
-    const handover: Handover = { fd: this.#firstSocket, ignored };
-    const sockets = Object.keys(SOCKETS).map(() => "socket-fd" as const);
-    this.#child = Bun.spawn([process.execPath, ...program.args], {
-      argv0: title,
-      cwd: program.cwd,
-      env: {
-        ...program.env,
-        [HANDOVER_VARIABLE]: JSON.stringify(handover),
-        // Bun's --no-orphans, as a variable so that `process.execArgv` stays the user's. It holds before `init` too.
-        BUN_FEATURE_FLAG_NO_ORPHANS: "1",
-      },
-      stdio: [stdin ? "inherit" : "ignore", "pipe", "pipe", ...descriptors, ...sockets],
-      // In a process group of its own, it gets Ctrl-C once, from the launcher, and not from the terminal as well.
-      detached: true,
-    });
+  constructor(program: Program, output: Output, options: PeOptions) {
+    this.tag = options.tag;
+    this.#firstSocket = 3 + options.descriptors.length;
+    const pipes: Pipe[] = [];
+    try {
+      while (pipes.length < 2) pipes.push(openPipe(2 * options.localSize));
+      this.#child = spawn(program, options, pipes);
+    } catch (error) {
+      for (const { read } of pipes) closeDescriptor(read);
+      throw error;
+    } finally {
+      for (const { write } of pipes) closeDescriptor(write);
+    }
     this.exited = this.#child.exited.then(() => {
       this.signal("SIGKILL");
       this.#alive = false;
       if (this.status !== 0) removeFabricFiles(this.#child.pid);
     });
+    const relay = async ({ read }: Pipe, fd: 1 | 2): Promise<void> => {
+      await output.relay(Bun.file(read).stream(), fd, this, this.exited);
+      closeDescriptor(read);
+    };
     // Later, so that the caller may first start the other PEs.
-    this.drained = Promise.resolve().then(() =>
-      Promise.all([
-        this.exited,
-        output.relay(this.#child.stdout, 1, this, this.exited),
-        output.relay(this.#child.stderr, 2, this, this.exited),
-      ]),
-    );
+    this.drained = Promise.resolve().then(() => Promise.all([this.exited, relay(pipes[0], 1), relay(pipes[1], 2)]));
   }
 
   /** Our end of one of its sockets. The caller owns it. */

@@ -5,11 +5,13 @@ import { SIGNALS, type Signal } from "./dispositions.ts";
 import type { PeProcess } from "./pe-process.ts";
 
 /** These ask a job to end. */
-const ENDING: readonly Signal[] = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"];
+const ENDING: readonly Signal[] = ["SIGINT", "SIGTERM"];
 /** A process with no handler survives these. */
 const HARMLESS: readonly Signal[] = ["SIGURG", "SIGWINCH"];
 /** A terminal sends these to a whole process group, and so the PEs' children get them too. */
 const FROM_TERMINAL: readonly Signal[] = ["SIGINT", "SIGHUP", "SIGQUIT", "SIGWINCH"];
+/** Whoever sends one of these knows why the job ended, and is not told. */
+const SELF_EVIDENT: readonly Signal[] = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"];
 /** One Ctrl-C comes twice within this time if a wrapper, such as `bun run`, passes on its own copy. */
 const SAME_CTRL_C_MS = 100;
 /** Once a signal has ended the PEs, the launcher gets this long to pass on their output and tidy up. */
@@ -20,6 +22,8 @@ export function signalStatus(name: NodeJS.Signals | number): number {
   return 128 + (require("node:os").constants.signals[name] ?? name);
 }
 
+const explains = (name: Signal, status: number): boolean => status === 0 || status === signalStatus(name);
+
 interface SignalEvents {
   /** The grace period has begun. */
   stopping(signal: Signal): void;
@@ -29,14 +33,17 @@ interface SignalEvents {
 
 /**
  * Makes a job's processes take signals as one process would. If any PE handles a signal, those that do not are spared
- * it, since their death would end the others. A signal that asks the job to end starts the grace period.
+ * it, since their death would end the others. A signal that asks the job to end starts the grace period at once. Any
+ * other leaves the choice to the program, and starts it only if a PE then exits.
  */
 export class SignalRelay {
   /** The first status other than 0 with which a PE has exited as it was asked to. */
   status = 0;
   /** What started the grace period. */
   #signal: Signal | undefined;
-  /** The PEs that handle that signal, and have not yet come to their exit. */
+  /** The latest signal that was handled and set no time limit, such as a scheduler's SIGUSR1. */
+  #warning: Signal | undefined;
+  /** The PEs that handle the one signal or the other, and have not yet come to their exit. */
   #saving = new Set<PeProcess>();
   /** Those that have, and wait there for the rest. */
   readonly #waiting = new Set<PeProcess>();
@@ -54,6 +61,16 @@ export class SignalRelay {
     return this.#signal !== undefined;
   }
 
+  /** Whether a handler has had a signal, and so may be about to exit. */
+  get handled(): boolean {
+    return this.stopping || this.#warning !== undefined;
+  }
+
+  /** Ctrl-C ends `tee` too, and a hang-up ends the terminal. The PEs must still get to save. */
+  get mayHaveEndedReader(): boolean {
+    return this.stopping || FROM_TERMINAL.includes(this.#warning as Signal);
+  }
+
   listen(): void {
     if (this.#listening) return;
     this.#listening = true;
@@ -62,12 +79,22 @@ export class SignalRelay {
     process.removeAllListeners("SIGCONT").on("SIGCONT", () => this.#signalAll("SIGCONT"));
   }
 
+  /** A PE is exiting before the job has finished. If a signal explains that, it stays until its peers have saved. */
+  holdExit(pe: PeProcess, status: number): void {
+    const warning = this.#warning;
+    if (!this.#signal && warning && explains(warning, status)) {
+      const running = [...this.#saving].filter((other) => this.pes.has(other));
+      this.#startGracePeriod(warning, running, `a PE had exited at ${warning}`);
+    }
+    if (!this.excuse(pe, status, true)) pe.release();
+  }
+
   /**
    * Whether a PE that exits with `status` does as a signal has asked, which is no failure. `early` means that the
    * other PEs may need it, so those with no handler are ended once the last one with a handler is done.
    */
   excuse(pe: PeProcess, status: number, early: boolean): boolean {
-    if (!this.#signal || (status !== 0 && status !== signalStatus(this.#signal))) return false;
+    if (!this.#signal || !explains(this.#signal, status)) return false;
     this.status ||= status;
     this.#saving.delete(pe);
     if (early) this.#waiting.add(pe);
@@ -80,7 +107,8 @@ export class SignalRelay {
   }
 
   #receive(name: Signal): void {
-    if (this.ignored.includes(name)) this.#deliver(name, this.#handlersOf(name));
+    // Not to the PEs' children, which Bun starts with no signal ignored.
+    if (this.ignored.includes(name)) for (const pe of this.#handlersOf(name)) pe.signal(name, "process");
     else if (name === "SIGTSTP") this.#suspend();
     else if (name === "SIGINT") this.#interrupt();
     else this.#passOn(name);
@@ -110,20 +138,23 @@ export class SignalRelay {
   /** Starts the grace period or ends the job, if the signal asks for that. Returns the PEs that must still get it. */
   #prepare(name: Signal): PeProcess[] {
     const handlers = this.#handlersOf(name);
-    if (this.#signal || HARMLESS.includes(name)) return handlers;
-    const ending = ENDING.includes(name);
-    if (handlers.length === 0) this.#end(name, name, ending ? undefined : `${name} ended the job, as no PE handles it`);
-    else if (ending) this.#startGracePeriod(name, handlers);
+    // A repeat must not end the saving of a program that listened with `once`.
+    if (name === this.#signal || HARMLESS.includes(name)) return handlers;
+    if (handlers.length === 0) {
+      this.#end(name, name, SELF_EVIDENT.includes(name) ? undefined : `${name} ended the job, as no PE handles it`);
+    } else if (this.#signal) return handlers;
+    else if (ENDING.includes(name)) this.#startGracePeriod(name, handlers);
+    else [this.#warning, this.#saving] = [name, new Set(handlers)];
     return handlers;
   }
 
-  #startGracePeriod(name: Signal, handlers: PeProcess[]): void {
+  #startGracePeriod(name: Signal, handlers: PeProcess[], since: string = name): void {
     this.#signal = name;
     this.#saving = new Set(handlers);
     this.events.stopping(name);
     if (this.gracePeriodMs > MAX_TIMER_MS) return;
     const time = formatSeconds(this.gracePeriodMs);
-    const message = `the job was still running ${time} after ${name}, and was killed. --grace-period sets that time.`;
+    const message = `the job was still running ${time} after ${since}, and was killed. --grace-period sets that time.`;
     setTimeout(() => this.#end(name, "SIGKILL", this.pes.size > 0 ? message : undefined), this.gracePeriodMs);
   }
 

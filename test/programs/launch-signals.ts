@@ -1,5 +1,5 @@
 // Prints "ready PID", and then treats signals and descriptors as its first argument says.
-import { readFileSync, writeSync } from "node:fs";
+import { readFileSync, writeFileSync, writeSync } from "node:fs";
 import * as horovod from "../../src/horovod/index.ts";
 import { init } from "../../src/index.ts";
 import { ownPlace } from "../../src/launch/place.ts";
@@ -17,6 +17,7 @@ const world = hvd?.team ?? (await init(options));
 const { pe } = world;
 
 let stop = 0;
+const child = does === "have a child" && Bun.spawn(["sleep", "30"]);
 const handlers = {
   // Stops at one step with the others, and saves.
   save: () => (stop = 1),
@@ -26,6 +27,12 @@ const handlers = {
     await Bun.sleep(pe * 1300);
     say("saved");
     process.exit(0);
+  },
+  async "save and raise"() {
+    process.removeAllListeners(signal);
+    await Bun.sleep(pe * 1300);
+    say("saved");
+    process.kill(process.pid, signal);
   },
   "save at exit"() {
     process.on("exit", () => {
@@ -54,6 +61,7 @@ function read(path) {
 async function work() {
   await world.barrier();
   if (does === "start" || does === "disagree") return;
+  if (does === "write") return ["stdout", "stderr"].forEach((name) => void writeFileSync(`/dev/${name}`, `${name}\n`));
   if (does === "read") return say(`${pe}: ${process.argv.slice(3).map(read)}`);
   process.on("SIGUSR2", () => (stop = 1));
   say(`ready ${process.pid}`);
@@ -61,6 +69,8 @@ async function work() {
 }
 
 await (hvd ? hvd.elastic({}, work) : work());
+if (child) say(`child ${child.signalCode ?? "runs"}`);
+if (child) child.kill();
 if (stop && does.startsWith("save") && pe === 0) {
   // For longer than a failed job's PEs get.
   await Bun.sleep(800);

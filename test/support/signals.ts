@@ -62,6 +62,36 @@ const CASES = {
   async "nor one that saves as it exits"(start) {
     expect(await signalled(start({ does: "save at exit" }), "SIGTERM")).toEqual(ending(143, ["saved", "saved"]));
   },
+  async "nor does one that raises the signal again"(start) {
+    expect(await signalled(start({ does: "save and raise" }), "SIGTERM")).toEqual(ending(143, ["saved", "saved"]));
+  },
+  async "nor one that exits at a scheduler's warning"(start) {
+    const job = start({ does: "save and exit", signal: "SIGUSR1" });
+    expect(await signalled(job, "SIGUSR1")).toEqual(ending(0, ["saved", "saved"]));
+  },
+  async "a program that handles SIGHUP has no time limit"(start) {
+    const job = start({ does: "count", signal: "SIGHUP" }, { gracePeriodMs: 1 });
+    await job.ready();
+    job.kill("SIGHUP");
+    await until(() => job.lines().length === 2);
+    expect(await signalled(job, "SIGUSR2")).toEqual(ending(0, ["signal", "signal"]));
+  },
+  async "a signal that no PE handles ends the grace period"(start) {
+    const job = start({ does: "count" });
+    await job.ready();
+    job.kill("SIGTERM");
+    await until(() => job.lines().length === 2);
+    expect(await signalled(job, "SIGINT")).toEqual(ending(130, ["signal", "signal"]));
+  },
+  async "an ignored signal spares the PEs' children"(start) {
+    const job = start({ does: "have a child" }, { script: 'exec nohup "$@"' });
+    await job.ready();
+    job.kill("SIGHUP");
+    expect(await signalled(job, "SIGUSR2")).toEqual(ending(0, ["child runs", "child runs"]));
+  },
+  async "/dev/stdout and /dev/stderr can be opened"(start) {
+    expect(await start({ does: "write" }).ended()).toEqual(ending(0, ["stdout", "stdout"], "stderr\nstderr\n"));
+  },
   async "PEs with no handler end with the last that has one"(start) {
     expect(await signalled(start({ does: "exit on PE 0" }), "SIGTERM")).toEqual(ending(143));
   },
