@@ -4,7 +4,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { CONFIGS, configs, programPath, runJob } from "./support/jobs.ts";
+import { CONFIGS, configs, programPath, ROOT, runJob } from "./support/jobs.ts";
 
 const children = [];
 afterAll(() => {
@@ -193,19 +193,37 @@ describe("two jobs on one port", () => {
     expect(await lastLines(ranks)).toMatchObject([{ sum: 3 }, { sum: 3 }]);
   });
 
-  test("with one identity both end, if the second rank 0 was running when the group formed", async () => {
+  const held = join(folder, "held.ts");
+  writeFileSync(held, `await Bun.stdin.text(); await import("${programPath("group-meet")}");`);
+
+  test.concurrent.each([0, 1])(
+    "with one identity both end, if a second rank %d was running at the start",
+    async (rank) => {
+      const port = await freePort();
+      const rival = start(port, rank, 2, {}, {}, held);
+      const ranks = [0, 1].map((rank) => start(port, rank, 2, { next: "wait" }));
+      await firstOf(ranks[1].stdout);
+      rival.stdin.end();
+      expect(await lastLines([rival])).toEqual([failure("processGroup", "duplicate rank", [rank])]);
+      if (rank > 0) await start(port, 0, 2).exited;
+      for (const child of ranks) {
+        expect(await child.exited).toBe(1);
+        expect(await child.stderr.text()).toContain("some ranks of this group may be its own");
+      }
+    },
+  );
+
+  test.concurrent("a first rank 0 that is busy still hears of the second", async () => {
     const port = await freePort();
-    const held = join(folder, "held.ts");
-    writeFileSync(held, `await Bun.stdin.text(); await import("${programPath("group-meet")}");`);
+    const busy = join(folder, "busy.ts");
+    const meet = `await (await import("${ROOT}/src/training/index.ts")).initProcessGroup()`;
+    writeFileSync(busy, `${meet}; console.log("met"); Bun.sleepSync(2000); await Bun.stdin.text();`);
     const rival = start(port, 0, 2, {}, {}, held);
-    const ranks = [0, 1].map((rank) => start(port, rank, 2, { next: "wait" }));
-    await firstOf(ranks[1].stdout);
+    const ranks = [0, 1].map((rank) => start(port, rank, 2, {}, {}, busy));
+    await firstOf(ranks[0].stdout);
     rival.stdin.end();
     expect(await lastLines([rival])).toEqual([failure("processGroup", "duplicate rank", [0])]);
-    for (const child of ranks) {
-      expect(await child.exited).toBe(1);
-      expect(await child.stderr.text()).toContain("some ranks of this group may be its own");
-    }
+    expect(await Promise.all(ranks.map((child) => child.exited))).toEqual([1, 1]);
   });
 });
 

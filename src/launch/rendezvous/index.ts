@@ -14,8 +14,8 @@ import { childrenOf, type Link, parentOf, TreeBootstrap, type TreeMessage } from
 
 export type { RendezvousOptions } from "./plan.ts";
 
-/** How long the holder of rank 0's port gets to show that it is another rank 0. */
-const PROBE_MS = 1000;
+/** How long the holder of rank 0's port gets to show that it is another rank 0, which may be busy computing. */
+const PROBE_MS = 10_000;
 
 let previousSession: string | undefined;
 
@@ -100,7 +100,9 @@ async function explain(plan: Plan, cause: NodeJS.ErrnoException): Promise<never>
   if (typeof holder !== "string") {
     // The first rank 0 learns of this one from its hello.
     holder.send(helloOf(plan, 0, previousSession));
-    const reply = await Promise.race([holder.receive(), Bun.sleep(PROBE_MS)]);
+    const timer = setTimeout(() => holder.close(), PROBE_MS);
+    const reply = await holder.receive();
+    clearTimeout(timer);
     holder.close();
     if (reply?.type === "refusal") throw toError(reply);
   }

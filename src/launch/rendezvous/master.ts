@@ -53,6 +53,8 @@ export class Master {
   #failure: Refusal | undefined;
   /** Once every rank has come: when that was, and when the last of their processes had started. */
   #formed: { at: number; lastStart: number } | undefined;
+  /** What the duplicates that came after that have shown. */
+  readonly #rivals = { rank0: false, contemporary: false };
   readonly #doubt = Promise.withResolvers<string>();
 
   constructor(plan: Plan) {
@@ -92,7 +94,7 @@ export class Master {
       channel.send(refusal);
       channel.close();
       if (stranger) complain(`rank 0 refused a process, and goes on without it: ${refusal.message}`);
-      else if (this.#formed && hello.rank === 0) this.#weighRival(hello, this.#formed);
+      else if (this.#formed) this.#weighRival(hello, this.#formed);
       else this.fail(refusal.kind, refusal.message, refusal.pes);
       return;
     }
@@ -116,15 +118,20 @@ export class Master {
   }
 
   /**
-   * Two runs of one command have one identity, so only the times tell whose ranks formed the group. It is in doubt if
-   * the second rank 0 was running by then, or if a rank started nearer to it than to this process, which did so at 0.
-   * A command that is repeated later by mistake thus leaves a running job alone.
+   * Two runs of one command have one identity, so only the times tell whose ranks formed the group. Once a second
+   * rank 0 has come, the group is in doubt if any duplicate was running when it formed, or if a member started nearer
+   * in time to that rank 0 than to this one. A command that is repeated later by mistake leaves a running job alone.
    */
   #weighRival(rival: Hello, { at, lastStart }: { at: number; lastStart: number }): void {
     const news = `a second rank 0 of the same job came to ${formatAddress(this.#plan.master)}`;
     const advice = "Give each job its own MASTER_PORT.";
-    if (startOf(rival) > Math.max(at, 2 * lastStart)) complain(`${news}, and was refused. ${advice}`);
-    else this.#doubt.resolve(`${news}, and some ranks of this group may be its own. ${advice}`);
+    const [rivals, start] = [this.#rivals, startOf(rival)];
+    rivals.rank0 ||= rival.rank === 0;
+    // This process started at time 0.
+    rivals.contemporary ||= start <= at || (rival.rank === 0 && start - lastStart <= lastStart);
+    if (rivals.rank0 && rivals.contemporary) {
+      this.#doubt.resolve(`${news}, and some ranks of this group may be its own. ${advice}`);
+    } else if (rival.rank === 0) complain(`${news}, and was refused. ${advice}`);
   }
 
   #check({ rank, size }: Hello): Refusal | undefined {
