@@ -21,7 +21,7 @@ const memberships = new WeakMap<Trainer, Membership | "spent">();
 export async function joinElasticJob(trainer: Trainer, settings: Settings): Promise<boolean> {
   const section = trainer.settings.elastic;
   if (!isWorker()) {
-    if (!section && ELASTIC_SETTINGS.every((name) => settings[name] === undefined)) return false;
+    if (!section && !asksForElastic(settings)) return false;
     await findSupervisor(settings);
   }
   const membership = new Membership(trainer, settings);
@@ -30,6 +30,12 @@ export async function joinElasticJob(trainer: Trainer, settings: Settings): Prom
   const startTimeoutMs = settings.startTimeoutMs && Math.min(settings.startTimeoutMs, MAX_TIMER_MS);
   await membership.arrive({ ...counts, healthCheckMs, timeoutMs, startTimeoutMs });
   return true;
+}
+
+function asksForElastic(settings: Settings): boolean {
+  if (ELASTIC_SETTINGS.some((name) => settings[name] !== undefined)) return true;
+  // Under another launcher, a job id names the fixed job that meets at MASTER_PORT.
+  return settings.jobId !== undefined && (ownPlace() !== undefined || !detectLauncher());
 }
 
 /** A PE of Phyllo's launcher becomes a worker where it stands. A process with no launcher becomes the launcher. */
