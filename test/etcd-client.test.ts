@@ -86,7 +86,7 @@ test("files for TLS that are missing are named", async () => {
 const run = (env) => runJob("elastic-faults", { pes: 1, args: ["none"], env });
 
 test.concurrent("files for TLS are refused in a job with no etcd", async () => {
-  const result = await run({ PHYLLO_MIN_NP: "1", PHYLLO_DISCOVERY_CA: "ca.pem" });
+  const result = await run({ PHYLLO_DISCOVERY_CA: "ca.pem" });
   expect(result).toEqual({ exitCode: 1, stdout: "", stderr: expect.stringContaining("need a --discovery-server") });
 });
 

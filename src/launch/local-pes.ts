@@ -23,7 +23,7 @@ export interface Owner {
   end(status: number, message?: string): number;
   /** A signal has asked the job to end, so no more processes may start. */
   stopping?(): void;
-  /** A PE has found that the program's configuration asks for elastic training. */
+  /** A PE has found in Horovod's `init` that the job is to be elastic. */
   wantsSupervisor?(): void;
 }
 

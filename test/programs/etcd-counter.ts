@@ -4,6 +4,10 @@ import { init } from "../../src/horovod/index.ts";
 
 const STEP = 1;
 
+const { START } = process.env;
+if (START) console.log("starting");
+while (START && !existsSync(START)) await Bun.sleep(10);
+
 const hvd = await init();
 const mean = await hvd.elastic({ sum: 0, steps: 0 }, async (state, commit) => {
   console.log(`${hvd.size()} workers`);

@@ -16,9 +16,12 @@ export async function until(condition: () => unknown, timeoutMs = 30_000) {
   }
 }
 
-/** Starts Bun with these arguments. `stdout` and `stderr` grow as it writes. */
-export function startBun(args: string[], options: { env?: object; cwd?: string; stdin?: Blob } = {}) {
-  const child = Bun.spawn([process.execPath, ...args], {
+/** Starts Bun with these arguments, by the command `prefix` if any. `stdout` and `stderr` grow as it writes. */
+export function startBun(
+  args: string[],
+  { prefix = [], ...options }: { env?: object; cwd?: string; stdin?: Blob; prefix?: string[] } = {},
+) {
+  const child = Bun.spawn([...prefix, process.execPath, ...args], {
     ...options,
     env: { ...process.env, ...options.env },
     stderr: "pipe",

@@ -120,12 +120,13 @@ describe("one etcd", () => {
   afterAll(() => etcd[Symbol.asyncDispose]());
 
   /** Runs a copy of etcd-counter.ts named `name`, from a folder of its own as on another host. */
-  function count(name, { step = 1, args = [], flags = [], stop }) {
+  function count(name, { step = 1, args = [], flags = [], stop, prefix = [], env = {} }) {
     const file = join(mkdtempSync(join(folder, "host-")), name);
     const text = readFileSync(programPath("etcd-counter"), "utf8");
     writeFileSync(file, text.replace("../../src", join(ROOT, "src")).replace("STEP = 1", `STEP = ${step}`));
     return startBun([CLI, "run", "-n", "1", "--discovery-server", etcd.url, ...flags, file, ...args], {
-      env: { STOP: stop },
+      env: { STOP: stop, ...env },
+      prefix,
     });
   }
 
@@ -152,11 +153,46 @@ describe("one etcd", () => {
     expect(await Promise.all([first.ended, second.ended, apart.ended])).toEqual([0, 0, 0]);
     expect([first.stdout, apart.stdout]).toEqual(["1 workers\n2 workers\nmean 1\n", "1 workers\nmean 7\n"]);
 
-    // The finished job turns its own late hosts away, but not the next job.
-    const late = count("train.ts", { stop });
-    expect([await late.ended, late.stdout, late.stderr]).toEqual([0, "", "phyllo: training has already ended\n"]);
+    // The finished job turns its own command away, but not the next job.
+    const rerun = count("train.ts", { stop });
+    expect([await rerun.ended, rerun.stdout]).toEqual([1, ""]);
+    expect(rerun.stderr).toContain("To train again, give a new --job-id");
     const edited = count("train.ts", { stop, step: 5 });
     expect([await edited.ended, edited.stdout]).toEqual([0, "1 workers\nmean 5\n"]);
+  });
+
+  test("lets a host that is late end cleanly: one that was starting, and one on another machine", async () => {
+    const gate = join(folder, "gate");
+    const starting = count("late.ts", { stop: folder, env: { START: gate } });
+    await until(() => starting.stdout.includes("starting"));
+    expect(await count("late.ts", { stop: folder }).ended).toBe(0);
+    writeFileSync(gate, "");
+    const prefix = ["unshare", "--uts", "sh", "-c", 'hostname other && exec "$@"', "-"];
+    for (const late of [starting, count("late.ts", { stop: folder, prefix })]) {
+      expect([await late.ended, late.stderr]).toEqual([0, "phyllo: training has already ended\n"]);
+    }
+  });
+
+  test("has the next job of a sweep wait for the last one's hosts to leave", async () => {
+    await using last = deafHost("sweep.ts", "slow", { program: "last" });
+    await until(() => last.view?.workers.size === 1);
+    last.registry.propose({ ...last.view.job, outcome: {} });
+    await until(() => last.view.job.outcome);
+    const next = count("sweep.ts", { stop: folder });
+    await until(() => next.stderr);
+    expect(next.stderr).toContain('slow still holds the name "sweep.ts"');
+    await last.registry.close();
+    expect([await next.ended, next.stdout]).toEqual([0, "1 workers\nmean 1\n"]);
+  });
+
+  test("starts without a host whose worker never comes to init", async () => {
+    await using job = new ElasticJob();
+    await using deaf = deafHost("first", "deaf", { id: "first" }, { phase: "starting", training: false });
+    await until(() => deaf.view?.workers.size === 1);
+    startHost(job, { "discovery-server": etcd.url, "job-id": "first" }, { elastic: { state_broadcast_timeout: 3 } });
+    await job.settle(1);
+    expect(await job.finish()).toEqual([0]);
+    expect(job.stderr).toBe("phyllo: dropping deaf/0, which held the job up for 3 s\n");
   });
 
   test("joins different commands that have one job id", async () => {
@@ -225,7 +261,9 @@ describe("one etcd", () => {
   test("has a late worker killed and replaced by its own host", async () => {
     await using job = new ElasticJob();
     const elastic = { health_check_interval: 60, state_broadcast_timeout: 3 };
-    for (const pes of [2, 1]) startHost(job, { pes, "discovery-server": etcd.url, "job-id": "late" }, { elastic });
+    // With this minimum, both hosts must go on waiting for the replacement.
+    const flags = { "discovery-server": etcd.url, "job-id": "late", "min-np": 3 };
+    for (const pes of [2, 1]) startHost(job, { pes, ...flags }, { elastic });
     await job.settle(3);
     const [late, lost] = job.workers;
     process.kill(late, "SIGSTOP");

@@ -91,13 +91,17 @@ export class JobKeys {
     return deserted && this.jobRevision !== "0" && (!outcome || outcome.failure !== undefined);
   }
 
-  /** Hosts of a different job that came before this one. As in etcd's lock recipe, the oldest key holds the name. */
-  get rivals(): { host: string; difference: string; admitted: boolean }[] {
+  /**
+   * Hosts of a different job that came before this one. As in etcd's lock recipe, the oldest key holds the name. One
+   * that is not `running` is still asking for the name, or is about to leave a job that has ended.
+   */
+  get rivals(): { host: string; difference: string; running: boolean }[] {
+    const ended = (this.#entries.get(this.jobKey)?.value as Job | undefined)?.outcome !== undefined;
     const hosts = this.#hosts().sort((a, b) => Number(a.kv.create_revision) - Number(b.kv.create_revision));
     const own = hosts.findIndex(({ kv }) => kv.key === this.ownKey);
     return hosts.slice(0, own).flatMap(({ kv, value, difference }) => {
       const host = fromBase64(kv.key).replace(/^.*\//, "");
-      return difference ? { host, difference, admitted: value.workers !== undefined } : [];
+      return difference ? { host, difference, running: value.workers !== undefined && !ended } : [];
     });
   }
 

@@ -1,13 +1,14 @@
 // Membership in etcd. Each host keeps its workers in a key that lives as long as its lease. The job is one key, which
 // changes only by a transaction on its revision, so that each generation has exactly one successor.
 
+import { hostname } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { DistributedError } from "../../base/errors.ts";
 import type { JobIdentity } from "../identity.ts";
 import { EtcdClient, type KeyValue } from "./etcd-client.ts";
 import { fingerprint, JobKeys } from "./etcd-keys.ts";
 import type { TlsFiles } from "./etcd-servers.ts";
-import { type Job, newJob, type WorkerRecord } from "./job.ts";
+import { type Job, machineOf, newJob, type WorkerRecord } from "./job.ts";
 import type { Limits } from "./protocol.ts";
 import type { Registry, RegistryListener } from "./registry.ts";
 
@@ -25,12 +26,13 @@ export interface EtcdOptions {
   host: string;
 }
 
-/** A different job holds the name. */
+/** Another job holds the name. */
 class NameTaken extends Error {}
 
 export class EtcdRegistry implements Registry {
   readonly #etcd: EtcdClient;
   readonly #name: string;
+  readonly #hasId: boolean;
   readonly #keys: JobKeys;
   readonly #limits: Limits;
   readonly #listener: RegistryListener;
@@ -48,6 +50,7 @@ export class EtcdRegistry implements Registry {
   constructor({ servers, tls, name, identity, host }: EtcdOptions, limits: Limits, listener: RegistryListener) {
     this.#etcd = new EtcdClient(servers, tls, Math.min(Math.max(limits.healthCheckMs / 2, 1000), 10_000));
     this.#name = name;
+    this.#hasId = identity.id !== undefined;
     this.#keys = new JobKeys(name, identity, host);
     this.#own = this.#keys.encode({ workers: [] });
     this.#limits = limits;
@@ -128,7 +131,7 @@ export class EtcdRegistry implements Registry {
       throw new Error("this host's key was deleted");
     }
     const { rivals } = this.#keys;
-    const rival = rivals.find(({ admitted }) => admitted);
+    const rival = rivals.find(({ running }) => running);
     const name = JSON.stringify(this.#name);
     if (rival) {
       const advice = "If they are two, give each its own. A killed job frees its name when its leases end.";
@@ -136,9 +139,25 @@ export class EtcdRegistry implements Registry {
         `this host and ${rival.host} run different jobs named ${name}: ${rival.difference} ${advice}`,
       );
     }
-    // That host may be refused itself, or have died.
-    if (rivals.length > 0) throw new Error(`${rivals[0].host} is asking for the name ${name} for a different job`);
+    if (rivals.length > 0) throw new Error(`${rivals[0].host} still holds the name ${name} for a different job`);
+    if (!this.#joined && this.#isRerun()) {
+      const wait = `wait ${this.#limits.timeoutMs / 1000} s from its end`;
+      const advice = `To train again, give a new --job-id, or ${wait}.`;
+      throw new NameTaken(
+        `this command has just finished the job ${name} on this machine, and trained nothing now. ${advice}`,
+      );
+    }
     return revision;
+  }
+
+  /**
+   * Whether this is the same command again on a machine that has finished the job, and not a host that comes late.
+   * It must not report success. Nor may it train, as a queued host may start on a machine that the job has just freed.
+   */
+  #isRerun(): boolean {
+    const { outcome, members, endedAt = Infinity } = this.#keys.job;
+    if (!outcome || outcome.failure || this.#hasId || performance.timeOrigin < endedAt) return false;
+    return members.some((worker) => machineOf(worker) === hostname());
   }
 
   async #readAll(signal: AbortSignal): Promise<bigint> {
@@ -215,7 +234,8 @@ export class EtcdRegistry implements Registry {
       // Once this host's lease has ended, the name may be a different job's.
       { key: ownKey, target: "VERSION", result: "GREATER", version: 0 },
     ];
-    const success = [{ request_put: { key, value: this.#keys.encode(job), lease } }];
+    const value = this.#keys.encode({ ...job, endedAt: job.outcome && Date.now() });
+    const success = [{ request_put: { key, value, lease } }];
     await this.#etcd.call("kv/txn", { compare, success }, signal);
   }
 

@@ -8,6 +8,7 @@ const MAX_FRUITLESS_RESETS = 10;
 
 /** What a host publishes of each of its workers. */
 export interface WorkerRecord {
+  /** As in "node7-1f2e3d4c/0": its machine, a random part for its supervisor, and its number there. */
   name: string;
   phase: "starting" | "arrived" | "waiting" | "working" | "finished";
   /** The last generation that it was told it is in, or 0. */
@@ -33,6 +34,8 @@ export interface Job {
   resets: number;
   fruitlessResets: number;
   outcome?: Outcome;
+  /** When etcd was given the outcome, in milliseconds since 1970. */
+  endedAt?: number;
 }
 
 /** One consistent picture of the registry. */
@@ -40,6 +43,8 @@ export interface View {
   job: Job;
   workers: ReadonlyMap<string, WorkerRecord>;
 }
+
+export const machineOf = (worker: string): string => worker.slice(0, worker.lastIndexOf("-"));
 
 export function newJob(generation = 0): Job {
   return { generation, members: [], training: false, evicted: [], highestCommit: 0, resets: 0, fruitlessResets: 0 };
@@ -63,8 +68,17 @@ export function newcomers({ job, workers }: View): WorkerRecord[] {
 }
 
 /** Members for whom the next generation must still wait. */
-export function stragglers(view: View): WorkerRecord[] {
+function stragglers(view: View): WorkerRecord[] {
   return survivors(view).filter((worker) => worker.generation !== view.job.generation || !isReady(view.job, worker));
+}
+
+/** The workers that hold the next generation up. */
+function overdue(view: View, limits: Limits): WorkerRecord[] {
+  const late = stragglers(view);
+  const enough = survivors(view).length + newcomers(view).length >= limits.initialWorkers;
+  if (late.length > 0 || view.job.training || !enough) return late;
+  // The first generation waits for every worker that is on its way, though it could do without.
+  return [...view.workers.values()].filter(({ phase }) => phase === "starting");
 }
 
 /** Why the generation cannot go on, if it cannot. */
@@ -133,8 +147,19 @@ function exhaustion(job: Job, limits: Limits, reason: string | undefined): strin
   }
 }
 
+/** The job's next state when the wait for a generation has run out. */
+export function decideAtTimeout(view: View, limits: Limits): Job {
+  // All hosts time the same wait, so another may just have evicted whoever was late.
+  const next = decide(view, limits);
+  if (next) return next;
+  const { job } = view;
+  const late = overdue(view, limits).map(({ name }) => name);
+  if (late.length > 0) return { ...job, evicted: [...job.evicted, ...late] };
+  return { ...job, outcome: { failure: shortage(view, limits) } };
+}
+
 /** Why no generation has formed, though no member is holding it up. */
-export function shortage(view: View, limits: Limits): string {
+function shortage(view: View, limits: Limits): string {
   const have = survivors(view).length + newcomers(view).length;
   const waited = `after ${limits.timeoutMs / 1000} s`;
   if (!view.job.training) return `${waited} only ${have} of the ${limits.initialWorkers} initial workers had started`;

@@ -3,7 +3,7 @@
 import { DistributedError } from "../../base/errors.ts";
 import { MAX_TIMER_MS } from "../../base/timers.ts";
 
-/** Any of these makes a job elastic. */
+/** Any of these makes a job elastic from its start. */
 export const ELASTIC_SETTINGS = [
   "minNp",
   "maxNp",

@@ -3,7 +3,7 @@
 import type { LocalPes, Owner } from "../local-pes.ts";
 import type { PeProcess } from "../pe-process.ts";
 import { Crew } from "./crew.ts";
-import { breach, decide, isFirstProgress, newJob, shortage, stragglers, type View, withoutEvicted } from "./job.ts";
+import { breach, decide, decideAtTimeout, isFirstProgress, newJob, type View, withoutEvicted } from "./job.ts";
 import {
   type Limits,
   mergeOptions,
@@ -32,8 +32,8 @@ export class Supervisor implements RegistryListener, Owner {
   #departures = 0;
   #highestCommit = 0;
   #leaseUntil: number | undefined;
-  /** The wait for the generation after this one. */
-  #wait: { generation: number; timer: Timer } | undefined;
+  /** The wait for the generation after this one. Each eviction starts it anew, so that replacements can come. */
+  #wait: { generation: number; evictions: number; timer: Timer } | undefined;
   #proposed: Outcome | undefined;
   #outcome: Outcome | undefined;
   #lastLoss: Outcome | undefined;
@@ -136,9 +136,8 @@ export class Supervisor implements RegistryListener, Owner {
 
   #heard(worker: WorkerProcess, message: ToSupervisor): void {
     if (message.type === "progress") {
-      const { commits } = message;
-      this.#highestCommit = Math.max(this.#highestCommit, commits);
-      if (!isFirstProgress(this.#view.job, commits)) return;
+      this.#highestCommit = Math.max(this.#highestCommit, message.commits);
+      if (!isFirstProgress(this.#view.job, message.commits)) return;
     }
     if (message.type === "arrived" && !this.#outcome) this.#join(message.options);
     if (message.type === "arrived" && this.#leaseUntil) worker.channel.send({ type: "lease", until: this.#leaseUntil });
@@ -233,26 +232,27 @@ export class Supervisor implements RegistryListener, Owner {
   }
 
   #timeTheWait(limits: Limits): void {
-    const { generation, members } = this.#view.job;
+    const { generation, members, evicted } = this.#view.job;
+    const evictions = evicted.length;
     const waiting = (this.#training || this.#anyArrived) && (members.length === 0 || breach(this.#view) !== undefined);
-    if (waiting && this.#wait?.generation === generation) return;
+    if (waiting && this.#wait?.generation === generation && this.#wait.evictions === evictions) return;
     clearTimeout(this.#wait?.timer);
     const starting = members.length === 0 && !this.#training;
     const timeoutMs = (starting && this.#joined?.startTimeoutMs) || limits.timeoutMs;
     this.#wait = waiting
-      ? { generation, timer: setTimeout(() => this.#waitedOut({ ...limits, timeoutMs }), timeoutMs) }
+      ? { generation, evictions, timer: setTimeout(() => this.#waitedOut({ ...limits, timeoutMs }), timeoutMs) }
       : undefined;
   }
 
   #waitedOut(limits: Limits): void {
-    const { job } = this.#view;
-    const late = stragglers(this.#view).map(({ name }) => name);
-    if (late.length === 0) {
-      this.#propose({ failure: shortage(this.#view, limits) });
+    const next = decideAtTimeout(this.#view, limits);
+    const late = next.evicted.slice(this.#view.job.evicted.length);
+    if (next.outcome) {
+      this.#propose(next.outcome);
       return;
     }
     // Through the registry, as the host of a late worker may itself be what is stuck.
-    this.#joined?.registry.propose({ ...job, evicted: [...job.evicted, ...late] });
+    this.#joined?.registry.propose(next);
     const remote = late.filter((name) => !name.startsWith(this.#crew.host)).join(", ");
     if (remote) this.#pes.output.say(`dropping ${remote}, which held the job up for ${limits.timeoutMs / 1000} s`);
     this.#wait?.timer.refresh();
