@@ -62,7 +62,7 @@ for (const config of configs()) {
       });
     }
 
-    check("that the body of a forEach awaits is reported, and times out", async () => {
+    check("that is queued behind a forEach whose body awaits it is reported, and times out", async () => {
       const { exitCode, stderr, errorsOf } = await run("nested", { stallWarningMs: 200, timeoutMs: 1500 });
       const wait = /allreduce waits for the callbacks of forEach #2 on team "world\/1:0"/;
       expect(stderr).toMatch(wait);

@@ -122,9 +122,3 @@ test.each([
   job.child.kill("SIGCONT");
   expect([await job.ended, job.stderr]).toEqual([status, stderr]);
 });
-
-test("a PE that waits for a handler in a function that nothing awaits is told what to write", async () => {
-  const { exitCode, stderr } = await runJob("unawaited-main");
-  expect(exitCode).toBe(1);
-  expect(stderr).toMatch(/PE 1 had nothing left to do.*`await main\(\)`/);
-});

@@ -56,12 +56,6 @@ describe.each(configs())("on %s, a program that", (config) => {
     expect(stderr).toContain("timed out after 1.5 s (timeoutMs)");
   });
 
-  test.concurrent("awaits a collective in a handler gets a stall report that names the handler", async () => {
-    const { exitCode, stderr } = await run("handler awaits a collective", { stallWarningMs: 200, timeoutMs: 1500 });
-    expect(exitCode).toBe(1);
-    expect(stderr).toMatch(/PE 1 has stalled .*handlers "meet" to settle/);
-  });
-
   test.concurrent("starts operations in an onDrop during shutdown sees them finish", async () => {
     expect((await succeed("starts operations in a late onDrop")).stdout).toBe("added\nadded\n");
   });

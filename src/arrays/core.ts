@@ -40,6 +40,10 @@ export class Storage implements Resource {
     this.core = new Core(this, kind, 0);
   }
 
+  get bytes(): number {
+    return this.layout.longestPart * this.type.width;
+  }
+
   /** Elements of this PE's part, for users. */
   view(offset: number, length: number): Elements {
     const view = this.window.view(this.type, offset, length);

@@ -64,7 +64,10 @@ export async function create(
     return `${type.name}[${length}], ${layout.name}`;
   };
   return collective(team, `${KINDS[kind]}.create`, check, (steps) =>
-    allocate(steps, { team, kind, type, layout }, (view) => fill !== undefined && fillPart(view, fill)),
+    allocate(steps, { team, kind, type, layout }, (view) => {
+      if (typeof fill === "function") return steps.callBack("an array's fill function", () => fillPart(view, fill));
+      return fill !== undefined && fillPart(view, fill);
+    }),
   );
 }
 

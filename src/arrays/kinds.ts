@@ -25,13 +25,13 @@ const withLocal = (Base: Class): Class =>
     }
 
     localView(begin: number, length: number): Elements {
-      const { storage } = this[VIEW].live;
+      const { object } = this[VIEW];
       const part = this[VIEW].part();
       if (checkCount(begin, "the first local index") + checkCount(length, "the length") > part.length) {
         const text = `${length} elements from local index ${begin} do not fit in this PE's ${part.length}`;
         throw new DistributedError("tensor", text);
       }
-      return storage.view(part.offset + begin, length);
+      return object.lendView(object.resource.view(part.offset + begin, length));
     }
   };
 
@@ -90,8 +90,9 @@ function convert(view: View, name: string, kind: Kind): Promise<Readable> {
 
 registerHandleType(HANDLE_TYPES.array, (fields, arrival) => {
   const [, , generation, ...range] = fields;
-  const view = View.of(SharedObject.receive<Storage>(fields, arrival), range.length > 0 ? range : undefined);
-  if (generation === view.core.generation) return lend(wrap(view), arrival);
+  const object = SharedObject.receive<Storage>(fields, arrival);
+  const view = View.of(object, range.length > 0 ? range : undefined);
+  if (generation === view.core.generation) return lend(object, wrap(view), arrival);
   view.release();
   throw convertedError();
 });

@@ -37,6 +37,12 @@ export class Layout {
     return new Layout("uneven", 0, starts);
   }
 
+  get longestPart(): number {
+    let longest = 0;
+    for (let part = 0; part < this.#parts; part++) longest = Math.max(longest, this.countBelow(part, this.length));
+    return longest;
+  }
+
   owner(index: number): number {
     if (this.blockSize > 0) return Math.floor(index / this.blockSize) % this.#parts;
     let [low, high] = [0, this.#parts - 1];

@@ -3,6 +3,7 @@ import { show } from "../base/format.ts";
 import { OWN } from "../messages/channel.ts";
 import { Mail } from "../messages/mail.ts";
 import type { Route } from "../messages/route.ts";
+import { asCallback } from "../runtime/callback.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import type { TeamLike } from "../runtime/team-like.ts";
 import { checkFunction } from "./checks.ts";
@@ -39,17 +40,18 @@ export function registerReduction<T extends number | bigint = number>(
     throw new DistributedError("configuration", `the reduction ${show(name)} ${problem}`);
   }
   const step = (a: T | undefined, b: T | undefined) => (a === undefined ? b : combine(a, b as T));
+  const title = `the reduction ${JSON.stringify(name)}`;
   const handler = (array: unknown) =>
-    (array as ReadableArray<"f64">).localIter().reduce(step as never, undefined as never);
+    asCallback(title, () => (array as ReadableArray<"f64">).localIter().reduce(step as never, undefined as never));
+  context.runtime.handlersDefined++;
   const route = Mail.of(context.runtime)
     .forTeam(context)
-    .define(`${OWN}the reduction ${JSON.stringify(name)}`, handler);
+    .define(OWN + title, handler);
   reductions.set(name, { route, combine: combine as Combine, identity });
 }
 
-/** `array` is a handle to `view` that this call may release. */
-export async function reduceByName(view: View, array: Disposable, name: string): Promise<unknown> {
-  using held = array;
+/** `array` is a handle to `view`, which travels to the owners. */
+export async function reduceByName(view: View, array: object, name: string): Promise<unknown> {
   const { team, operations } = view.live;
   const reductions = reductionsOf.get(team);
   const reduction = reductions?.get(name);
@@ -66,6 +68,6 @@ export async function reduceByName(view: View, array: Disposable, name: string):
   const earlier = operations.flush();
   if (earlier) await earlier;
   const owners = [...team.worldPes.keys()].filter((pe) => view.part(pe).length > 0);
-  const totals = await Promise.all(owners.map((pe) => reduction.route.call(pe, [held])));
+  const totals = await Promise.all(owners.map((pe) => reduction.route.call(pe, [array])));
   return totals.reduce((a, b) => reduction.combine(a, b));
 }

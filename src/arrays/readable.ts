@@ -112,7 +112,8 @@ export class Readable extends notArrayLike("a distributed array", ADVICE) {
   }
 
   async reduce(name: string): Promise<unknown> {
-    return reduceByName(this[VIEW], this.clone(), name);
+    const held = this.clone();
+    return reduceByName(this[VIEW], held, name).finally(() => held.release());
   }
 
   localIter(): LocalIterator {
@@ -136,7 +137,7 @@ export class Readable extends notArrayLike("a distributed array", ADVICE) {
   }
 
   [Symbol.dispose](): void {
-    this.release();
+    this[VIEW].dispose();
   }
 
   free(): Promise<void> {

@@ -55,6 +55,8 @@ export class Stage {
 
   flush(): void {
     this.cursor.indices = NO_ROOM;
+    // The run's view would keep a handle that has become garbage.
+    this.cursor.endRun();
     if (this.cursor.count === 0) return;
     const alike = this.cursor.start === 0;
     if (!alike) this.#sheet.repeat(this.cursor.start, this.cursor.count);

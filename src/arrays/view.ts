@@ -8,7 +8,7 @@ import type { Core, Storage } from "./core.ts";
 
 /** A range of an array, with the handle that keeps it alive: what stands behind each array that users hold. */
 export class View {
-  #disposed = false;
+  #released = false;
 
   /** A subarray leans on its parent's handle, and every other view `owns` one. */
   private constructor(
@@ -31,7 +31,7 @@ export class View {
   get object(): SharedObject<Storage> {
     this.core.assertUsable();
     const { object } = this.handle;
-    if (this.#disposed) throw new DistributedError("runtime", "this subarray has been released");
+    if (this.#released) throw new DistributedError("runtime", "this subarray has been released");
     return object;
   }
 
@@ -65,9 +65,13 @@ export class View {
   }
 
   release(): void {
-    this.#disposed = true;
+    this.#released = true;
     this.core.stage.cursor.endRun();
     if (this.owns) this.handle.release();
+  }
+
+  dispose(): void {
+    if (this.owns) this.handle.dispose();
   }
 
   /** Whether an index is in range and below 2³², as nearly all are. */
@@ -77,7 +81,7 @@ export class View {
 
   /** Checks an index, and counts it from the start of the whole array. The stage checks the rest of `live`. */
   place(index: unknown): number {
-    return this.has(index) && !this.#disposed && this.handle.live ? index + this.begin : this.#placeUnusual(index);
+    return this.has(index) && !this.#released && this.handle.live ? index + this.begin : this.#placeUnusual(index);
   }
 
   /** As `place`, for `length` elements. */

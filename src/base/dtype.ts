@@ -121,10 +121,7 @@ export function isOutOfBounds(view: ArrayBufferView): boolean {
 
 export function checkAttached<T extends AnyElements>(elements: T, what: string): T {
   if (elements.length > 0 || !isOutOfBounds(elements)) return elements;
-  throw new DistributedError(
-    "runtime",
-    `${what} cannot be used: the memory has been freed or transferred, or has shrunk`,
-  );
+  throw new DistributedError("runtime", `the memory of ${what} has been freed or transferred, or has shrunk`);
 }
 
 /** A length, count or offset. */

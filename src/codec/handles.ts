@@ -11,12 +11,17 @@ export interface Parcel {
   sent(copies: number): void;
 }
 
+/** A handle that arrived, as its receiver gives it back. */
+export interface Borrowed {
+  release(): void;
+}
+
 /** What a handle learns of the message that brought it. */
 export interface Arrival {
   /** A world PE. */
   readonly source: number;
   /** Where to list the handles, if the receiver may have to release them. */
-  readonly borrowed: Disposable[] | null;
+  readonly borrowed: Borrowed[] | null;
   /** Set where no sender writes a handle, so that damage which looks like one has no effect on any count. */
   readonly refusesHandles?: boolean;
 }

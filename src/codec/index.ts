@@ -6,7 +6,7 @@ import { GENERAL, readGeneral, writeGeneral } from "./general.ts";
 import type { Arrival, Parcel } from "./handles.ts";
 import { Lowering } from "./lower.ts";
 
-export { type Arrival, PACK, type Parcel, registerHandleType } from "./handles.ts";
+export { type Arrival, type Borrowed, PACK, type Parcel, registerHandleType } from "./handles.ts";
 export { MAX_VALUE_BYTES } from "./limits.ts";
 export { RunReader, RunWriter } from "./object-run.ts";
 export { hasProperties, plainCopy } from "./shape.ts";

@@ -14,6 +14,8 @@ const USUAL_WAVES = 8;
 interface Sums {
   sent: number;
   done: number;
+  /** Whether some member has a `whenQuiescent`, which makes the barrier run to its end twice. */
+  twice?: boolean;
 }
 
 /** `tally` stands in for the team as the work to wait for. */
@@ -35,7 +37,7 @@ async function keepWaving(channel: Channel, work: Tally, last: Sums, first: Soon
   const deadline = performance.now() + settings.timeoutMs;
   let [waves, warnAt] = [0, Infinity];
   try {
-    for (let over = await first; !over; over = await wave(channel, work, last)) {
+    for (let over = await first; !over || goOn(work, last); over = await wave(channel, work, last)) {
       await pump.nextPass();
       const now = performance.now();
       if (now > deadline) {
@@ -53,6 +55,16 @@ async function keepWaving(channel: Channel, work: Tally, last: Sums, first: Soon
     throw error;
   }
   pass(channel, work);
+}
+
+/** For a barrier that has found no message under way. True if some member has work for that moment. */
+function goOn(work: Tally, last: Sums): boolean {
+  if (!last.twice) return false;
+  const { whenQuiescent } = work;
+  last.twice = false;
+  work.whenQuiescent = undefined;
+  whenQuiescent?.();
+  return true;
 }
 
 function pass(channel: Channel, work: Tally): void {
@@ -78,7 +90,8 @@ function contribute(channel: Channel, work: Tally, last: Sums): Soon<boolean> {
   const fault = work.takeFault();
   if (fault) return channel.refuse(fault);
   const { registers } = channel;
-  registers[0] = work.sent;
+  // NaN spreads through the sum, and so tells every member of the work without a register of its own.
+  registers[0] = work.whenQuiescent && !last.twice ? Number.NaN : work.sent;
   registers[1] = work.done;
   return channel.reduceRegisters(WAVE, 2, last === channel.settled ? compareWithSettled : comparerWith(last));
 }
@@ -95,6 +108,7 @@ function compare(registers: Float64Array, last: Sums): boolean {
   const sent = registers[0];
   const done = registers[1];
   if (sent === done && sent === last.sent && done === last.done) return true;
+  if (Number.isNaN(sent)) last.twice = true;
   last.sent = sent;
   last.done = done;
   return false;

@@ -1,3 +1,4 @@
+import { asCallback } from "../runtime/callback.ts";
 import type { Tally, TeamContext } from "../runtime/team-context.ts";
 import { barrier } from "./barrier.ts";
 import { Channel, type Runner } from "./channel.ts";
@@ -40,8 +41,11 @@ export class Steps extends TeamCollectives {
     return this.allgather(value);
   }
 
-  /** Awaits the program's own code. If that awaited a collective of this team, it would wait for ever behind this one. */
-  async callBack<V>(work: () => Promise<V>): Promise<V> {
+  /**
+   * Awaits the program's own code, which errors call `title` and which may call no collective. If it awaits one that
+   * the program has queued behind this, that shows as a stall.
+   */
+  async callBack<V>(title: string, work: () => Promise<V>): Promise<V> {
     const channel = this.#channel;
     const { watchers, pe } = channel.runtime;
     let running = true;
@@ -53,7 +57,7 @@ export class Steps extends TeamCollectives {
       );
     };
     try {
-      return await work();
+      return await asCallback(title, work);
     } finally {
       running = false;
       channel.watchQueued = undefined;
@@ -93,6 +97,11 @@ export function collective<T>(
     return body(new Steps(channel));
   };
   return channel.call(name, run, 0, 0, 0);
+}
+
+/** How many collectives this PE has called on a team, and how many of them are over. */
+export function collectiveProgress(team: TeamContext): { called: number; over: number } {
+  return Channel.of(team).progress;
 }
 
 /** Frees the team's native state. Local; call it after the team's last collective. */

@@ -6,13 +6,17 @@ import { collective } from "../collectives/index.ts";
 import type { Team } from "../collectives/team.ts";
 import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, type Resource, SharedObject } from "../messages/shared-object.ts";
+import { asCallback } from "../runtime/callback.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import { FairLock } from "./fair-lock.ts";
 import { publish } from "./publish.ts";
 
 /** What a Darc takes beside its value. */
 export interface DarcOptions<T> {
-  /** Runs once on each PE, by the first barrier at which no PE and no message holds a handle. The barrier awaits it. */
+  /**
+   * Runs once on each PE: by the first barrier at which no PE and no message holds a handle, and at the latest during
+   * `shutdown`. Either awaits it.
+   */
   onDrop?: (value: T) => unknown;
 }
 
@@ -20,30 +24,45 @@ export type DarcObject<T> = SharedObject<DarcCell<T>>;
 
 /** One PE's value of a Darc of any form. */
 export class DarcCell<T> implements Resource {
+  readonly bytes = 0;
   readonly lock = new FairLock();
+  finalize: (() => void) | undefined;
 
   constructor(
     readonly team: TeamContext,
     public value: T,
-    readonly onDrop: DarcOptions<T>["onDrop"],
+    onDrop: DarcOptions<T>["onDrop"],
     /** Makes a handle of its form. */
-    readonly handle: (object: DarcObject<T>) => Disposable,
-  ) {}
+    readonly handle: (object: DarcObject<T>) => { release(): void },
+  ) {
+    this.finalize = onDrop && (() => this.#run(onDrop));
+  }
 
   drop(): void {
+    this.finalize?.();
+  }
+
+  #run(onDrop: (value: T) => unknown): void {
     const { team } = this;
-    const result = this.onDrop?.(this.value);
+    const fail = (error: unknown) => team.runtime.fatal("a Darc's onDrop failed", error);
+    this.finalize = undefined;
+    let result: unknown;
+    try {
+      result = asCallback("a Darc's onDrop", () => onDrop(this.value));
+    } catch (error) {
+      fail(error);
+    }
     if (!(result instanceof Promise)) return;
     team.unfinished++;
     const finish = () => {
       team.unfinished--;
       team.runtime.watchers.recheck();
     };
-    result.then(finish, (error) => team.runtime.fatal("a Darc's onDrop failed", error));
+    result.then(finish, fail);
   }
 }
 
-export async function createDarc<T, H extends Disposable>(
+export async function createDarc<T, H extends { release(): void }>(
   team: Team,
   name: string,
   value: T,
@@ -66,5 +85,5 @@ export async function createDarc<T, H extends Disposable>(
 
 registerHandleType(HANDLE_TYPES.darc, (fields, arrival) => {
   const object: DarcObject<unknown> = SharedObject.receive(fields, arrival);
-  return lend(object.resource.handle(object), arrival);
+  return lend(object, object.resource.handle(object), arrival);
 });

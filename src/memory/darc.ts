@@ -34,9 +34,9 @@ export abstract class DarcHandle<T> implements Disposable {
     this.#handle.release();
   }
 
-  /** The same as `release`. */
+  /** Releases this handle once no handler can be using it. */
   [Symbol.dispose](): void {
-    this.release();
+    this.#handle.dispose();
   }
 
   /** @internal */

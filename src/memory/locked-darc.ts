@@ -2,6 +2,7 @@ import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import type { Team } from "../collectives/team.ts";
 import { OWN } from "../messages/channel.ts";
+import { Handle } from "../messages/handle.ts";
 import { Mail } from "../messages/mail.ts";
 import type { Route } from "../messages/route.ts";
 import { SharedObject } from "../messages/shared-object.ts";
@@ -39,7 +40,7 @@ export abstract class LockedDarc<T> extends DarcHandle<T> {
       throw new DistributedError("tensor", `the body of a read or write must be a function, but is ${show(body)}`);
     }
     const { object } = this;
-    object.retain();
+    const held = new Handle(object, "Darc");
     try {
       const release = await this.acquire(object, exclusive);
       try {
@@ -49,7 +50,7 @@ export abstract class LockedDarc<T> extends DarcHandle<T> {
         release();
       }
     } finally {
-      object.release();
+      held.release();
     }
   }
 }

@@ -5,6 +5,7 @@ import type { Team } from "../collectives/team.ts";
 import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
+import { allocateAlone } from "./allocation.ts";
 import { RegionBase, RegionHandle } from "./region-handle.ts";
 import { RegionMemory } from "./region-memory.ts";
 import { PLANS } from "./region-tasks.ts";
@@ -82,7 +83,7 @@ class OneSidedHandle extends RegionBase {
   }
 
   [Symbol.dispose](): void {
-    this.release();
+    this.#region[Symbol.dispose]();
   }
 
   [PACK](): Parcel {
@@ -105,15 +106,18 @@ export const OneSidedRegion = {
     const { runtime } = context;
     const world = runtime.teams.get(0) as TeamContext;
     const type = elementType(dtype);
-    const window = new Window(runtime, checkCount(length, "a region's length") * type.width);
-    try {
-      const description = new Uint32Array(window.describe(true).slice().buffer);
-      const memory = new OneSidedMemory(world, window, [context.id, type.code, length, runtime.pe, ...description]);
-      return new OneSidedHandle(SharedObject.own(world, memory)) as unknown as OneSidedRegion<D>;
-    } catch (error) {
-      window.free();
-      throw error;
-    }
+    const bytes = checkCount(length, "a region's length") * type.width;
+    const memory = allocateAlone(runtime, () => {
+      const window = new Window(runtime, bytes);
+      try {
+        const description = new Uint32Array(window.describe(true).slice().buffer);
+        return new OneSidedMemory(world, window, [context.id, type.code, length, runtime.pe, ...description]);
+      } catch (error) {
+        window.free();
+        throw error;
+      }
+    });
+    return new OneSidedHandle(SharedObject.own(world, memory)) as unknown as OneSidedRegion<D>;
   },
   /** Lets `instanceof` recognise a one-sided region. */
   [Symbol.hasInstance]: (value: unknown): value is OneSidedRegion<DType> => value instanceof OneSidedHandle,
@@ -121,5 +125,6 @@ export const OneSidedRegion = {
 
 registerHandleType(HANDLE_TYPES.oneSidedRegion, (fields, arrival) => {
   const attach = (world: TeamContext) => new OneSidedMemory(world, new Window(world.runtime), fields.slice(2));
-  return lend(new OneSidedHandle(SharedObject.receive(fields, arrival, attach)), arrival);
+  const object = SharedObject.receive(fields, arrival, attach);
+  return lend(object, new OneSidedHandle(object), arrival);
 });

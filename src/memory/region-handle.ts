@@ -41,6 +41,7 @@ export class RegionHandle extends RegionBase {
   readonly #watchFlags: Int32Array[];
   readonly #bits: (Float64Array | undefined)[];
   #views: (Elements | undefined)[];
+  #local: Elements | undefined;
 
   constructor(object: SharedObject<Memory>) {
     super();
@@ -91,11 +92,13 @@ export class RegionHandle extends RegionBase {
   }
 
   get local(): Elements {
-    return this.#handle.object.resource.local;
+    if (!this.#handle.live || this.#local?.length !== this.length) this.#local = this.localView(0, this.length);
+    return this.#local;
   }
 
   localView(begin: number, length: number): Elements {
-    return this.#handle.object.resource.localView(begin, length);
+    const { object } = this.#handle;
+    return object.lendView(object.resource.localView(begin, length));
   }
 
   loadSync(pe: number, offset: number): Scalar {
@@ -197,7 +200,7 @@ export class RegionHandle extends RegionBase {
   }
 
   [Symbol.dispose](): void {
-    this.release();
+    this.#handle.dispose();
   }
 
   async free(): Promise<void> {

@@ -13,7 +13,6 @@ export class RegionMemory<D extends DType = DType> implements Resource {
   readonly bits: (Float64Array | undefined)[];
   /** By part, beside `views`: set while its PE sleeps in `waitUntil`. */
   readonly watchFlags: Int32Array[];
-  #local: Elements<D> | undefined;
 
   /** `owners` has the world PE of each part. */
   constructor(
@@ -28,9 +27,8 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     this.watchFlags = new Array(owners.length).fill(undefined);
   }
 
-  get local(): Elements<D> {
-    if (!this.#local || this.#local.length !== this.length) this.#local = this.localView(0, this.length);
-    return this.#local;
+  get bytes(): number {
+    return this.length * this.type.width;
   }
 
   localView(begin: number, length: number): Elements<D> {

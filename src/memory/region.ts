@@ -36,6 +36,7 @@ export const Region = {
   [Symbol.hasInstance]: (value: unknown): value is Region<DType> => value instanceof RegionHandle,
 };
 
-registerHandleType(HANDLE_TYPES.region, (fields, arrival) =>
-  lend(new RegionHandle(SharedObject.receive(fields, arrival)), arrival),
-);
+registerHandleType(HANDLE_TYPES.region, (fields, arrival) => {
+  const object = SharedObject.receive<RegionMemory>(fields, arrival);
+  return lend(object, new RegionHandle(object), arrival);
+});

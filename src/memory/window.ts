@@ -6,41 +6,24 @@ import type { Steps } from "../collectives/index.ts";
 import { native } from "../native/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import { allocateAlone, allocateTogether } from "./allocation.ts";
 
 /** The most that an ArrayBuffer holds. */
 export const MOST_VIEW_BYTES = 2 ** 32;
 /** A one-sided call takes a source of up to this size at the call, and borrows a larger one. */
 export const MOST_TAKEN_BYTES = 64 << 10;
 
-let bytesSinceCollection = 0;
-
-/** Zero-filled heap memory, which returns to the heap in the turn after the garbage collector has found it unused. */
-export function heapElements<D extends DType>(
-  { settings }: Runtime,
-  type: ElementType<D>,
-  length: number,
-): Elements<D> {
+/** Zero-filled heap memory, which returns to the heap when the garbage collector finds it unused. */
+export function heapElements<D extends DType>(runtime: Runtime, type: ElementType<D>, length: number): Elements<D> {
   const bytes = checkCount(length, "a buffer's length") * type.width;
   checkViewable(bytes, "Use several buffers, or a region.");
-  // The collector knows nothing of a static heap's size, and would come too late.
-  bytesSinceCollection += bytes;
-  if (settings.heapMode === "static" && 4 * bytesSinceCollection >= (settings.heapSize ?? 0)) {
-    bytesSinceCollection = 0;
-    Bun.gc(true);
-  }
-  return new type.Array(native.heapBuffer(bytes));
+  const buffer = allocateAlone(runtime, () => native.heapBuffer(bytes));
+  runtime.collector.watch(buffer, bytes, freesItself);
+  return new type.Array(buffer);
 }
 
-/** Unreachable buffers hold memory until they are collected, so that comes before giving up. */
-async function allocatePart(runtime: Runtime, bytes: number): Promise<Window> {
-  try {
-    return new Window(runtime, bytes);
-  } catch {
-    Bun.gc(true);
-    await runtime.pump.nextTurn();
-    return new Window(runtime, bytes);
-  }
-}
+/** A closure made in `heapElements` could keep the buffer alive. */
+function freesItself(): void {}
 
 function checkViewable(bytes: number, advice: string): void {
   if (bytes <= MOST_VIEW_BYTES) return;
@@ -54,7 +37,8 @@ export class Window {
   /** The size of this PE's part. */
   readonly bytes: number;
   readonly #runtime: Runtime;
-  #whole: ArrayBuffer | undefined;
+  // The buffers under users' views are held weakly, since a live one keeps its object from being collected.
+  #whole: WeakRef<ArrayBuffer> | undefined;
   #pieces: WeakRef<ArrayBuffer>[] = [];
   #mapped: ArrayBuffer[] = [];
 
@@ -69,11 +53,15 @@ export class Window {
    * One step of a collective. If any member cannot allocate its part, all reject. `rma` registers the parts with the
    * fabric. No member may use another's part before a further step, such as a barrier.
    */
-  static async create(team: TeamContext, steps: Steps, bytes: number, rma: boolean): Promise<Window> {
+  static create({ runtime }: TeamContext, steps: Steps, bytes: number, rma: boolean): Promise<Window> {
+    return allocateTogether(runtime, steps, () => Window.#attempt(runtime, steps, bytes, rma));
+  }
+
+  static async #attempt(runtime: Runtime, steps: Steps, bytes: number, rma: boolean): Promise<Window> {
     let window: Window | undefined;
     try {
-      const descriptions = await steps.gatherAttempts(async () => {
-        window = await allocatePart(team.runtime, bytes);
+      const descriptions = await steps.gatherAttempts(() => {
+        window = new Window(runtime, bytes);
         return window.describe(rma);
       });
       return (window as Window).connect(Buffer.concat(descriptions));
@@ -98,8 +86,12 @@ export class Window {
     const [offset, bytes] = [begin * type.width, length * type.width];
     checkViewable(bytes, "Reach it in pieces with localView.");
     if (this.bytes <= MOST_VIEW_BYTES) {
-      if (!this.#whole || this.#whole.detached) this.#whole = native.windowLocal(this.id, 0, this.bytes);
-      return new type.Array(this.#whole, offset, length);
+      let whole = this.#whole?.deref();
+      if (!whole || whole.detached) {
+        whole = native.windowLocal(this.id, 0, this.bytes);
+        this.#whole = new WeakRef(whole);
+      }
+      return new type.Array(whole, offset, length);
     }
     const piece = native.windowLocal(this.id, offset, bytes);
     this.#pieces = [...this.#pieces.filter((held) => held.deref()), new WeakRef(piece)];
@@ -115,7 +107,7 @@ export class Window {
 
   /** Empties the views that users have. */
   detachViews(): void {
-    for (const buffer of [this.#whole, ...this.#pieces.map((piece) => piece.deref())]) detach(buffer);
+    for (const buffer of [this.#whole, ...this.#pieces]) detach(buffer?.deref());
     this.#whole = undefined;
     this.#pieces = [];
   }

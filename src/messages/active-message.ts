@@ -62,6 +62,7 @@ export function activeMessage<A extends unknown[], R>(
 export function activeMessage(team: TeamLike, name: string, handler: Handler, ..._: unknown[]): object {
   const context = contextOf(team);
   const route = Mail.of(context.runtime).forTeam(context).define(name, handler);
+  context.runtime.handlersDefined++;
   // Only counted and spread, `args` need not be allocated. These stay short, so that the engine inlines them.
   const message: ActiveMessage<unknown[], unknown> = {
     call: (pe, ...args) => (args.length > 3 ? callAny(route, pe, ...args) : callFew(route, pe, args.length, ...args)),

@@ -1,5 +1,6 @@
 import { show } from "../base/format.ts";
-import { decode } from "../codec/index.ts";
+import { type Borrowed, decode } from "../codec/index.ts";
+import { currentCallback } from "../runtime/callback.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Stall, Wait } from "../runtime/stalls.ts";
 import { titleOf } from "./channel.ts";
@@ -13,6 +14,7 @@ export interface Caller {
   readonly name: string;
   /** The start of a stall report: `call "ping" on team "world"`. */
   readonly label: string;
+  readonly isFlush?: boolean;
 }
 
 /** The call whose promise is being made. One executor serves all, at a quarter of the cost of `withResolvers`. */
@@ -29,8 +31,9 @@ export class PendingCall implements Wait {
   began = 0;
   /** True once its promise has settled. One that timed out keeps its number until the reply comes. */
   over = false;
+  readonly byHandler = currentCallback() !== undefined;
   /** Those in its result, if any. */
-  handles: Disposable[] | undefined;
+  handles: Borrowed[] | undefined;
   readonly promise: Promise<unknown>;
   resolve!: (value: unknown) => void;
   reject!: (error: unknown) => void;
@@ -63,13 +66,18 @@ export class PendingCall implements Wait {
 
 /** The requests of this PE that await a reply. */
 export class Calls {
+  /** By world PE: the answers that handlers wait for. */
+  readonly awaitedByHandlers: Int32Array;
+  /** How many of those are to flushes. */
+  handlersFlushes = 0;
   readonly #runtime: Runtime;
   #slots: (PendingCall | undefined)[] = [];
   #free: number[] = [];
-  readonly #arrived: Disposable[] = [];
+  readonly #arrived: Borrowed[] = [];
 
   constructor(runtime: Runtime) {
     this.#runtime = runtime;
+    this.awaitedByHandlers = new Int32Array(runtime.size);
     runtime.stalls.addSource(() => this.#pending());
     runtime.onEnd((reason) => {
       for (const call of this.#pending()) call.fail(reason);
@@ -89,6 +97,7 @@ export class Calls {
     const call = new PendingCall(this, this.#free.pop() ?? this.#slots.length, caller, worldPe);
     this.#slots[call.id] = call;
     this.#runtime.openCalls++;
+    if (call.byHandler) this.#countForHandler(call, 1);
     if (this.#runtime.tracer) call.began = performance.now();
     const { teamMail } = caller;
     if (teamMail) {
@@ -109,6 +118,7 @@ export class Calls {
     if (call.over) return false;
     call.over = true;
     this.#runtime.openCalls--;
+    if (call.byHandler) this.#countForHandler(call, -1);
     const { teamMail, label } = call.caller;
     if (teamMail) {
       // It has timed out. From here on it is owed as a send is, until its reply comes.
@@ -140,6 +150,11 @@ export class Calls {
     }
     // The reply came after a time-out, or could be read only in part.
     if (arrived.length > 0) giveBack(arrived);
+  }
+
+  #countForHandler({ worldPe, caller }: PendingCall, change: number): void {
+    this.awaitedByHandlers[worldPe] += change;
+    if (caller.isFlush) this.handlersFlushes += change;
   }
 
   #take(source: number, id: number): PendingCall {

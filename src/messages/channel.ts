@@ -1,4 +1,3 @@
-import { Queue } from "../base/queue.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { type Barrier, isPassed } from "./barrier-order.ts";
 
@@ -39,8 +38,6 @@ export class Arrivals {
 export interface Marker {
   readonly source: number;
   readonly call: number;
-  /** Whether the messages must settle, or only start. */
-  readonly settled: boolean;
   left: number;
 }
 
@@ -51,9 +48,16 @@ export interface Ticket {
   markers: Marker[] | undefined;
 }
 
-export interface HeldMessage extends Ticket {
-  /** The arguments, as numbers or still encoded. */
-  readonly payload: number[] | Uint8Array;
+/** The async handlers of one channel's sends, as the throttle counts them. */
+export class Load {
+  bytes = 0;
+  /** What it may have running whatever other channels hold. */
+  allowance = 1 << 20;
+  /** Whether one has settled since the throttle's last check, and for how long none has. */
+  moved = false;
+  stillMs = 0;
+  /** After a standstill, the oldest. The channel has no bound until that settles. */
+  blocker: Ticket | undefined;
 }
 
 /** The receiving end of one name on one team. */
@@ -63,15 +67,17 @@ export class Channel {
   keepsHandles = false;
   /** Whether it has a handler and holds no message, so that one may start as it arrives. */
   ready = false;
-  /** Messages that came before their handler was defined, or before this PE passed a barrier. */
-  readonly held = new Queue<HeldMessage>();
+  readonly load = new Load();
   readonly title: string;
+  /** Its title, unless its handler is the runtime's own. */
+  readonly callback: string | undefined;
 
   constructor(
     readonly team: TeamContext,
     readonly name: string,
   ) {
     this.title = titleOf(name);
+    this.callback = name.startsWith(OWN) ? undefined : this.title;
   }
 
   get label(): string {

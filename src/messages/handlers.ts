@@ -1,110 +1,124 @@
-import { decode, encodeThrown, type RunReader } from "../codec/index.ts";
+import { DistributedError } from "../base/errors.ts";
+import { formatBytes } from "../base/format.ts";
+import { type Borrowed, decode, encodeThrown, type RunReader } from "../codec/index.ts";
+import { enterCallback } from "../runtime/callback.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Arrivals, Handler, Marker, Ticket } from "./channel.ts";
+import { footprint, HANDLER_BYTES } from "./footprint.ts";
 import { giveBack } from "./handle.ts";
 import type { Outboxes } from "./outboxes.ts";
+import type { Throttle } from "./throttle.ts";
 import { NO_CALL, NO_GROUP, REPLY_ERROR, REPLY_NUMBER, REPLY_VALUE } from "./wire.ts";
 
-/** With more handlers than this unsettled, a flush is answered late, which slows their senders. */
-const CROWD = 1 << 15;
-/** But not if none has settled for this long: they may be waiting for those senders. */
-const CROWD_PATIENCE_MS = 50;
+/** As high as the limit on calls that wait to leave, since nothing slows their senders. */
+const MOST_RUNNING_BYTES = 2 ** 32;
 
 /** Runs handlers, and answers their callers and the markers that wait for them. */
 export class Handlers {
   readonly running = new Set<Ticket>();
-  /** How many have started, and how many of those have settled later. */
+  readonly throttle: Throttle;
   started = 0;
-  #settledLater = 0;
+  #runningBytes = 0;
+  /** `outboxes.chargedBytes` when the last async handler started. The next is charged with the rise since. */
+  #chargedBytes = 0;
   /** Those of `running` that are in a task group, by `groupKey`. */
   readonly #grouped = new Map<number, Set<Ticket>>();
   readonly #runtime: Runtime;
   readonly #outboxes: Outboxes;
-  #lateAnswers: Marker[] = [];
   /** One serves every message, as nothing keeps it past the decoding. */
-  readonly #arrival: { source: number; borrowed: Disposable[] } = { source: 0, borrowed: [] };
+  readonly #arrival: { source: number; borrowed: Borrowed[] } = { source: 0, borrowed: [] };
 
-  constructor(runtime: Runtime, outboxes: Outboxes) {
+  constructor(runtime: Runtime, outboxes: Outboxes, throttle: Throttle) {
+    this.throttle = throttle;
     this.#runtime = runtime;
     this.#outboxes = outboxes;
   }
 
+  /** Call before a series of handlers. */
+  begin(): void {
+    this.#chargedBytes = this.#outboxes.chargedBytes;
+  }
+
   startCall(from: Arrivals, call: number, words: Float64Array, start: number, count: number): void {
-    const runtime = this.#runtime;
     let result: unknown;
-    runtime.callback = from.channel.title;
+    enterCallback(from.channel.callback);
     this.started++;
     try {
       result = applyToNumbers(from.channel.handler as Handler, words, start, count);
     } catch (error) {
-      runtime.callback = undefined;
       this.fail(from, call, error);
       return;
     }
-    runtime.callback = undefined;
-    if (isThenable(result)) this.#await({ from, call, markers: undefined }, result, undefined);
+    if (isThenable(result)) this.#await(from, call, result, HANDLER_BYTES + 8 * count);
     else this.#succeed(from, call, result);
   }
 
-  /** A run of sends, as `Sink.numbersRun` has it. A failure of any ends the job. */
-  startSends(from: Arrivals, words: Float64Array, start: number, count: number, repeats: number): void {
-    const { team, title, handler } = from.channel;
-    let done = 0;
-    this.#runtime.callback = title;
-    this.started += repeats;
+  /**
+   * A run of sends, as `Sink.numbersRun` has it. Returns how many started, which the throttle may cut short. A failure
+   * of any ends the job.
+   */
+  startSends(from: Arrivals, words: Float64Array, start: number, count: number, repeats: number): number {
+    const { team, callback, handler } = from.channel;
+    let [taken, done] = [0, 0];
+    enterCallback(callback);
     try {
-      for (let left = repeats, at = start; left > 0; left--, at += count) {
+      for (let at = start; taken < repeats; at += count) {
+        taken++;
         const result = applyToNumbers(handler as Handler, words, at, count);
-        if (isThenable(result)) this.#await({ from, call: NO_CALL, markers: undefined }, result, undefined);
-        else done++;
+        if (!isThenable(result)) done++;
+        else if (!this.#awaitSend(from, result, HANDLER_BYTES + 8 * count)) break;
       }
     } catch (error) {
       this.fail(from, NO_CALL, error);
     }
-    this.#runtime.callback = undefined;
+    this.started += taken;
     team.done += done;
+    return taken;
   }
 
   /** As `startSends`, for `Sink.objectsRun`. */
   startObjects(from: Arrivals, run: RunReader, most: number): number {
-    const { team, title, handler } = from.channel;
+    const { team, callback, handler } = from.channel;
     let taken = 0;
-    this.#runtime.callback = title;
+    enterCallback(callback);
     try {
       while (taken < most && !run.done) {
         taken++;
         this.started++;
-        const result = (handler as Handler)(run.next());
-        if (isThenable(result)) this.#await({ from, call: NO_CALL, markers: undefined }, result, undefined);
-        else team.done++;
+        const argument = run.next();
+        const result = (handler as Handler)(argument);
+        if (!isThenable(result)) team.done++;
+        else if (!this.#awaitSend(from, result, footprint(argument))) break;
       }
     } catch (error) {
       this.fail(from, NO_CALL, error);
     }
-    this.#runtime.callback = undefined;
     return taken;
   }
 
   /** Returns the ticket of a handler that is still running. */
   start(from: Arrivals, call: number, payload: number[] | Uint8Array, start: number, end: number): Ticket | undefined {
-    const runtime = this.#runtime;
     const arrival = this.#arrival;
     const { borrowed } = arrival;
     arrival.source = from.source;
     this.started++;
     try {
       const args = Array.isArray(payload) ? payload : decode(payload, start, end, arrival);
-      runtime.callback = from.channel.title;
+      enterCallback(from.channel.callback);
       const handler = from.channel.handler as Handler;
       const result = !Array.isArray(args) ? handler(args) : args.length === 1 ? handler(args[0]) : handler(...args);
-      runtime.callback = undefined;
       if (isThenable(result)) {
         if (borrowed.length > 0) arrival.borrowed = [];
-        return this.#await({ from, call, markers: undefined }, result, borrowed.length > 0 ? borrowed : undefined);
+        return this.#await(
+          from,
+          call,
+          result,
+          footprint(args, end - start),
+          borrowed.length > 0 ? borrowed : undefined,
+        );
       }
       this.#succeed(from, call, result);
     } catch (error) {
-      runtime.callback = undefined;
       this.fail(from, call, error);
     }
     if (borrowed.length === 0) return;
@@ -114,7 +128,7 @@ export class Handlers {
 
   /** For a message that will never start. The sender counts the handles in it until they are given back. */
   discard(from: Arrivals, payload: Uint8Array): void {
-    const borrowed: Disposable[] = [];
+    const borrowed: Borrowed[] = [];
     try {
       decode(payload, 0, payload.length, { source: from.source, borrowed });
     } catch {
@@ -155,27 +169,8 @@ export class Handlers {
 
   /** One of the messages that `marker` waits for has passed. */
   pass(marker: Marker): void {
-    if (--marker.left > 0) return;
-    if (marker.settled || this.running.size <= CROWD) this.#answer(marker);
-    else if (this.#lateAnswers.push(marker) === 1) this.#answerIfStuck();
-  }
-
-  #answer({ source, call }: Marker): void {
-    if (!this.#runtime.ended) this.#outboxes.to(source).putFewNumbered(REPLY_NUMBER, call, 0, 0, 0, 0);
-  }
-
-  #answerIfStuck(): void {
-    const [answers, settled] = [this.#lateAnswers, this.#settledLater];
-    setTimeout(() => {
-      if (answers !== this.#lateAnswers) return;
-      if (settled === this.#settledLater) this.#answerLate();
-      else this.#answerIfStuck();
-    }, CROWD_PATIENCE_MS).unref();
-  }
-
-  #answerLate(): void {
-    for (const marker of this.#lateAnswers) this.#answer(marker);
-    this.#lateAnswers = [];
+    if (--marker.left > 0 || this.#runtime.ended) return;
+    this.#outboxes.to(marker.source).putFewNumbered(REPLY_NUMBER, marker.call, 0, 0, 0, 0);
   }
 
   #succeed(from: Arrivals, call: number, result: unknown): void {
@@ -194,19 +189,31 @@ export class Handlers {
     }
   }
 
-  #await(ticket: Ticket, result: PromiseLike<unknown>, borrowed: Disposable[] | undefined): Ticket {
-    const { from, call } = ticket;
+  /** False if the throttle admits no more. */
+  #awaitSend(from: Arrivals, result: PromiseLike<unknown>, bytes: number): boolean {
+    this.#await(from, NO_CALL, result, bytes);
+    return this.throttle.admits(from.channel);
+  }
+
+  #await(from: Arrivals, call: number, result: PromiseLike<unknown>, ownBytes: number, borrowed?: Borrowed[]): Ticket {
+    const ticket: Ticket = { from, call, markers: undefined };
     const { team } = from.channel;
+    // What a handler relays stays in this PE's memory too, until the flush that it awaits is answered.
+    const bytes = call === NO_CALL ? ownBytes + this.#outboxes.chargedBytes - this.#chargedBytes : ownBytes;
+    this.begin();
     team.unfinished++;
     this.#enter(ticket);
+    this.#runningBytes += ownBytes;
+    if (this.#runningBytes > MOST_RUNNING_BYTES) this.#overflow(from);
+    if (call === NO_CALL) this.throttle.started(from.channel, bytes);
     const settle = (failed: boolean, value: unknown) => {
       if (failed) this.fail(from, call, value);
       else this.#succeed(from, call, value);
       if (borrowed) giveBack(borrowed);
       this.#leave(ticket);
-      this.#settledLater++;
+      this.#runningBytes -= ownBytes;
+      if (call === NO_CALL) this.throttle.settled(ticket, bytes);
       for (const marker of ticket.markers ?? []) this.pass(marker);
-      if (this.#lateAnswers.length > 0 && this.running.size <= CROWD / 2) this.#answerLate();
       if (--team.unfinished === 0) this.#runtime.pump.kick();
     };
     Promise.resolve(result).then(
@@ -214,6 +221,11 @@ export class Handlers {
       (error) => settle(true, error),
     );
     return ticket;
+  }
+
+  #overflow({ channel, source }: Arrivals): void {
+    const text = `handlers that have not settled hold over ${formatBytes(MOST_RUNNING_BYTES)} of messages on PE ${this.#runtime.pe}, the latest for ${channel.label}. They wait for later messages, or for calls that nest too deeply.`;
+    this.#runtime.fatal("a message could not start", new DistributedError("runtime", text, { pes: [source] }));
   }
 }
 

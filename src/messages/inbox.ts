@@ -12,6 +12,7 @@ export interface Sink {
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void;
   route(source: number, route: number, announcement: wire.Announcement): void;
   passed(source: number, team: number, epoch: number): void;
+  probe(origin: number, round: number): void;
   replyNumber(source: number, call: number, value: number | undefined): void;
   replyValue(source: number, call: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void;
   marker(source: number, call: number, settled: boolean, team: number, group: number): void;
@@ -160,6 +161,8 @@ export class Inbox {
       this.#sink.route(this.#source, head >>> 8, { team: f64[start], group: f64[start + 1], name });
     } else if (kind === wire.PASSED && length === 16) {
       this.#sink.passed(this.#source, f64[start], f64[start + 1]);
+    } else if (kind === wire.PROBE && length === 16) {
+      this.#sink.probe(f64[start], f64[start + 1]);
     } else this.#valueRecord(head, call, this.#bytes, 8 * start, 8 * start + length);
   }
 

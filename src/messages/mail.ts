@@ -1,26 +1,28 @@
 import { DistributedError } from "../base/errors.ts";
 import { encode, type RunReader } from "../codec/index.ts";
+import { enterCallback } from "../runtime/callback.ts";
 import { INBOX_AT } from "../runtime/exchange.ts";
 import { type Receiver, SLICE_MS } from "../runtime/pump.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { BarrierOrder } from "./barrier-order.ts";
 import { Calls } from "./calls.ts";
-import { Arrivals, type Marker, OWN } from "./channel.ts";
+import { Arrivals, type Channel, type Marker, OWN, type Ticket } from "./channel.ts";
 import { Handlers } from "./handlers.ts";
 import { Holding } from "./holding.ts";
 import { corrupt, Inbox, type Sink } from "./inbox.ts";
 import { Outboxes } from "./outboxes.ts";
 import { Scope } from "./scope.ts";
 import { TeamMail } from "./team-mail.ts";
-import { ANY, type Announcement, MOST_ROUTES, NO_CALL } from "./wire.ts";
+import { Throttle, type ThrottleHost } from "./throttle.ts";
+import { ANY, type Announcement, MOST_ROUTES, NO_CALL, PROBE } from "./wire.ts";
 
 /** Messages between clock reads. It starts low, as one handler may take long. */
 const FIRST_STRIDE = 4;
 const LONGEST_STRIDE = 256;
 
 /** The active messages of one world. */
-export class Mail implements Receiver, Sink {
+export class Mail implements Receiver, Sink, ThrottleHost {
   readonly runtime: Runtime;
   readonly outboxes: Outboxes;
   readonly calls: Calls;
@@ -42,7 +44,7 @@ export class Mail implements Receiver, Sink {
     this.runtime = runtime;
     this.outboxes = new Outboxes(runtime);
     this.calls = new Calls(runtime);
-    this.handlers = new Handlers(runtime, this.outboxes);
+    this.handlers = new Handlers(runtime, this.outboxes, new Throttle(runtime, this));
     this.holding = new Holding(runtime, this.handlers);
     this.barrierOrder = new BarrierOrder(runtime);
     this.#inbox = new Inbox(runtime.exchange.buffer, INBOX_AT, this);
@@ -92,7 +94,19 @@ export class Mail implements Receiver, Sink {
   async waitAll(): Promise<void> {
     this.runtime.assertLive();
     for (const teamMail of this.teams.values()) teamMail.noteCalls(this.unsettled);
+    this.relieve();
     await (this.unsettled.wait() ?? this.runtime.fairly(undefined));
+  }
+
+  /**
+   * Call as the program begins any wait for its messages, after which `send` should accept more. The teams share that
+   * allowance, so sends which the wait does not cover are flushed too, without the program waiting for those.
+   */
+  relieve(): void {
+    const { outboxes } = this;
+    const teams = [...this.teams.values()];
+    if (!outboxes.wantsFlush && teams.some((teamMail) => teamMail.unflushed)) return;
+    outboxes.flushing(teams.flatMap((teamMail) => teamMail.flushSends() ?? []));
   }
 
   get busy(): boolean {
@@ -108,6 +122,7 @@ export class Mail implements Receiver, Sink {
     const { tracer } = this.runtime;
     const startedBefore = this.handlers.started;
     let began = tracer && performance.now();
+    this.handlers.begin();
     for (let stride = FIRST_STRIDE; ; stride = Math.min(2 * stride, LONGEST_STRIDE)) {
       if (this.#inbox.busy) this.#inbox.read(stride);
       else this.holding.release(stride);
@@ -116,6 +131,7 @@ export class Mail implements Receiver, Sink {
       began ??= now;
       if (now - began > SLICE_MS) break;
     }
+    enterCallback(undefined);
     tracer?.span("messages", "handlers", began as number, { started: this.handlers.started - startedBefore });
   }
 
@@ -123,19 +139,21 @@ export class Mail implements Receiver, Sink {
     const from = this.#arrivals[source][route];
     if (!from) this.#stray(source, from);
     else if (mayStart(from)) this.handlers.startCall(from, call, words, start, count);
-    else this.#holdNumbers(from, call, words, start, count);
+    else this.holding.hold(from, call, words.subarray(start, start + count));
   }
 
   numbersRun(source: number, route: number, words: Float64Array, start: number, count: number, repeats: number): void {
     const from = this.#arrivals[source][route];
-    if (!from) this.#stray(source, from);
-    else if (mayStart(from)) this.handlers.startSends(from, words, start, count, repeats);
-    else for (let i = 0; i < repeats; i++) this.#holdNumbers(from, NO_CALL, words, start + i * count, count);
+    if (!from) return void this.#stray(source, from);
+    const started = this.#maySend(from) ? this.handlers.startSends(from, words, start, count, repeats) : 0;
+    for (let index = started; index < repeats; index++) {
+      this.holding.hold(from, NO_CALL, words.subarray(start + index * count, start + (index + 1) * count));
+    }
   }
 
   objectsRun(source: number, route: number, run: RunReader, most: number): number {
     const from = this.#arrivals[source][route];
-    if (from && mayStart(from)) return this.handlers.startObjects(from, run, most);
+    if (from && this.#maySend(from)) return this.handlers.startObjects(from, run, most);
     // Held messages are kept as bytes, whose size is known.
     const bytes = encode(run.next(), []);
     this.value(source, route, NO_CALL, bytes, 0, bytes.length);
@@ -145,8 +163,9 @@ export class Mail implements Receiver, Sink {
   value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void {
     const from = this.#arrivals[source][route];
     if (!from) this.#stray(source, from);
-    else if (mayStart(from)) this.handlers.start(from, call, bytes, start, end);
-    else this.holding.hold({ from, call, markers: undefined, payload: bytes.slice(start, end) });
+    else if (call === NO_CALL ? this.#maySend(from) : mayStart(from))
+      this.handlers.start(from, call, bytes, start, end);
+    else this.holding.hold(from, call, bytes.subarray(start, end));
   }
 
   route(source: number, route: number, announcement: Announcement): void {
@@ -175,23 +194,53 @@ export class Mail implements Receiver, Sink {
   }
 
   marker(source: number, call: number, settled: boolean, team: number, group: number): void {
-    const marker: Marker = { source, call, settled, left: 1 };
-    const running = group === ANY ? this.handlers.running : this.handlers.runningIn(source, group);
-    for (const tickets of [this.holding.tickets(), settled ? running : []]) {
+    const marker: Marker = { source, call, left: 1 };
+    if (settled) this.#awaitSettling(marker, group);
+    else this.holding.delay(marker, team);
+    this.handlers.pass(marker);
+  }
+
+  probe(origin: number, round: number): void {
+    this.handlers.throttle.probed(origin, round);
+  }
+
+  sendProbe(worldPe: number, origin: number, round: number): void {
+    this.outboxes.to(worldPe).putNumbers(PROBE, NO_CALL, [origin, round]);
+  }
+
+  awaitedByHandlers(): Iterable<number> {
+    const counts = this.calls.awaitedByHandlers;
+    return counts.keys().filter((worldPe) => counts[worldPe] > 0);
+  }
+
+  handlersAreFlushing(): boolean {
+    return this.calls.handlersFlushes > 0;
+  }
+
+  oldestSend(channel: Channel): Ticket | undefined {
+    return this.handlers.running.values().find(({ from, call }) => from.channel === channel && call === NO_CALL);
+  }
+
+  admit(channel?: Channel): void {
+    if (channel) this.holding.hurry(channel);
+    else this.holding.reconsider();
+  }
+
+  #awaitSettling(marker: Marker, group: number): void {
+    const running = group === ANY ? this.handlers.running : this.handlers.runningIn(marker.source, group);
+    for (const tickets of [this.holding.tickets(), running]) {
       for (const ticket of tickets) {
         const { from } = ticket;
-        if (from.source !== source || (group !== ANY && from.group !== group)) continue;
-        if (team !== ANY && from.channel.team.id !== team) continue;
+        if (from.source !== marker.source || (group !== ANY && from.group !== group)) continue;
         ticket.markers ??= [];
         ticket.markers.push(marker);
         marker.left++;
       }
     }
-    this.handlers.pass(marker);
   }
 
-  #holdNumbers(from: Arrivals, call: number, words: Float64Array, start: number, count: number): void {
-    this.holding.hold({ from, call, markers: undefined, payload: [...words.subarray(start, start + count)] });
+  #maySend(from: Arrivals): boolean {
+    return mayStart(from) && this.handlers.throttle.admits(from.channel);
   }
 
   /** The runtime's own notices about a team's objects mean nothing once the team is freed. */

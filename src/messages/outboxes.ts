@@ -7,6 +7,8 @@ import { Outbox } from "./outbox.ts";
 const HIGH_WATER_BYTES = 1 << 20;
 /** With one peer it all goes into one ring, and what does not fit there must be copied once more. */
 const PAIR_HIGH_WATER_BYTES = 448 << 10;
+/** `send` goes on returning false while flushes of this much are unanswered, as when many loops or handlers send. */
+const MOST_FLUSHING_BYTES = 4 << 20;
 
 interface BacklogLimit {
   readonly bytes: number;
@@ -21,14 +23,19 @@ export const CALL_LIMIT: BacklogLimit = { bytes: 2 ** 32, remedy: "Await some ca
 export class Outboxes {
   /** What `send` returns. */
   accepting = true;
+  /** All the memory that messages and waits for them have taken here so far. */
+  chargedBytes = 0;
   readonly #runtime: Runtime;
   readonly #boxes: (Outbox | undefined)[];
   readonly #open: Outbox[] = [];
+  readonly #highWaterBytes: number;
   #unflushedBytes = 0;
+  #flushingBytes = 0;
 
   constructor(runtime: Runtime) {
     this.#runtime = runtime;
     this.#boxes = new Array(runtime.size).fill(undefined);
+    this.#highWaterBytes = runtime.size > 2 ? HIGH_WATER_BYTES : PAIR_HIGH_WATER_BYTES;
   }
 
   to(worldPe: number): Outbox {
@@ -47,10 +54,25 @@ export class Outboxes {
     throw new DistributedError("runtime", text, { pes: [pe] });
   }
 
-  /** For a flush or barrier, which waits for what was sent so far. */
-  resetHighWater(): void {
+  /** Whether so much has been sent since the last `flushing` that `send` may soon return false. */
+  get wantsFlush(): boolean {
+    return 2 * this.#unflushedBytes >= this.#highWaterBytes;
+  }
+
+  /** Says that flushes now follow all that was sent so far. It counts against `send` until they have been answered. */
+  flushing(flushes: readonly Promise<void>[]): void {
+    const bytes = this.#unflushedBytes;
     this.#unflushedBytes = 0;
-    this.accepting = true;
+    if (flushes.length > 0 && bytes > 0) {
+      let left = flushes.length;
+      const answered = () => {
+        if (--left === 0) this.#flushingBytes -= bytes;
+        this.#decide();
+      };
+      this.#flushingBytes += bytes;
+      for (const flush of flushes) flush.then(answered, answered);
+    } else for (const flush of flushes) flush.catch(() => {});
+    this.#decide();
   }
 
   endRuns(): void {
@@ -62,10 +84,11 @@ export class Outboxes {
   }
 
   submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void {
-    const { shortcut, exchange, size } = this.#runtime;
+    const { shortcut, exchange } = this.#runtime;
     if (!(words && shortcut.send(worldPe, words, length))) exchange.submit(worldPe, bytes, length, words);
     this.#unflushedBytes += length;
-    if (this.#unflushedBytes >= (size > 2 ? HIGH_WATER_BYTES : PAIR_HIGH_WATER_BYTES)) this.accepting = false;
+    this.chargedBytes += length;
+    this.#decide();
     this.#runtime.tracer?.instant("messages", "batch sent", { to: worldPe, bytes: length });
   }
 
@@ -75,6 +98,10 @@ export class Outboxes {
     if (shortcut.expecting || !shortcut.send(worldPe, words, length)) return false;
     pump.kick();
     return true;
+  }
+
+  #decide(): void {
+    this.accepting = this.#unflushedBytes < this.#highWaterBytes && this.#flushingBytes < MOST_FLUSHING_BYTES;
   }
 
   readonly #closeAll = (): void => {

@@ -88,16 +88,19 @@ export class Route implements Caller {
   }
 
   send(pe: number, args: unknown[]): boolean {
-    const box = this.boxForSend(pe);
+    this.#put(this.boxForSend(pe), args);
+    return this.countSend(pe);
+  }
+
+  #put(box: Outbox, args: readonly unknown[]): void {
     if (!box.putNumbers(this.head | SEND_NUMBERS, NO_CALL, args)) {
       box.putValue(this.head | SEND_VALUE, NO_CALL, args, "args");
     }
-    return this.countSend(pe);
   }
 
   /** A send of the runtime's own, which barriers wait for and flushes do not. */
   notify(pe: number, numbers: readonly number[]): void {
-    this.#reach(pe).putNumbers(this.head | SEND_NUMBERS, NO_CALL, numbers);
+    this.#put(this.#reach(pe), numbers);
     this.team.sent++;
   }
 

@@ -2,6 +2,9 @@ import type { Caller } from "./calls.ts";
 import type { Mail } from "./mail.ts";
 import { ANY, MARK_SETTLED, MARK_STARTED } from "./wire.ts";
 
+/** Roughly what the promises of a wait for one PE take. */
+const WAIT_BYTES = 1536;
+
 interface Bounds {
   /** For stall reports. */
   readonly label: string;
@@ -22,7 +25,7 @@ export class Scope {
 
   constructor(mail: Mail, { label, until, team = ANY, group = ANY }: Bounds) {
     this.#mail = mail;
-    this.#caller = { teamMail: undefined, name: label, label };
+    this.#caller = { teamMail: undefined, name: label, label, isFlush: until === "started" };
     this.#head = until === "settled" ? MARK_SETTLED : MARK_STARTED;
     this.#filter = [team, group];
   }
@@ -31,17 +34,20 @@ export class Scope {
     this.#targets.set(worldPe, this.#mail.stamp);
   }
 
-  /** For messages that are known to have finished. */
-  forgetBefore(stamp: number): void {
-    if (this.#targets.size === 0) return;
+  get hasTargets(): boolean {
+    return this.#targets.size > 0;
+  }
+
+  /** For messages that are known to have finished. False if it had none. */
+  forgetBefore(stamp: number): boolean {
+    if (this.#targets.size === 0) return false;
     for (const [worldPe, latest] of this.#targets) if (latest < stamp) this.#targets.delete(worldPe);
-    this.#mail.outboxes.resetHighWater();
+    return true;
   }
 
   /** Settles when the messages noted so far have started or settled; undefined if they have. */
   wait(): Promise<void> | undefined {
     const mail = this.#mail;
-    mail.outboxes.resetHighWater();
     if (this.#targets.size === 0) return this.#pending;
     const answers = Array.from(this.#targets.keys(), (worldPe) => this.#ask(worldPe));
     this.#targets.clear();
@@ -56,6 +62,7 @@ export class Scope {
   }
 
   #ask(worldPe: number): Promise<unknown> {
+    this.#mail.outboxes.chargedBytes += WAIT_BYTES;
     const call = this.#mail.calls.open(this.#caller, worldPe);
     this.#mail.outboxes.to(worldPe).putNumbers(this.#head, call.id, this.#filter);
     return call.promise.catch((error) => {

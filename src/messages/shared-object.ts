@@ -1,7 +1,9 @@
 import { DistributedError } from "../base/errors.ts";
 import type { Arrival, Parcel } from "../codec/index.ts";
+import type { Root } from "../runtime/collector.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import { Anchor, anchorViews } from "./anchor.ts";
 import { OWN } from "./channel.ts";
 import { Mail } from "./mail.ts";
 import type { Route } from "./route.ts";
@@ -11,6 +13,10 @@ export const HANDLE_TYPES = { team: 0, region: 1, oneSidedRegion: 2, darc: 3, ar
 
 /** What a shared object is on one PE. */
 export interface Resource {
+  /** The heap memory that a handle keeps alive, on the PE that has the most of it. */
+  readonly bytes: number;
+  /** The program's code that must run once as the object ends, even if the world ends first. `drop` runs it too. */
+  readonly finalize?: (() => void) | undefined;
   /** This PE holds no handle any more, though a message may bring it one. */
   unheld?(): void;
   /** Its handles throw from now on, so it must shut the paths that do not ask them. */
@@ -46,6 +52,8 @@ export function receiveHandlesIn(runtime: Runtime): void {
 class Table {
   static readonly #all = new WeakMap<TeamContext, Table>();
   readonly objects = new Map<number, SharedObject<Resource>>();
+  /** Those with a `finalize` whose handles have left their `using` scopes, which the next barrier releases. */
+  readonly disposed = new Set<SharedObject<Resource>>();
   readonly route: Route;
   /** Keys count up for the team's objects, and down, apart on each PE, for those that one PE makes alone. */
   collectiveKeys = 0;
@@ -53,11 +61,17 @@ class Table {
 
   private constructor(team: TeamContext) {
     const handler = (notice: unknown, key: unknown) => this.objects.get(key as number)?.hear(notice as number);
-    // The notices are about objects of every kind, but that is the only code of the program's that they run.
-    this.route = Mail.of(team.runtime).forTeam(team).define(`${OWN}a Darc's onDrop`, handler);
+    this.route = Mail.of(team.runtime).forTeam(team).define(`${OWN}the release of a handle`, handler);
     team.onEnd(() => {
       for (const object of this.objects.values()) object.destroy();
     });
+  }
+
+  static *all(runtime: Runtime): Iterable<Table> {
+    for (const team of runtime.teams.values()) {
+      const table = Table.#all.get(team);
+      if (table) yield table;
+    }
   }
 
   static of(team: TeamContext): Table {
@@ -76,8 +90,9 @@ export class SharedObject<R extends Resource> {
   /** False once it has been dropped or freed. */
   #alive = true;
   /** False from a little before that, if it is being freed. */
-  usable = true;
-  #handles = 0;
+  #usable = true;
+  /** Undefined while this PE holds no handle. */
+  #root: Root<Anchor> | undefined;
   #copies: number;
   /** The team PE that counts a copy for this one. */
   #creditor: number | undefined;
@@ -119,6 +134,8 @@ export class SharedObject<R extends Resource> {
     attach?: (team: TeamContext) => R,
   ): SharedObject<R> {
     const team = teamOfHandle(teamId, arrival);
+    // Another PE's memory stays for as long as garbage here holds it.
+    if (attach) team.runtime.collector.collectIfDue();
     const known = SharedObject.find<R>(team, key);
     const object = known ?? (attach && new SharedObject(team, key, attach(team), false));
     if (!object)
@@ -139,18 +156,60 @@ export class SharedObject<R extends Resource> {
     return { type, fields: [this.team.id, this.key, ...more], checkTarget, sent };
   }
 
-  retain(): void {
-    this.#handles++;
+  /** Counts a new handle, which must keep the result. */
+  retain(): Anchor {
+    const anchor = this.#anchor ?? this.#hold();
+    anchor.handles++;
+    return anchor;
   }
 
-  /** Never waits. The others hear of it once this PE's operations on the team have finished. */
-  release(): void {
-    if (!this.#alive || --this.#handles > 0) return;
-    this.resource.unheld?.();
-    const operations = this.team.finishOperations();
-    if (!operations) return void this.#settle();
-    this.#copies++;
-    this.team.track(operations.then(() => this.hear(RELEASE)));
+  release(anchor: Anchor, wasDisposed: boolean): void {
+    if (wasDisposed) anchor.disposed--;
+    if (--anchor.handles === 0) this.#letGo();
+    // A sleeping `waitUntil` on that handle must now reject.
+    this.team.runtime.watchers.recheck();
+  }
+
+  /** Counts a handle as out of scope. */
+  dispose(anchor: Anchor): void {
+    anchor.disposed++;
+    if (!this.resource.finalize) return;
+    const { disposed } = this.#table;
+    disposed.add(this);
+    this.team.whenQuiescent = () => {
+      for (const object of disposed) object.#releaseIfDisposed();
+      disposed.clear();
+    };
+  }
+
+  /** For when memory has run out. */
+  static releaseAllDisposed(runtime: Runtime): void {
+    for (const object of SharedObject.#all(runtime)) object.#releaseIfDisposed();
+  }
+
+  /** For the end of the main module, whose `using` scope ends while the rest of the program may still be running. */
+  static keepAllDisposed(runtime: Runtime): void {
+    for (const object of SharedObject.#all(runtime)) {
+      const anchor = object.#anchor;
+      if (anchor?.disposed) anchor.disposed = Number.NEGATIVE_INFINITY;
+    }
+  }
+
+  /** For the end of the world. The newest go first, as they may still use older ones. */
+  static finalizeAll(runtime: Runtime): void {
+    for (const { resource } of SharedObject.#all(runtime).reverse()) resource.finalize?.();
+  }
+
+  /** Gives the program a view of the object's memory, which keeps the object for as long as a garbage handle would. */
+  lendView<V extends ArrayBufferView>(view: V): V {
+    anchorViews(view.buffer, this.#anchor as Anchor);
+    return view;
+  }
+
+  /** Call before a borrowed handle is given back. If it is the last, the views that it gave hold the object on. */
+  holdForViews(): void {
+    const anchor = this.#anchor;
+    if (anchor?.viewed && anchor.handles === 1) anchor.handles++;
   }
 
   hear(notice: number): void {
@@ -172,14 +231,22 @@ export class SharedObject<R extends Resource> {
   }
 
   #close(): void {
-    this.usable = false;
+    this.#makeUnusable();
     this.resource.close?.();
+  }
+
+  #makeUnusable(): void {
+    this.#usable = false;
+    const anchor = this.#anchor;
+    if (anchor) anchor.usable = false;
   }
 
   /** Drops it on this PE, whatever handles there are. No PE may be using it. */
   destroy(): void {
     if (!this.#alive) return;
-    this.#alive = this.usable = false;
+    this.#alive = false;
+    this.#makeUnusable();
+    if (this.#root) this.team.runtime.collector.forget(this.#root);
     this.#table.objects.delete(this.key);
     if (this.team.runtime.ended) return void this.resource.abandon?.();
     // A sleeping `waitUntil` on it must now reject.
@@ -191,8 +258,46 @@ export class SharedObject<R extends Resource> {
     }
   }
 
+  static #all(runtime: Runtime): SharedObject<Resource>[] {
+    return [...Table.all(runtime)].flatMap(({ objects }) => [...objects.values()]);
+  }
+
+  get #anchor(): Anchor | undefined {
+    return this.#root?.target.deref();
+  }
+
+  #hold(): Anchor {
+    const { collector } = this.team.runtime;
+    // The handles so far have become garbage, which the collector has yet to report.
+    if (this.#root) collector.forget(this.#root);
+    const anchor = new Anchor(this.#usable);
+    this.#root = collector.watch(anchor, this.resource.bytes, this.#onGarbage);
+    return anchor;
+  }
+
+  readonly #onGarbage = (): void => this.#letGo();
+
+  #releaseIfDisposed(): void {
+    const anchor = this.#anchor;
+    if (anchor && anchor.disposed < anchor.handles) return;
+    if (anchor) Object.assign(anchor, { handles: 0, usable: false });
+    this.#letGo();
+  }
+
+  /** This PE holds no handle any more. The others hear of it once its operations on the team have finished. */
+  #letGo(): void {
+    if (!this.#alive || !this.#root) return;
+    this.team.runtime.collector.forget(this.#root);
+    this.#root = undefined;
+    this.resource.unheld?.();
+    const operations = this.team.finishOperations();
+    if (!operations) return void this.#settle();
+    this.#copies++;
+    this.team.track(operations.then(() => this.hear(RELEASE)));
+  }
+
   #settle(): void {
-    if (!this.#alive || this.#handles > 0 || this.#copies > 0) return;
+    if (!this.#alive || this.#root || this.#copies > 0) return;
     if (this.#creditor !== undefined) this.#notify(this.#creditor, RELEASE);
     this.#creditor = undefined;
     // The root's drop goes by message too, so that users' code for it never runs inside `release`.

@@ -45,7 +45,9 @@ export class TaskGroup implements AsyncDisposable {
     this.#routes.clear();
     // A group that was waited for may be disposed of after its world has ended.
     if (used) mail.runtime.assertLive();
-    if (!mail.runtime.ended) await (scope.wait() ?? mail.runtime.fairly(undefined));
+    if (mail.runtime.ended) return;
+    mail.relieve();
+    await (scope.wait() ?? mail.runtime.fairly(undefined));
   }
 
   /** `await using` waits for the group at the end of its scope. */

@@ -49,7 +49,7 @@ export class TeamMail implements BarrierHooks {
       throw new DistributedError("configuration", `${channel.label} ${problem}`);
     }
     channel.handler = handler;
-    channel.ready = channel.held.length === 0;
+    channel.ready = !this.mail.holding.holds(channel);
     this.mail.holding.reconsider();
     const route = new Route(this, name, NO_GROUP);
     this.#routes.push(route);
@@ -64,7 +64,19 @@ export class TeamMail implements BarrierHooks {
   /** Settles when the handlers of the messages sent so far have started; undefined if they have. */
   flush(): Promise<void> | undefined {
     this.noteCalls(this.#unflushed);
+    const flushed = this.#unflushed.wait();
+    this.mail.relieve();
+    return flushed;
+  }
+
+  /** As `flush`, for the sends alone. */
+  flushSends(): Promise<void> | undefined {
     return this.#unflushed.wait();
+  }
+
+  /** Whether there are sends that no flush has followed. */
+  get unflushed(): boolean {
+    return this.#unflushed.hasTargets;
   }
 
   /** Unlike sends, calls are noted only when a wait begins, and only those that have no reply. */
@@ -83,7 +95,7 @@ export class TeamMail implements BarrierHooks {
 
   passed(): void {
     // A later flush must not wait for a busy PE on account of messages that this barrier saw finish.
-    this.#unflushed.forgetBefore(this.#waveStamp);
+    if (this.#unflushed.forgetBefore(this.#waveStamp)) this.mail.relieve();
   }
 
   describeUnfinished(): string {
@@ -93,7 +105,7 @@ export class TeamMail implements BarrierHooks {
     const names = all.filter(({ name }) => !name.startsWith(OWN)).map(({ name }) => JSON.stringify(name));
     const called = team.worldPes.filter((worldPe) => this.callsTo[worldPe] > 0);
     const parts = [
-      names.length > 0 && `this PE's handlers ${names.join(", ")} to settle (a handler must not await a collective)`,
+      names.length > 0 && `this PE's handlers ${names.join(", ")} to settle`,
       ...all.filter(({ name }) => name.startsWith(OWN)).map(({ title }) => title),
       called.length > 0 && `replies from ${formatPes(called)}`,
     ];

@@ -15,6 +15,8 @@ export const SEND_VALUE = 2;
 export const ROUTE = 3;
 /** The sender has passed a barrier, for which the routes that it announces from here on wait. Two f64s: team and epoch. */
 export const PASSED = 4;
+/** A handler on the sender waits for the receiver. Two f64s: the world PE where the chain began, and its round. */
+export const PROBE = 5;
 /** Plus 1, 2 or 3: any number of sends, each of that many f64s. */
 export const SEND_RUN = 8;
 /** Two or more sends, each of one object, as the codec's run of objects. */

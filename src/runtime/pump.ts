@@ -1,5 +1,6 @@
 import { drainMicrotasks } from "bun:jsc";
 import { native } from "../native/index.ts";
+import { enterCallback } from "./callback.ts";
 import { RECEIVE, WAIT } from "./exchange.ts";
 import type { Runtime } from "./runtime.ts";
 
@@ -73,6 +74,8 @@ export class Pump {
   readonly run = (): void => {
     if (this.#running) return;
     this.#running = true;
+    // A handler may have scheduled this turn.
+    enterCallback(undefined);
     try {
       this.#turn();
     } catch (error) {
@@ -182,6 +185,6 @@ export class Pump {
     if (watching && this.#pass(false)) this.#kicked = true;
     if (runtime.ended) return;
     if (this.#kicked || !runtime.watchers.watchMemory() || !native.sleep(watching)) this.#schedule();
-    else runtime.stalls.keepAlive(runtime.waiting || runtime.holds > 0);
+    else runtime.stalls.keepAlive(runtime.alive);
   }
 }

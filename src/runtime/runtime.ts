@@ -1,6 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import type { Settings } from "../base/settings.ts";
 import { native } from "../native/index.ts";
+import { Collector } from "./collector.ts";
 import { Exchange } from "./exchange.ts";
 import { Neighbours } from "./neighbours.ts";
 import { Pump } from "./pump.ts";
@@ -43,22 +44,24 @@ export class Runtime {
   /** The latest few, as another member may not have passed their last barrier yet. */
   readonly freedTeams: LastBarrier[] = [];
   readonly pump = new Pump(this);
+  readonly collector: Collector;
   readonly shortcut: Shortcut;
   readonly stalls: Stalls;
   readonly tasks: Tasks;
   readonly watchers: Watchers;
   /** Why the world can no longer be used. */
   ended: DistributedError | undefined;
-  /** What errors call the handler, or other code that may call no collective, whose synchronous part is running. */
-  callback: string | undefined;
+  /** Set once every PE has called `shutdown`. The runtime then starts no messages of its own accord. */
+  closing = false;
+  /** How many handlers the program has defined. */
+  handlersDefined = 0;
   /** Calls that await a reply. */
   openCalls = 0;
-  /** Other reasons to keep the process alive. Kick the pump after a change. */
-  holds = 0;
   /** Barriers passed, on all teams together. */
   barriers = 0;
   /** Set by the message layer. Runs as any barrier is passed or given up. */
   onBarrier: (() => void) | undefined;
+  #holds = 0;
   readonly #endHooks: ((reason: DistributedError) => void)[] = [];
 
   constructor(options: RuntimeOptions) {
@@ -70,6 +73,7 @@ export class Runtime {
     this.usesFabric = options.usesFabric;
     this.tracer = options.tracer;
     this.abort = options.abort;
+    this.collector = new Collector(options.settings);
     this.shortcut = new Shortcut(this);
     this.stalls = new Stalls(this);
     this.tasks = new Tasks(this);
@@ -79,6 +83,17 @@ export class Runtime {
   /** Whether the program has a call pending that only a peer can finish. */
   get waiting(): boolean {
     return this.openCalls > 0 || this.tasks.active > 0 || this.watchers.waiting;
+  }
+
+  /** Whether the process must stay alive while the pump sleeps. */
+  get alive(): boolean {
+    return this.waiting || this.#holds > 0;
+  }
+
+  /** Adds or removes a reason to stay alive. It does not kick the pump, which would spin for nothing. */
+  hold(change: 1 | -1): void {
+    this.#holds += change;
+    this.stalls.keepAlive(this.alive);
   }
 
   /** Whether a world PE is reached by mapped memory. This one always is. */

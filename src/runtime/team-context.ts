@@ -1,6 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { Outstanding } from "../base/outstanding.ts";
+import { currentCallback } from "./callback.ts";
 import type { Runtime } from "./runtime.ts";
 
 const FREED_TEAMS_KEPT = 64;
@@ -25,6 +26,8 @@ export interface Tally {
   quiet(): Promise<void> | undefined;
   /** An error that must reject the barrier on every member. */
   takeFault(): DistributedError | undefined;
+  /** What must wait until no message is under way anywhere. The barrier runs it then, and waits for what it starts. */
+  whenQuiescent?: (() => void) | undefined;
 }
 
 /** Something that has staged or started operations on a team. */
@@ -60,6 +63,7 @@ export class TeamContext implements Tally {
   /** Handlers that have not settled here, and this PE's calls that have no reply yet. */
   unfinished = 0;
   fault: DistributedError | undefined;
+  whenQuiescent: (() => void) | undefined;
   /** Set by the message layer once the team has messages. */
   barrierHooks: BarrierHooks | undefined;
   /** The object that the program knows the team by. */
@@ -115,7 +119,12 @@ export class TeamContext implements Tally {
 
   enterCollective(name: string): void {
     if (this.ended) throw this.ended;
-    const { callback } = this.runtime;
+    this.refuseInCallback(name);
+  }
+
+  /** For a call that is matched with the other members' by its order, which only the program's own flow has. */
+  refuseInCallback(name: string): void {
+    const callback = currentCallback();
     if (callback === undefined) return;
     const message = `${callback} called ${name}, but it must not call a collective`;
     throw new DistributedError("parallelism", message, { pes: [this.runtime.pe] });

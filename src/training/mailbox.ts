@@ -1,12 +1,15 @@
 import { elementTypeOf } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
-import { show } from "../base/format.ts";
+import { formatBytes, show } from "../base/format.ts";
 import type { Team } from "../collectives/team.ts";
 import { type ActiveMessage, activeMessage, routeOf } from "../messages/active-message.ts";
+import { footprint } from "../messages/footprint.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import type { PointToPoint } from "./types.ts";
 
 const NAME = "phyllo/training send";
+/** As high as the limit on calls that wait to leave. */
+const MOST_WAITING_BYTES = 2 ** 32;
 
 interface Letter {
   from: number;
@@ -19,10 +22,13 @@ class Mailbox {
   readonly #deliver: ActiveMessage<[number, number, unknown], void>;
   /** By tag, then by sender, oldest first. A sender goes to the back of its tag's map when it has been served. */
   readonly #letters = new Map<number, Map<number, Set<Letter>>>();
+  #waitingBytes = 0;
 
   constructor(team: Team) {
     this.#context = contextOf(team);
     this.#deliver = activeMessage(team, NAME, (from: number, tag: number, data: unknown) => {
+      if (this.#waitingBytes > MOST_WAITING_BYTES) throw this.#full();
+      this.#waitingBytes += footprint(data);
       const senders = this.#letters.get(tag) ?? new Map<number, Set<Letter>>();
       this.#letters.set(tag, senders.set(from, (senders.get(from) ?? new Set()).add({ from, data })));
     });
@@ -48,6 +54,11 @@ class Mailbox {
     return runtime.watchers.until(take, describe);
   }
 
+  #full(): DistributedError {
+    const text = `over ${formatBytes(MOST_WAITING_BYTES)} that were sent to rank ${this.#context.pe} wait for its recv`;
+    return new DistributedError("runtime", `${text}. Have the senders wait for an answer now and then.`);
+  }
+
   #take(from: number | undefined, tag: number, vet?: (letter: Letter) => void): Letter | undefined {
     const senders = this.#letters.get(tag);
     const queue = from === undefined ? senders?.values().next().value : senders?.get(from);
@@ -55,6 +66,7 @@ class Mailbox {
     if (!senders || !queue || !letter) return undefined;
     vet?.(letter);
     queue.delete(letter);
+    this.#waitingBytes -= footprint(letter.data);
     senders.delete(letter.from);
     if (queue.size > 0) senders.set(letter.from, queue);
     if (senders.size === 0) this.#letters.delete(tag);

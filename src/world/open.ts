@@ -50,6 +50,7 @@ export async function openWorld(
   const shutdown = async (notice: string) => {
     // Even if the world is closing already: it would wait for the handler that waits for it.
     if (!runtime.ended) context.enterCollective("shutdown");
+    if (!closing) stopping();
     closing ??= shutDown(context, bootstrap, notice, finished).catch((error) => {
       closing = undefined;
       throw error;
@@ -57,7 +58,7 @@ export async function openWorld(
     return closing;
   };
   const world = new WorldHandle(context, transport, () => shutdown("the world has been shut down"));
-  shutDownAtExit(runtime, shutdown);
+  const stopping = shutDownAtExit(context, shutdown);
   runtime.onEnd(bindToCores(settings, world));
 
   const ending = new AbortController();

@@ -1,24 +1,22 @@
 // Shutting down a world that the program has left open.
 import { DistributedError } from "../base/errors.ts";
 import { complain } from "../launch/exit.ts";
+import { SharedObject } from "../messages/shared-object.ts";
+import { asCallback } from "../runtime/callback.ts";
 import type { Runtime } from "../runtime/runtime.ts";
+import type { TeamContext } from "../runtime/team-context.ts";
+import { Termination } from "./termination.ts";
 
 /** A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop. */
 let mainModule: "unknown" | "running" | "finished" = "unknown";
 let heldOpen: Runtime | undefined;
-
-/** Does not kick the pump, which would spin for nothing. */
-function hold(runtime: Runtime, change: 1 | -1): void {
-  runtime.holds += change;
-  runtime.stalls.keepAlive(runtime.waiting || runtime.holds > 0);
-}
 
 function holdWhileMainRuns(runtime: Runtime): void {
   if (mainModule === "finished") return;
   if (mainModule === "unknown") import(Bun.main).then(mainFinished, mainFinished);
   mainModule = "running";
   heldOpen = runtime;
-  hold(runtime, 1);
+  runtime.hold(1);
   runtime.onEnd(() => {
     heldOpen = undefined;
   });
@@ -26,23 +24,35 @@ function holdWhileMainRuns(runtime: Runtime): void {
 
 function mainFinished(): void {
   mainModule = "finished";
-  if (heldOpen) hold(heldOpen, -1);
+  if (!heldOpen) return;
+  SharedObject.keepAllDisposed(heldOpen);
+  heldOpen.hold(-1);
 }
 
-const ADVICE = "A function that waits for a handler must be awaited at the top level, as in `await main()`.";
-
-/** Shuts the world down once the program has nothing left to do. `shutdown` takes what later calls are to say. */
-export function shutDownAtExit(runtime: Runtime, shutdown: (notice: string) => Promise<void>): void {
+/**
+ * Shuts the world down once the program has nothing left to do. `shutdown` takes what later calls are to say. Returns
+ * the function to call as any shutdown begins.
+ */
+export function shutDownAtExit(world: TeamContext, shutdown: (notice: string) => Promise<void>): () => void {
+  const { runtime } = world;
   const failed = (error: unknown): void => {
     // The others' errors say only that this PE ended, and one of those may be the job's last word.
     if (error instanceof DistributedError && error.kind === "parallelism") {
-      complain(`PE ${runtime.pe} had nothing left to do, and so ended. ${ADVICE}`);
+      complain(`PE ${runtime.pe} had nothing left to do, and so ended`);
     }
     runtime.fatal("the program had nothing left to do, but could not shut down", error);
   };
-  const onIdle = () =>
-    void shutdown(`the world has been shut down, as the program had nothing left to do. ${ADVICE}`).catch(failed);
+  const finish = () => {
+    process.off("beforeExit", onIdle);
+    asCallback(undefined, () => shutdown("the world has been shut down, as the program had nothing left to do")).catch(
+      failed,
+    );
+  };
+  const termination = new Termination(world, finish);
+  // With no handler, nothing that a peer does can wake this PE.
+  const onIdle = () => (runtime.handlersDefined === 0 ? finish() : termination.idle());
   holdWhileMainRuns(runtime);
-  process.once("beforeExit", onIdle);
+  process.on("beforeExit", onIdle);
   runtime.onEnd(() => process.off("beforeExit", onIdle));
+  return () => termination.stop();
 }

@@ -1,6 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import { collective, finishCollectives } from "../collectives/index.ts";
 import type { Bootstrap } from "../launch/bootstrap.ts";
+import { SharedObject } from "../messages/shared-object.ts";
 import { native } from "../native/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { contextOf, type Tally, type TeamContext } from "../runtime/team-context.ts";
@@ -55,7 +56,12 @@ export async function shutDown(
     "shutdown",
     () => "",
     async (steps) => {
+      // A message that is sent during the last barrier's last round would find its target gone.
+      runtime.closing = true;
+      runtime.collector.pause();
       await finishCollectives(steps, context);
+      await steps.barrier(everyTeam(runtime));
+      SharedObject.finalizeAll(runtime);
       await steps.barrier(everyTeam(runtime));
     },
   );

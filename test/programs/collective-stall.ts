@@ -70,10 +70,9 @@ const scenarios = {
   },
   async nested() {
     const array = await AtomicArray.create(team, "u8", team.size);
-    const body = async () => {
-      await undefined;
-      await team.allreduce(1);
-    };
+    const started = Promise.withResolvers();
+    const queued = started.promise.then(() => team.allreduce(1));
+    const body = () => started.resolve() ?? queued;
     await array.distIter().forEach(body).catch(print);
   },
   async unregistered() {

@@ -161,12 +161,6 @@ const programs = {
       .catch(({ kind }) => console.log(kind));
   },
 
-  async "handler awaits a collective"() {
-    const meet = activeMessage(world, "meet", () => Bun.sleep(50).then(() => world.barrier()));
-    if (world.pe === 0) meet.send(1);
-    await world.barrier();
-  },
-
   async idles() {
     using region = await Region.create(world, "u32", 1);
     await region.store(1 - world.pe, 0, 0);
@@ -214,6 +208,7 @@ const programs = {
     const rounds = Number(process.argv[3]);
     const measure = async () => {
       Bun.gc(true);
+      await Bun.sleep(1);
       await world.barrier();
       await world.yield();
       const { rss, heapUsed } = process.memoryUsage();

@@ -72,7 +72,7 @@ const BAD_ARGUMENTS = [
   [(t) => t.alltoallFlat(floats(0)), (t) => t.alltoallFlat(floats(0), perPe(t).fill(-1)), "tensor", /whole number/],
   [(t) => t.scatterFlat(floats(0), t.size - 1), (t) => t.scatterFlat(floats(1), t.pe, perPe(t)), "tensor", /add up to/],
   [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(floats(1), new Int32Array(9)), "tensor", /Float32Array/],
-  [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(floats(1), detached()), "runtime", /target's memory/],
+  [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(floats(1), detached()), "runtime", /memory of the target/],
   [(t) => t.reduceScatter(floats(9)), (t, a = floats(9)) => t.reduceScatter(a, "sum", a), "tensor", /overlaps/],
   [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(...aliases(t.size)), "tensor", /overlaps/],
   // A target that is one element short, for parts that travel with the header and for larger ones.

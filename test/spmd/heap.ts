@@ -27,6 +27,19 @@ await suite(
       await (await Region.create(world, "u8", 8 * MIB)).free();
     },
 
+    async "memory that has left its `using` scope is taken back before a refusal"(world) {
+      for (let round = 0; round < 4; round++) {
+        using region = await Region.create(world, "u8", 6 * MIB);
+        region.local.fill(1);
+        await world.barrier();
+      }
+      await (await Region.create(world, "u8", 8 * MIB)).free();
+      for (let round = 0; round < 4; round++) {
+        using own = OneSidedRegion.create(world, "u8", 6 * MIB);
+        await own.store(0, own.local[1]);
+      }
+    },
+
     async "one PE's lack of memory rejects create on all, with the sizes and the setting"(world) {
       const last = world.size - 1;
       const hog = world.pe === last ? OneSidedRegion.create(world, "u8", 7 * MIB) : undefined;

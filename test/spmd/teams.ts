@@ -95,21 +95,19 @@ await suite({
   async "a message that is refused gives its handles back"(world) {
     if (world.size === 1) return;
     let dropped = false;
-    {
-      using darc = await Darc.create(world, 0, { onDrop: () => (dropped = true) });
-      if (world.pe === 0) await assert.rejects(activeMessage(world, "unheard", () => {}).call(1, darc), /"unheard"/);
-    }
+    const darc = await Darc.create(world, 0, { onDrop: () => (dropped = true) });
+    if (world.pe === 0) await assert.rejects(activeMessage(world, "unheard", () => {}).call(1, darc), /"unheard"/);
+    darc.release();
     await world.barrier();
     assert.equal(dropped, true);
   },
 
   async "a callAll that rejects gives back the handles in its other replies"(world) {
     let dropped = false;
-    {
-      using darc = await Darc.create(world, 0, { onDrop: () => (dropped = true) });
-      const echo = activeMessage(world, "echo", (handle) => (world.pe === 0 ? assert.fail("not here") : handle));
-      await assert.rejects(echo.callAll(darc), /not here/);
-    }
+    const darc = await Darc.create(world, 0, { onDrop: () => (dropped = true) });
+    const echo = activeMessage(world, "echo", (handle) => (world.pe === 0 ? assert.fail("not here") : handle));
+    await assert.rejects(echo.callAll(darc), /not here/);
+    darc.release();
     await world.barrier();
     assert.equal(dropped, true);
   },

@@ -1,6 +1,5 @@
 //! Heap memory as an ArrayBuffer, which keeps it from being unmapped or reused.
 
-use std::any::Any;
 use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
 
@@ -13,12 +12,12 @@ use phyllo_core::span::Span;
 pub struct View {
     start: NonNull<u8>,
     len: usize,
-    owner: Box<dyn Any>,
+    owner: Box<dyn Send>,
 }
 
 impl View {
-    /// `select` can return only memory that lives as long as `owner`.
-    pub fn new<O: Any>(
+    /// `select` can return only memory that lives as long as `owner`, which the collector's thread may drop.
+    pub fn new<O: Send + 'static>(
         owner: O,
         select: impl for<'a> FnOnce(&'a O) -> phyllo_core::Result<Span<'a>>,
     ) -> phyllo_core::Result<View> {
@@ -44,6 +43,14 @@ impl ToNapiValue for View {
 
 unsafe extern "C" fn release(_env: sys::napi_env, _data: *mut c_void, owner: *mut c_void) {
     // SAFETY: this is the box that `to_napi_value` gave up, and a finalizer runs once.
-    let owner = unsafe { Box::from_raw(owner.cast::<Box<dyn Any>>()) };
+    let owner = unsafe { Box::from_raw(owner.cast::<Box<dyn Send>>()) };
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(owner)));
+}
+
+/// Declares Node-API's newest level, at which a finalizer runs within the garbage collection that finds its object. At
+/// the others it waits for a turn of the event loop, so a loop that never awaits would get none of its memory back.
+/// In return, no finalizer of this addon may call into JavaScript.
+#[unsafe(no_mangle)]
+pub extern "C" fn node_api_module_get_api_version_v1() -> i32 {
+    i32::MAX
 }

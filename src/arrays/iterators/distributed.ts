@@ -34,12 +34,13 @@ async function rank(
   const round = (index: number) => layout.round(view.begin + index) - firstRound;
   const counts = new Float64Array(round(view.length) + 1);
   const pieces: Ranked["pieces"][number][] = [];
-  await steps.gatherAttempts(async () => {
+  const drain = async () => {
     for await (const { values, indices } of source) {
       for (let at = 0; at < values.length; at++) counts[round(indices[at])]++;
       pieces.push({ values: convert(values), indices, ranks: new Float64Array(values.length) });
     }
-  });
+  };
+  await steps.gatherAttempts(() => steps.callBack("a callback of a distIter", drain));
   const next = await steps.scan(counts.slice(), "sum", { exclusive: true });
   await steps.allreduce(counts);
   let total = 0;
@@ -71,16 +72,7 @@ export class DistIterator extends Stages {
 
   async forEach(f: Callback): Promise<void> {
     const check = () => checkFunction(f, "forEach's argument");
-    const { runtime } = this.#view.core;
-    const body: Callback = (value, index) => {
-      runtime.callback = "the body of a distributed forEach";
-      try {
-        return f(value, index);
-      } finally {
-        runtime.callback = undefined;
-      }
-    };
-    await this.#gather("forEach", check, (pieces) => consume.forEach(pieces, body));
+    await this.#gather("forEach", check, (pieces) => consume.forEach(pieces, f));
   }
 
   async reduce(f: consume.Combine, ...identity: unknown[]): Promise<unknown> {
@@ -143,7 +135,11 @@ export class DistIterator extends Stages {
     };
     return this.#view.collective(name, checkAll, async (steps) => {
       const pieces = await this.#open(steps);
-      const results = await steps.gatherAttempts(() => steps.callBack(() => consumer(pieces)));
+      const results = await steps.gatherAttempts(() =>
+        steps.callBack(`${name === "forEach" ? "the body" : "a callback"} of a distributed ${name}`, () =>
+          consumer(pieces),
+        ),
+      );
       await steps.barrier();
       return results;
     });

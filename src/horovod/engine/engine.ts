@@ -122,10 +122,12 @@ export class Engine {
 
   /** A name for an operation that matches by the order of calls. */
   nextName(prefix: string): string {
+    contextOf(this.team).refuseInCallback("a Horovod operation that has no name");
     return `${prefix} ${this.#unnamed++}`;
   }
 
   async join(): Promise<number> {
+    contextOf(this.team).refuseInCallback("join");
     this.checkOpen("join");
     this.#standing.joined = { after: this.#operations, at: performance.now() };
     this.#join = Promise.withResolvers();

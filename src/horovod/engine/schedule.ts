@@ -1,4 +1,5 @@
 // When an engine's next cycle begins.
+import { asCallback } from "../../runtime/callback.ts";
 
 const LONGEST_RETRY_MS = 32;
 
@@ -62,6 +63,7 @@ export class Schedule {
     if (this.ended) return;
     this.#state = "cycling";
     this.#due = Infinity;
-    this.#cycle();
+    // A handler may have asked for this cycle, but its collectives are the engine's.
+    asCallback(undefined, this.#cycle);
   };
 }

@@ -1,0 +1,26 @@
+// Which of the program's callbacks is running: a handler, say. The name follows it through awaits and timers, so that a
+// collective can be refused however deep in async calls it is made.
+import type { AsyncLocalStorage } from "node:async_hooks";
+
+let storage: AsyncLocalStorage<string | undefined> | undefined;
+
+/** Loaded at first use, as it would add a millisecond to the start of jobs that have no callback. */
+function load(): AsyncLocalStorage<string | undefined> {
+  storage ??= new (require("node:async_hooks").AsyncLocalStorage)() as AsyncLocalStorage<string | undefined>;
+  return storage;
+}
+
+/** What errors call the running callback, or undefined in the program's own flow. */
+export function currentCallback(): string | undefined {
+  return storage?.getStore();
+}
+
+/** Runs `work`, and all that it starts, as the callback `title`; or, with none, as the program's own flow. */
+export function asCallback<T>(title: string | undefined, work: () => T): T {
+  return currentCallback() === title ? work() : load().run(title, work);
+}
+
+/** As `asCallback`, from here on. For the pump, where a series of messages for one handler pays for one change. */
+export function enterCallback(title: string | undefined): void {
+  if (currentCallback() !== title) load().enterWith(title);
+}
