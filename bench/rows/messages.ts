@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { activeMessage, type World } from "phyllo";
 import { onBothTransports, phyllo } from "../harness/ours.ts";
 import { mpi } from "../harness/peers.ts";
-import { type Kernel, MiB, type Row } from "../harness/row.ts";
+import { type Kernel, KiB, MiB, type Row } from "../harness/row.ts";
 import { checkEach, residentBytes } from "../harness/tools.ts";
 
 const FLOOD = 1e7;
@@ -97,6 +97,36 @@ const flood =
     };
   };
 
+/**
+ * PE 2 sends 1 GiB of blocks through a handler on PE 1, which relays them, to one on PE 0 that awaits a disk of about
+ * 500 MiB/s. Every sender awaits `flush` when asked.
+ */
+const pipeline: Kernel = async (world, size) => {
+  const [count, perMillisecond] = [Math.ceil(2 ** 30 / size), Math.ceil(MiB / 2 / size)];
+  let disk: Promise<unknown> = Promise.resolve();
+  let [written, bytes] = [0, 0];
+  const save = activeMessage(world, `save ${size}`, async (block: Uint8Array) => {
+    disk = disk.then(() => ++written % perMillisecond || Bun.sleep(1));
+    await disk;
+    bytes += block.length;
+  });
+  const relay = activeMessage(world, `relay ${size}`, async (block: Uint8Array) => {
+    if (!save.send(0, block)) await world.flush();
+  });
+  return {
+    prepare() {
+      bytes = 0;
+    },
+    async run() {
+      const block = new Uint8Array(size).fill(1);
+      for (let left = world.pe === 2 ? count : 0; left > 0; left--) if (!relay.send(1, block)) await world.flush();
+      await world.barrier();
+      return residentBytes("VmHWM");
+    },
+    check: () => assert.equal(bytes, world.pe === 0 ? count * size : 0),
+  };
+};
+
 export const messageRows = onBothTransports((transport) => {
   const overTcp = transport === "fabric";
   const floodRow = (name: string, title: string, kernel: Kernel, pes: number): Row => ({
@@ -152,5 +182,9 @@ export const messageRows = onBothTransports((transport) => {
     },
     floodRow("flood", "each of 8 spreads 10⁷ messages over all", flood(false), 8),
     floodRow("flood-slow", "two each send 10⁷ messages to a slow third", flood(true), 3),
+    {
+      ...floodRow("flood-relay", "1 GiB of blocks passes through a relay to a slow async handler", pipeline, 3),
+      sizes: [4 * KiB, MiB],
+    },
   ];
 });

@@ -88,7 +88,7 @@ export interface ReadableArray<D extends DType> extends AsyncIterable<Value<D>>,
   intoGlobalLock(): Promise<GlobalLockArray<D>>;
   /** Another handle, which keeps the array until it is released too. A handler clones an argument to keep it. */
   clone(): this;
-  /** Drops this handle, as `using` does, and waits for nobody. The memory goes when every PE has dropped all of its. */
+  /** Drops this handle now, and waits for nobody. The memory goes when every PE has dropped all of its. */
   release(): void;
   /** Collective, with a barrier. Frees the array now, whatever handles there are. */
   free(): Promise<void>;
