@@ -1,18 +1,19 @@
 // A worker that leaves a step coordinator's loop waits for the others' next vote. If it left in mid-step they may be
 // waiting for it somewhere else, so it keeps asking them, and ends each wait that only it could have satisfied.
 import { DistributedError } from "../base/errors.ts";
-import { Channel } from "../collectives/channel.ts";
-import { collective } from "../collectives/index.ts";
 import type { Team } from "../collectives/team.ts";
 import { type ActiveMessage, activeMessage } from "../messages/active-message.ts";
 import type { Stall, Wait } from "../runtime/stalls.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
+import { calledOn, HeldTeam } from "./held-team.ts";
 
 const REMINDER_MS = 100;
 /** After this many reminders in a row that found every worker waiting, a wait for no rank in particular is in vain. */
 const DEADLOCK_REMINDERS = 20;
 /** After this many, the others are taken to wait for something that Phyllo cannot see. */
 const PATIENCE_REMINDERS = 50;
+/** After this many, a `recv` or a collective that began in an earlier step is taken to be what they wait for. */
+const OVERDUE_REMINDERS = 100;
 
 export const LEFT_ADVICE = "It threw, or broke out of the step coordinator's epoch in mid-step.";
 
@@ -29,6 +30,17 @@ export const departures = {
   },
 };
 
+/** What a worker that has left tells the others, again and again. */
+interface Reminder {
+  rank: number;
+  /** How many votes it has seen end. A worker that has seen more has gone on, and gives no answer. */
+  finished: number;
+  /** Whether to fail waits for no rank in particular too. */
+  deadlocked: boolean;
+  /** Whether to fail waits for this worker that began before the step too. */
+  overdue: boolean;
+}
+
 /** What a worker that was reminded of a departure is doing. */
 interface Answer {
   /** Whether it is at the vote, or in a wait that it began in this step. */
@@ -41,12 +53,17 @@ const votesByTeam = new WeakMap<TeamContext, Votes>();
 
 /** The votes of all the coordinators of one team, as one worker sees them. */
 export class Votes {
+  /** How many epochs are running, one inside another. */
+  depth = 0;
   readonly #context: TeamContext;
-  readonly #remind: ActiveMessage<[pe: number, finished: number, deadlocked: boolean], Answer | undefined>;
+  readonly #remind: ActiveMessage<[Reminder], Answer | undefined>;
   #finished = 0;
-  #voting = false;
+  /** More than one if this worker has gone on to another epoch while its last vote is outstanding. */
+  #voting = 0;
   /** Waits that began before this step, such as a `recv` in the background, which a later message may still end. */
   #older: ReadonlySet<Wait> = new Set();
+  /** By team, how many collectives were called before this step. The others may call those after the loop. */
+  readonly #calledBefore = new WeakMap<TeamContext, number>();
   /** Waits that one reminder has found. The next fails them, as a message sent just before may have been on its way. */
   readonly #suspected = new WeakSet<Wait>();
 
@@ -59,91 +76,99 @@ export class Votes {
 
   private constructor(team: Team) {
     this.#context = contextOf(team);
-    this.#remind = activeMessage(team, "phyllo/training departure", (pe: number, finished: number, stuck: boolean) =>
-      finished === this.#finished ? this.#answer(pe, stuck) : undefined,
+    this.#remind = activeMessage(team, "phyllo/training departure", (reminder: Reminder) =>
+      reminder.finished === this.#finished ? this.#answer(reminder) : undefined,
     );
   }
 
   async cast<T>(vote: () => Promise<T>): Promise<T> {
-    this.#voting = true;
+    this.#voting++;
     try {
       const result = await vote();
       this.#finished++;
       return result;
     } finally {
-      this.#voting = false;
-      const { pending } = this.#context.runtime.watchers;
-      if (pending.size + this.#older.size > 0) this.#older = new Set(pending);
+      this.#voting--;
+      const { watchers, teams, ended } = this.#context.runtime;
+      if (watchers.pending.size + this.#older.size > 0) this.#older = new Set(watchers.pending);
+      if (!ended) for (const team of teams.values()) this.#calledBefore.set(team, calledOn(team));
     }
   }
 
   /**
    * Casts the vote of a worker that has left the loop. Unless that was `deliberate`, it resolves to undefined if the
-   * others do not come, so that the worker's exception is seen. The vote then stays in its place among the collectives.
+   * others do not come, so that the worker's exception is seen. Its later collectives with them then wait for the vote.
    */
-  depart<T>(vote: () => Promise<T>, deliberate: boolean): Promise<T | undefined> {
-    const { runtime, size, pe } = this.#context;
+  depart<T>(vote: (team: HeldTeam) => Promise<T>, deliberate: boolean): Promise<T | undefined> {
+    const { runtime, size, pe: rank } = this.#context;
     const { promise, resolve, reject } = Promise.withResolvers<T | undefined>();
+    const held = new Map<TeamContext, HeldTeam>();
+    const hold = (team: TeamContext) => held.getOrInsertComputed(team, () => new HeldTeam(team));
     let [reminders, allWaiting, asking, over] = [0, 0, false, false];
     const remind = async () => {
       for (const listener of departures.listeners) listener();
       if (asking) return;
       asking = true;
       // A PE outside the team may yet end a wait, and a deliberate stop must not fail for its being slow.
-      const stuck = allWaiting >= DEADLOCK_REMINDERS && (!deliberate || size === runtime.leaders.length);
-      const answers = await this.#remind.callAll(pe, this.#finished, stuck);
+      const deadlocked = allWaiting >= DEADLOCK_REMINDERS && (!deliberate || size === runtime.leaders.length);
+      const overdue = reminders >= OVERDUE_REMINDERS && !deliberate;
+      const answers = await this.#remind.callAll({ rank, finished: this.#finished, deadlocked, overdue });
       asking = false;
       if (over) return;
-      for (const answer of answers) this.#refuseCollectives(answer?.called);
+      for (const team of this.#otherTeams()) {
+        const called = answers.reduce((most, answer) => Math.max(most, answer?.called.get(team.id) ?? 0), 0);
+        while ((held.get(team)?.called ?? calledOn(team)) < called) refuseCollective(hold(team), rank);
+      }
       allWaiting = answers.every((answer) => answer?.waiting) ? allWaiting + 1 : 0;
-      if (++reminders >= PATIENCE_REMINDERS && !deliberate) resolve(undefined);
+      if (++reminders !== PATIENCE_REMINDERS || deliberate) return;
+      for (const team of this.#otherTeams()) hold(team);
+      resolve(undefined);
     };
     departures.count++;
     // A lost rank is reported by the vote.
     const timer = setInterval(() => remind().catch(() => {}), REMINDER_MS);
-    this.cast(vote)
+    this.cast(() => vote(hold(this.#context)))
       .finally(() => {
         over = true;
         clearInterval(timer);
         departures.count--;
+        for (const team of held.values()) team.release();
       })
       .then(resolve, reject);
     return promise;
   }
 
-  /** Runs on every member, for the member `pe` that has left. */
-  #answer(pe: number, stuck: boolean): Answer {
-    if (this.#voting) return { waiting: true, called: new Map() };
+  /** Runs on every member, for the one that has left. */
+  #answer({ rank, deadlocked, overdue }: Reminder): Answer {
+    if (this.#voting > 0) return { waiting: true, called: new Map() };
     const { runtime, worldPes } = this.#context;
-    const waits = [...runtime.watchers.pending].filter((wait) => !this.#older.has(wait));
-    for (const wait of waits) {
+    let waiting = false;
+    for (const wait of runtime.watchers.pending) {
+      const isNew = !this.#older.has(wait);
+      waiting ||= isNew;
       const { text, pes } = wait.describe() as Stall;
-      if (!(pes.length === 0 ? stuck : pes.includes(worldPes[pe]))) continue;
-      const message = `${text}, but rank ${pe} has left its loop. ${LEFT_ADVICE}`;
+      const inVain = pes.length === 0 ? isNew && deadlocked : (isNew || overdue) && pes.includes(worldPes[rank]);
+      if (!inVain) continue;
+      const message = `${text}, but rank ${rank} has left its loop. ${LEFT_ADVICE}`;
       if (!this.#suspected.has(wait)) this.#suspected.add(wait);
-      else wait.fail(new DistributedError("parallelism", message, { pes: [worldPes[pe]], strategy: "data" }));
+      else wait.fail(new DistributedError("parallelism", message, { pes: [worldPes[rank]], strategy: "data" }));
     }
-    const teams = [...runtime.teams.values()].filter(
-      (team) => team !== this.#context && !departures.ownTeams.has(team),
-    );
-    return { waiting: waits.length > 0, called: new Map(teams.map((team) => [team.id, calledOn(team)])) };
+    const teams = this.#otherTeams().filter((team) => overdue || calledOn(team) !== this.#calledBefore.get(team));
+    return { waiting, called: new Map(teams.map((team) => [team.id, calledOn(team)])) };
   }
 
-  /** Meets each collective that another worker has called without this one. The mismatch rejects it on all members. */
-  #refuseCollectives(called: Answer["called"] | undefined): void {
-    for (const [id, count] of called ?? []) {
-      const team = this.#context.runtime.teams.get(id);
-      for (let missed = team ? count - calledOn(team) : 0; team && missed > 0; missed--) {
-        const refusal = collective(
-          team,
-          "the end of its step coordinator's loop",
-          () => "",
-          async () => {},
-        );
-        refusal.catch(() => {});
-      }
-    }
+  /** The program's other teams on which this worker may meet another member of this one. */
+  #otherTeams(): TeamContext[] {
+    const { runtime, worldPes } = this.#context;
+    const others = new Set(worldPes.filter((pe) => pe !== runtime.pe));
+    return [...runtime.teams.values()].filter(
+      (team) => team !== this.#context && !departures.ownTeams.has(team) && team.worldPes.some((pe) => others.has(pe)),
+    );
   }
 }
 
-const calledOn = (team: TeamContext): number => Channel.of(team).progress.called;
+/** Meets a collective that another worker has called without this one, and so rejects it on all members. */
+function refuseCollective(team: HeldTeam, rank: number): void {
+  const error = new DistributedError("parallelism", `rank ${rank} has left its loop. ${LEFT_ADVICE}`);
+  team.run("a collective", (steps) => steps.gatherAttempts(() => Promise.reject(error))).catch(() => {});
+}

@@ -1,13 +1,16 @@
 import { DistributedError } from "../base/errors.ts";
 import { formatPes, show } from "../base/format.ts";
 import { checkOptions } from "../base/options.ts";
+import type { Steps } from "../collectives/index.ts";
 import type { Team } from "../collectives/team.ts";
 import { Votes } from "./departures.ts";
+import type { HeldTeam } from "./held-team.ts";
 import { Loader, type Report, Status } from "./loader.ts";
 
 /**
  * A ballot has the status in these bytes, an odd number so that it cannot be taken for one of the program's own
- * collectives. Then comes a bit for each rank, which says that it has `left`.
+ * collectives. Then comes a bit for each rank, which says that it has `left`, and a spare byte for each enclosing epoch,
+ * so that the vote of an outer loop cannot be taken for that of an inner one.
  */
 const STATUS_BYTES = 13;
 /** How many of the others' collectives a worker that leaves in mid-step will refuse. */
@@ -70,12 +73,13 @@ export class StepCoordinator {
     this.#stoppedBy = [];
     const signal = this.#signal ? AbortSignal.any([this.#stop.signal, this.#signal]) : this.#stop.signal;
     const loader = new Loader(batches);
+    const depth = this.#votes.depth++;
     let inStep = false;
     let finished = false;
     try {
       for (;;) {
         const report = await loader.next(signal);
-        const ballot = await this.#votes.cast(() => this.#vote(report.status));
+        const ballot = await this.#votes.cast(() => this.#team.allreduce(this.#ballot(report.status, depth), "or"));
         finished = ballot[0] === Status.exhausted;
         if (ballot[0] !== Status.ready && !finished) return await this.#conclude(ballot, report);
         loader.draws.keep();
@@ -87,8 +91,9 @@ export class StepCoordinator {
       }
     } finally {
       this.#running = false;
+      this.#votes.depth--;
       try {
-        if (inStep) await this.#leave(signal.aborted);
+        if (inStep) await this.#leave(signal.aborted, depth);
       } finally {
         // A stop that came too late for an epoch that ran to its end is for the next.
         if (!finished && this.#stop.signal.aborted) this.#stop = new AbortController();
@@ -101,11 +106,12 @@ export class StepCoordinator {
    * If this worker left in mid-step, its vote meets one of the step's collectives and both fail. That brings the
    * others out of their loops to vote too.
    */
-  async #leave(deliberate: boolean): Promise<void> {
+  async #leave(deliberate: boolean, depth: number): Promise<void> {
     const status = deliberate ? Status.stopped : Status.left;
-    const insist = async () => {
+    const vote = (steps: Steps) => steps.allreduce(this.#ballot(status, depth), "or");
+    const insist = async (team: HeldTeam) => {
       for (let refusals = 0; ; refusals++) {
-        const ballot = await this.#vote(status).catch((error) => {
+        const ballot = await team.run("the end of its step coordinator's loop", vote).catch((error) => {
           if (error?.kind !== "parallelism" || refusals === MOST_REFUSALS) throw error;
         });
         if (ballot) return ballot;
@@ -121,11 +127,11 @@ export class StepCoordinator {
     return [...this.#team.worldPes.keys()];
   }
 
-  #vote(status: Status): Promise<Uint8Array> {
+  #ballot(status: Status, depth: number): Uint8Array {
     const { pe, size } = this.#team;
-    const ballot = new Uint8Array(STATUS_BYTES + Math.ceil(size / 8)).fill(status, 0, STATUS_BYTES);
+    const ballot = new Uint8Array(STATUS_BYTES + Math.ceil(size / 8) + depth).fill(status, 0, STATUS_BYTES);
     if (status === Status.left) ballot[STATUS_BYTES + (pe >> 3)] = 1 << (pe & 7);
-    return this.#team.allreduce(ballot, "or");
+    return ballot;
   }
 
   /** Ends an epoch early. After a worker has `left` it takes no further collective, as that one may have gone on. */

@@ -10,7 +10,12 @@ const flag = await Region.create(group, "u32", 1);
 const { promise: woken, resolve } = Promise.withResolvers();
 const wake = activeMessage(group, "wake", () => resolve());
 // This began before the step, and a later message ends it.
-const background = group.rank === 0 && group.recv(last, 7);
+const background = group.rank === 0 && !process.argv[2].includes("earlier") && group.recv(last, 7);
+const prefetched = group.rank !== last && process.argv[2] === "an earlier recv" && group.recv(last);
+/** Long enough for the last rank to go on without the others. */
+const slowly = (call) => woken.then(() => Bun.sleep(50)).then(call);
+const noSum = (team) =>
+  Promise.any([team.allreduce(1), team.allreduce(1)]).then(assert.fail, ({ errors }) => Promise.reject(errors[0]));
 
 const waits = {
   recv: () => group.recv(last),
@@ -19,6 +24,10 @@ const waits = {
   recvAny: () => group.recvAny(),
   waitUntil: () => flag.waitUntil(0, "==", 1),
   "a promise": () => woken,
+  "an earlier recv": () => prefetched,
+  "late collectives": () => slowly(() => noSum(group)),
+  "late collectives on another team": () => slowly(() => noSum(other)),
+  "an inner loop": () => Array.fromAsync(new StepCoordinator(group).epoch([1])),
 };
 
 async function train() {
@@ -34,6 +43,6 @@ if (group.rank === last) {
   wake.sendAll();
   await group.send("later", 0, 7);
 } else assert.equal(error.kind, "parallelism");
-if (group.rank === 0) console.log(await background, error.message);
-assert.deepEqual([await group.allreduce(1), await other.allreduce(1)], [group.size, group.size]);
+if (group.rank === 0) console.log(await (background || group.recv(last, 7)), error.message);
+assert.deepEqual(await Promise.all([group.allreduce(1), other.allreduce(1)]), [group.size, group.size]);
 await group.destroy();

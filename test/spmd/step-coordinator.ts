@@ -132,6 +132,17 @@ await suite({
     assert.deepEqual(coordinator.stoppedBy, range(world.size));
   },
 
+  "if all leave in one step, a collective that one began before the loop outlasts it": async (world) => {
+    const team = await world.split(0);
+    const early = isLast(world) && team.allreduce(1);
+    for await (const _ of new StepCoordinator(world).epoch(range(9))) {
+      if (isLast(world)) await Bun.sleep(150);
+      break;
+    }
+    assert.equal(await (early || team.allreduce(1)), world.size);
+    await team.free();
+  },
+
   "a stop loses no sample of an ElasticSampler, and leaves all at one position": async (world) => {
     const samples = 8 * world.size;
     const sampler = new ElasticSampler({ rank: () => world.pe, size: () => world.size }, samples);
