@@ -16,6 +16,17 @@ test("lists what Object.keys does beyond the indices, for any names and values",
   fc.assert(property, { seed: 14, numRuns: 1000 });
 });
 
+test("follows an array whose properties come and go", () => {
+  for (const view of [new Float32Array(3), new Float32Array(300)]) {
+    for (const _ of [1, 2]) {
+      expect([ownProperties(view), ownProperties(view)]).toEqual([[], []]);
+      view.shape = [view.length];
+      expect([ownProperties(view), ownProperties(view)]).toEqual([["shape"], ["shape"]]);
+      delete view.shape;
+    }
+  }
+});
+
 test("does not walk the elements of a large array", () => {
   // Listing 2³⁰ indices would exhaust the memory. The pages are never touched.
   expect(ownProperties(Object.assign(new Uint8Array(2 ** 30), { shape: [2 ** 15, 2 ** 15] }))).toEqual(["shape"]);

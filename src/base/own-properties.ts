@@ -2,6 +2,10 @@ import { util } from "./builtins.ts";
 
 /** `deepEquals` is the quickest test for an array that has no properties, but walks the elements of one that has. */
 const MOST_COMPARED = 256;
+/** For an array that had none the last time, which is walked at most once. */
+const MOST_COMPARED_AGAIN = 16_384;
+/** What `inspect` last found, as a program commits or sends the same arrays again and again. */
+const hadProperties = new WeakMap<ArrayBufferView, boolean>();
 const NONE: readonly string[] = [];
 
 /**
@@ -10,7 +14,9 @@ const NONE: readonly string[] = [];
  */
 export function ownProperties(view: ArrayBufferView): readonly string[] {
   const array = view as Uint8Array;
-  if (array.length > 0 && array.length <= MOST_COMPARED && Bun.deepEquals(array, array.subarray(), true)) return NONE;
+  const had = hadProperties.get(view);
+  const most = had === undefined ? MOST_COMPARED : had ? 0 : MOST_COMPARED_AGAIN;
+  if (array.length > 0 && array.length <= most && Bun.deepEquals(array, array.subarray(), true)) return NONE;
   // Only `inspect` can list the names alone. It hands each but `__proto__` to `stylize`, quoted unless an identifier.
   const names = ["__proto__"];
   const stylize = (text: string, style: string): string => {
@@ -21,7 +27,9 @@ export function ownProperties(view: ArrayBufferView): readonly string[] {
   const options = { maxArrayLength: 0, maxStringLength: 0, depth: 0, customInspect: false, showHidden: false };
   util().inspect(view, { ...options, colors: false, getters: false, stylize } as never);
   // A string value shows as an empty quotation too.
-  return [...new Set(names)].filter((name) => Object.prototype.propertyIsEnumerable.call(view, name));
+  const own = [...new Set(names)].filter((name) => Object.prototype.propertyIsEnumerable.call(view, name));
+  hadProperties.set(view, own.length > 0);
+  return own;
 }
 
 const ESCAPES: Readonly<Record<string, string>> = { b: "\b", t: "\t", n: "\n", f: "\f", r: "\r" };
