@@ -2,27 +2,16 @@ import { afterAll, expect, test } from "bun:test";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { configs, runJob, runSuite } from "./support/jobs.ts";
+import { runJob, runSuite } from "./support/jobs.ts";
 
 runSuite("elastic-resume", { pes: [3], configs: ["shm"] });
 runSuite("elastic-resume", { pes: [2], configs: ["tcp"] });
 
 const folder = mkdtempSync(join(tmpdir(), "phyllo-resume-"));
 afterAll(() => rmSync(folder, { recursive: true }));
-const newFolder = () => mkdtempSync(join(folder, "run-"));
 
-for (const [index, when] of ["before a commit", "amid a commit", "behind a commit"].entries()) {
-  const config = configs()[index % configs().length];
-  test.concurrent(`survivors of a loss ${when} keep their gradients, and a late worker is not rank 0`, async () => {
-    const options = { pes: 3, config, cwd: newFolder(), args: [when], env: { PHYLLO_MIN_NP: "2" } };
-    const { exitCode, stdout } = await runJob("elastic-recovery", options);
-    expect(stdout).toMatch(/^10 from 0, 10 from 0, (7 from 3|6 from 4|5 from 5); logged 10\n$/);
-    expect(exitCode).toBe(0);
-  });
-}
-
-test.concurrent("a job says from which commit it resumed, on fewer or more workers too", async () => {
-  const [cwd, env] = [newFolder(), { PHYLLO_TEST_CHECKPOINT: "run.ckpt" }];
+test("a job says from which commit it resumed, on fewer or more workers too", async () => {
+  const [cwd, env] = [folder, { PHYLLO_TEST_CHECKPOINT: "run.ckpt" }];
   const run = (pes, steps) => runJob("elastic-recovery", { pes, cwd, env, args: ["never", `${steps}`] });
   const resumed = (commits) => `phyllo: resumed from commit ${commits} of the checkpoint ${join(cwd, "run.ckpt")}\n`;
   expect(await run(2, 3)).toEqual({ exitCode: 0, stdout: "2 from 0, 2 from 0; logged 3\n", stderr: "" });

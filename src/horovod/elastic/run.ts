@@ -4,6 +4,9 @@ import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
 import type { Generation } from "../../launch/elastic/link.ts";
 import { toleratedRejections } from "../../launch/exit.ts";
+import { activeMessage } from "../../messages/active-message.ts";
+import { contextOf } from "../../runtime/team-context.ts";
+import type { World } from "../../world/world.ts";
 import type { Trainer } from "../trainer.ts";
 import type { History } from "./history.ts";
 import { isRecoverable, type Membership } from "./membership.ts";
@@ -96,12 +99,16 @@ export class ElasticRun<S extends object, R> {
 
   async #trainIn(generation: Generation): Promise<R> {
     const { link } = this.#membership;
+    const { world } = this.#trainer.session;
+    const awaitOthers = untimedBarrier(world, generation.signal);
     await this.#share(generation);
     this.#trainer.optimizers = this.#optimizers;
     const state = this.#history.state() as S;
     const value = await this.#train(state, this.#committer(generation, state));
     generation.signal.throwIfAborted();
-    await this.#history.finish(this.#trainer.session.world, () => this.#whenLeased(generation));
+    // `finish` is a collective, and would time out while another worker is still busy, say evaluating the model.
+    if (contextOf(world).runtime.settings.timeoutMs < Infinity) await awaitOthers();
+    await this.#history.finish(world, () => this.#whenLeased(generation));
     // A worker that is lost now may leave another unable to finish, and then all must go back together.
     this.#result = { value };
     link.send({ type: "finished" });
@@ -152,6 +159,21 @@ export class ElasticRun<S extends object, R> {
       throw generation.signal.reason;
     };
   }
+}
+
+/** A barrier for one use, which `timeoutMs` does not bound. All workers must make it before any calls it. */
+function untimedBarrier(world: World, signal: AbortSignal): () => Promise<void> {
+  const { promise, resolve } = Promise.withResolvers<void>();
+  let absent = world.size;
+  const arrive = activeMessage(world, "horovod.trained", () => {
+    if (--absent === 0) resolve();
+  });
+  return async () => {
+    signal.addEventListener("abort", () => resolve(), { once: true });
+    arrive.sendAll();
+    await promise;
+    signal.throwIfAborted();
+  };
 }
 
 /** A loss rejects every pending call, and `train` may have been awaiting only one of them. */
