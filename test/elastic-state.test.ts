@@ -130,10 +130,14 @@ describe("a saved state", () => {
   test("with no record of its initial is refused only for what training would not do", () => {
     const { name, ...nameless } = model;
     expect(fit(model, { ...model, layers: [], best: 1 }).doubts).toEqual([]);
-    for (const saved of [nameless, { ...model, weights: new Float32Array(9) }, { ...model, step: { epoch: 1 } }]) {
-      expect(fit(model, saved).doubts).toHaveLength(1);
+    const converted = [new Float32Array(9), new Float64Array(4), [1, 2, 3, 4], []].map((weights) => ({ weights }));
+    for (const changes of [...converted, { step: { epoch: 1 } }]) {
+      expect(fit(model, { ...model, ...changes }).doubts).toHaveLength(1);
     }
-    expect(() => fit(model, { ...model, weights: new Float64Array(4) })).toThrow("state.weights is Float64Array[4]");
+    expect(fit(model, nameless).doubts).toHaveLength(1);
+    expect(fit({ phase: { warmup: 9 } }, { phase: { decay: 0.5 } }).doubts).toHaveLength(1);
+    expect(() => fit(model, { ...model, weights: new Float64Array(5) })).toThrow("state.weights is Float64Array[5]");
+    expect(() => fit(model, { ...model, layers: [{ gain: 1 }] })).toThrow("state.layers[0].bias is in this program");
     expect(() => fit(model, { ...nameless, title: name })).toThrow("state.name is in this program, but not");
   });
 });

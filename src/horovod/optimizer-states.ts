@@ -88,7 +88,11 @@ export class OptimizerStates {
   /** By id, the optimizers that hold anything. The result shares its arrays with them. */
   save(): Map<string, OptimizerState> {
     const states = new Map<string, OptimizerState>();
-    for (const [id, state] of this.#unclaimed) states.set(id, { ...state, exchanges: this.#exchanges.get(id) ?? 0 });
+    for (const [id, state] of this.#unclaimed) {
+      // One with no arrays has only another worker's counts. They would go stale on a worker outside its process set.
+      if (state.sums.size + state.residuals.size === 0) continue;
+      states.set(id, { ...state, exchanges: this.#exchanges.get(id) ?? 0 });
+    }
     for (const [savedAs, optimizer] of this.#tracked ?? []) {
       const state = optimizer.state();
       const exchanges = this.#exchanges.get(optimizer.id) ?? 0;

@@ -67,6 +67,24 @@ await suite({
     },
   ),
 
+  "a process set's window stays in step through several resumptions": withCheckpoint(async (world, checkpoint) => {
+    const run = (end, options) =>
+      withHorovod(world, { backward_passes_per_step: 3 }, (hvd) => {
+        const steps = async (state, commit) => {
+          const set = await hvd.addProcessSet([0]);
+          const optimizer = set?.distributedOptimizer(({ w }) => state.applied.push(w[0]));
+          for (; state.step < end; await commit()) {
+            state.step++;
+            await optimizer?.step({ w: Float32Array.of(state.step) });
+          }
+          return hvd.broadcastObject("applied", state.applied, 0);
+        };
+        return hvd.elastic({ step: 0, applied: [] }, steps, options);
+      });
+    for (const end of [2, 3]) await run(end, { checkpoint, checkpointEvery: 100 });
+    assert.deepEqual(await run(6, { checkpoint, checkpointEvery: 100 }), [1 + 2 + 3, 4 + 5 + 6]);
+  }),
+
   "residuals are sent at once by a run that no longer compresses": withCheckpoint(async (world, checkpoint) => {
     const run = (config, gradient) =>
       withHorovod(world, config, (hvd) => {
@@ -129,6 +147,19 @@ await suite({
     }
     assert.equal((await readCheckpoint(checkpoint)).commits, 44);
   }),
+
+  "a format 1 that may be another program's is resumed from, and a copy is kept": withCheckpoint(
+    async (world, checkpoint) => {
+      const fixture = join(import.meta.dir, "../fixtures/checkpoint-format-1.bin");
+      if (world.pe === 0) copyFileSync(fixture, checkpoint);
+      const commitOnce = (state, commit) => commit().then(() => state.weights);
+      const weights = await withHorovod(world, {}, (hvd) =>
+        hvd.elastic({ weights: [0, 0, 0] }, commitOnce, { checkpoint }),
+      );
+      assert.deepEqual(weights, Float32Array.of(1.5, -2, Number.NaN));
+      assert.deepEqual(readFileSync(`${checkpoint}.commit-42`), readFileSync(fixture));
+    },
+  ),
 
   "a write that fails leaves the workers in step, though they have parts to send": withCheckpoint(
     async (world, path) => {

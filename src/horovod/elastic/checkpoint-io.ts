@@ -2,8 +2,9 @@
 // time, so that its memory does not grow with their number.
 
 import type { Steps } from "../../collectives/index.ts";
+import { complain } from "../../launch/exit.ts";
 import type { World } from "../../world/world.ts";
-import { type Checkpoint, checkpointRefusal, readCheckpoint, writeCheckpoint } from "./checkpoint.ts";
+import { type Checkpoint, checkpointRefusal, keepCopy, readCheckpoint, writeCheckpoint } from "./checkpoint.ts";
 import { checkFit, type Outline } from "./fit.ts";
 import { restoreSnapshot, takeSnapshot } from "./snapshot.ts";
 
@@ -40,9 +41,18 @@ export async function loadCommit(
     const { doubts, extended } = checkFit(restoreSnapshot(initial), state, checkpoint.initial);
     return { checkpoint: extended ? { ...checkpoint, snapshot: takeSnapshot(state) } : checkpoint, doubts };
   } catch (cause) {
-    const advice = "Give this program a checkpoint of its own, or move this one away to train from the start.";
+    const advice =
+      "Give this program a checkpoint of its own, or move this one away to train from the start. " +
+      "If it is this program's, make that value null in the initial state.";
     throw checkpointRefusal(path, `does not fit this program's state: ${(cause as Error).message}`, cause, advice);
   }
+}
+
+/** A checkpoint that may be another program's is copied first, as the next commit replaces it. */
+export async function announceResumption(path: string, commits: number, [doubt]: string[]): Promise<void> {
+  const note =
+    doubt && `. Check that it is this program's: ${doubt}. A copy is kept as ${await keepCopy(path, commits)}`;
+  complain(`resumed from commit ${commits} of the checkpoint ${path}${note ?? ""}`);
 }
 
 /** Collective. Resolves to the part that this worker's rank saved. Only the rank `reader` has the `checkpoint`. */

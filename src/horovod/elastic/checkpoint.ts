@@ -1,7 +1,7 @@
 // The checkpoint file, whose format docs/elastic.md describes.
 
 import { createHash, randomBytes } from "node:crypto";
-import { type FileHandle, mkdir, open, readdir, readlink, realpath, rename, rm } from "node:fs/promises";
+import { copyFile, type FileHandle, mkdir, open, readdir, readlink, realpath, rename, rm } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
 import { DistributedError } from "../../base/errors.ts";
 import type { Outline } from "./fit.ts";
@@ -90,6 +90,13 @@ export async function readCheckpoint(path: string): Promise<Checkpoint | undefin
     throw checkpointRefusal(path, "is damaged: it has bytes beyond its end, so its checksum does not match");
   }
   return { commits, snapshot, initial, workers, partOf: async (rank) => (await readPart(rank)).snapshot };
+}
+
+/** Resolves to the copy's path. */
+export async function keepCopy(path: string, commits: number): Promise<string> {
+  const copy = `${path}.commit-${commits}`;
+  await copyFile(path, copy).catch((cause) => Promise.reject(unwritable(copy, cause)));
+  return copy;
 }
 
 async function writeRecord(file: FileHandle, commits: number, snapshot: Uint8Array): Promise<void> {

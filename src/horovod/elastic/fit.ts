@@ -25,12 +25,24 @@ const withoutLength = (type: string): string => type.split("[")[0];
 const isObject = (value: unknown): value is object => typeof value === "object" && value !== null;
 const hasFields = (value: unknown): value is Fields => typeOf(value) === "Object";
 
+/** How many elements, items or keys a container has. Undefined for anything else. */
+function sizeOf(value: unknown): number | undefined {
+  if (!isObject(value)) return undefined;
+  if (hasFields(value)) return Object.keys(value).length;
+  const { length, byteLength, size } = value as Record<string, number | undefined>;
+  return length ?? byteLength ?? size;
+}
+
 /** Null, undefined or an empty container, which says nothing of what training will put in its place. */
 function isPlaceholder(value: unknown): boolean {
-  if (!isObject(value)) return value === null || value === undefined;
-  if (hasFields(value)) return Object.keys(value).length === 0;
-  const { byteLength, length, size } = value as Record<string, number | undefined>;
-  return (byteLength ?? length ?? size) === 0;
+  return value === null || value === undefined || sizeOf(value) === 0;
+}
+
+/** Training may convert a container or resize it, but one that differs in both ways is another program's. */
+function isUnrelated(initial: unknown, saved: unknown): boolean {
+  const size = sizeOf(saved);
+  const isResized = Boolean(size) && sizeOf(initial) !== undefined && sizeOf(initial) !== size;
+  return isResized && withoutLength(typeOf(initial)) !== withoutLength(typeOf(saved));
 }
 
 /** The values in a container, by the step that leads to each: `.name`, `[3]` or `.get("key")`. */
@@ -79,8 +91,8 @@ class Comparison {
     const [wanted, found] = [typeOf(initial), typeOf(saved)];
     if (wanted !== found) {
       if (this.#recorded?.get(path)?.type === wanted) return;
-      const otherContainer = isObject(initial) && isObject(saved) && withoutLength(wanted) !== withoutLength(found);
-      this.#differ(`${path} is ${found} in the checkpoint, but ${wanted} in this program`, otherContainer);
+      const difference = `${path} is ${found} in the checkpoint, but ${wanted} in this program`;
+      this.#differ(difference, isUnrelated(initial, saved));
       return;
     }
     // The items of a list that has grown or shrunk may have moved.
@@ -99,7 +111,9 @@ class Comparison {
     for (const [key, value] of Object.entries(initial)) {
       if (Object.hasOwn(saved, key) || recorded.has(key)) continue;
       if (!isPlaceholder(value)) {
-        this.#differ(`${path}${stepTo(key)} is in this program, but not in the checkpoint`, foreign.length > 0);
+        // Training may replace an inner object with one of other keys, but hardly the state itself, nor named weights.
+        const isClear = foreign.length > 0 && (path === "state" || ArrayBuffer.isView(value));
+        this.#differ(`${path}${stepTo(key)} is in this program, but not in the checkpoint`, isClear);
       } else if (this.#recorded) {
         Object.defineProperty(saved, key, { value, enumerable: true, writable: true, configurable: true });
         this.extended = true;
@@ -110,8 +124,9 @@ class Comparison {
     if (key !== undefined) this.#differ(`${path}${stepTo(key)} is in the checkpoint, but not in this program`, true);
   }
 
-  #differ(difference: string, clear: boolean): void {
-    if (this.#recorded || clear) throw new DistributedError("configuration", difference);
+  /** With no record, only a difference that `isClear` rules the checkpoint out. */
+  #differ(difference: string, isClear: boolean): void {
+    if (this.#recorded || isClear) throw new DistributedError("configuration", difference);
     this.doubts.push(difference);
   }
 }

@@ -5,7 +5,7 @@ import { contextOf } from "../../runtime/team-context.ts";
 import type { World } from "../../world/world.ts";
 import type { OptimizerState, OptimizerStates } from "../optimizer-states.ts";
 import { type Checkpoint, prepareCheckpoint } from "./checkpoint.ts";
-import { loadCommit, saveCommit, scatterParts } from "./checkpoint-io.ts";
+import { announceResumption, loadCommit, saveCommit, scatterParts } from "./checkpoint-io.ts";
 import { type Outline, outlineOf } from "./fit.ts";
 import { restoreSnapshot, takeSnapshot } from "./snapshot.ts";
 import type { ElasticOptions } from "./types.ts";
@@ -135,7 +135,8 @@ export class History {
     const snapshot = world.pe === rank ? this.#last.snapshot : new Uint8Array(bytes);
     await world.broadcastInto(snapshot, rank);
     const own = fromFile ? await scatterParts(world, rank, workers, this.#loaded?.checkpoint) : this.#ownPartOf(newest);
-    if (fromFile && world.pe === rank) this.#announce(commits);
+    if (fromFile && world.pe === rank)
+      await announceResumption(checkpoint as string, commits, this.#loaded?.doubts ?? []);
     this.#last = { generation, origin: fromFile ? generation : newest.origin, commits, snapshot, own: own ?? NOTHING };
     this.#pending = [];
     this.#loaded = undefined;
@@ -151,12 +152,6 @@ export class History {
     const last = this.#last;
     if (last.origin === origin && last.commits === commits) return last.own;
     return last.generation === origin && last.commits + 1 === commits ? this.#pending[0]?.own : undefined;
-  }
-
-  #announce(commits: number): void {
-    const [doubt] = this.#loaded?.doubts ?? [];
-    const note = doubt ? `. Check that it is this program's: ${doubt}` : "";
-    complain(`resumed from commit ${commits} of the checkpoint ${this.#options.checkpoint}${note}`);
   }
 
   /** With a `file`, one worker on each host reads it first, as the hosts need not share a file system. */
