@@ -1,3 +1,8 @@
+export type { AnyElements, DType, Elements, Input, ReadonlyElements, ReduceOp, Value } from "./base/dtype.ts";
+export { DistributedError, type ErrorKind } from "./base/errors.ts";
+export type { InitOptions } from "./base/settings.ts";
+export type { Flat } from "./collectives/index.ts";
+export type { PeRange, Team } from "./collectives/team.ts";
 export {
   type ArrayOptions,
   AtomicArray,
@@ -12,12 +17,7 @@ export {
   registerReduction,
   UnsafeArray,
   type WritableArray,
-} from "./arrays/index.ts";
-export type { AnyElements, DType, Elements, Input, ReadonlyElements, ReduceOp, Value } from "./base/dtype.ts";
-export { DistributedError, type ErrorKind } from "./base/errors.ts";
-export type { InitOptions } from "./base/settings.ts";
-export type { Flat } from "./collectives/index.ts";
-export type { PeRange, Team } from "./collectives/team.ts";
+} from "./containers/array/index.ts";
 export { Darc } from "./memory/darc.ts";
 export type { DarcOptions } from "./memory/darc-cell.ts";
 export { GlobalRwDarc, LocalRwDarc } from "./memory/locked-darc.ts";

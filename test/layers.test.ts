@@ -11,7 +11,7 @@ const ORDER = [
   "messages",
   "collectives",
   "memory",
-  "arrays",
+  "containers",
   "launch",
   "world",
   "index.ts",

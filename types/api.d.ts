@@ -27,15 +27,6 @@ export type ReduceOp = "sum" | "product" | "min" | "max" | "mean" | "and" | "or"
 type Bitwise = "and" | "or" | "xor" | "shl" | "shr";
 /** An operand of operation `O`. Floats have no bitwise operations. */
 type Operand<D extends DType, O> = O extends Bitwise ? (D extends "f32" | "f64" ? never : Input<D>) : Input<D>;
-/** A team, a world or a process group, to the calls that need nothing of it but who is in it. */
-interface TeamLike {
-  /** This PE's number in the team, from 0. */
-  readonly pe: number;
-  /** How many PEs the team has. */
-  readonly size: number;
-  /** Each member's number in the world, by its number in the team. */
-  readonly worldPes: readonly number[];
-}
 /** What went wrong, in the broad. */
 export type ErrorKind = "processGroup" | "communication" | "topology" | "parallelism" | "recovery" | "tensor" | "network" | "configuration" | "runtime" | "integration";
 /** What a `DistributedError` may carry beside its kind and message. */
@@ -159,6 +150,15 @@ declare class TeamCollectives {
    * Resolves to the parts sent to this PE, joined in PE order, in `target` or a new array.
    */
   alltoallFlat<T extends AnyElements>(data: T, counts?: ArrayLike<number>, target?: T): Promise<Flat<T>>;
+}
+/** A team, a world or a process group, to the calls that need nothing of it but who is in it. */
+interface TeamLike {
+  /** This PE's number in the team, from 0. */
+  readonly pe: number;
+  /** How many PEs the team has. */
+  readonly size: number;
+  /** Each member's number in the world, by its number in the team. */
+  readonly worldPes: readonly number[];
 }
 /** Every `stride`th PE from `start`, `count` in all. */
 export interface PeRange {
@@ -318,7 +318,7 @@ export interface ReadableArray<D extends DType> extends AsyncIterable<Value<D>>,
   intoGlobalLock(): Promise<GlobalLockArray$1<D>>;
   /** Another handle, which keeps the array until it is released too. A handler clones an argument to keep it. */
   clone(): this;
-  /** Drops this handle, as `using` does, and waits for nobody. The memory goes when every PE has dropped all of its. */
+  /** Drops this handle now, and waits for nobody. The memory goes when every PE has dropped all of its. */
   release(): void;
   /** Collective, with a barrier. Frees the array now, whatever handles there are. */
   free(): Promise<void>;
@@ -426,7 +426,10 @@ export type GlobalLockArray<D extends DType> = GlobalLockArray$1<D>;
 export declare const GlobalLockArray: ArrayFactory<"globalLock">;
 /** What a Darc takes beside its value. */
 export interface DarcOptions<T> {
-  /** Runs once on each PE, by the first barrier at which no PE and no message holds a handle. The barrier awaits it. */
+  /**
+   * Runs once on each PE: by the first barrier at which no PE and no message holds a handle, and at the latest during
+   * `shutdown`. Either awaits it.
+   */
   onDrop?: (value: T) => unknown;
 }
 /** What every form of Darc has. */
@@ -438,7 +441,7 @@ declare abstract class DarcHandle<T> implements Disposable {
   clone(): this;
   /** Not collective, and never waits. Drops this handle; a second call does nothing. */
   release(): void;
-  /** The same as `release`. */
+  /** Releases this handle once no handler can be using it. */
   [Symbol.dispose](): void;
 }
 /** One value on each PE under one name. In a message it arrives as a handle whose value is the target's own. */

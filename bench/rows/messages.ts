@@ -106,7 +106,7 @@ const pipeline: Kernel = async (world, size) => {
   let disk: Promise<unknown> = Promise.resolve();
   let [written, bytes] = [0, 0];
   const save = activeMessage(world, `save ${size}`, async (block: Uint8Array) => {
-    disk = disk.then(() => ++written % perMillisecond || Bun.sleep(1));
+    disk = disk.then(() => (++written % perMillisecond === 0 ? Bun.sleep(1) : undefined));
     await disk;
     bytes += block.length;
   });

@@ -1,4 +1,4 @@
-/** The number of insertions, deletions, changes and swaps of neighbours that turn one word into the other. */
+/** The number of insertions, deletions, changes and swaps of local peers that turn one word into the other. */
 function editDistance(from: string, to: string): number {
   const rows = [Array.from({ length: to.length + 1 }, (_, j) => j)];
   for (let i = 1; i <= from.length; i++) {

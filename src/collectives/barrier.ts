@@ -33,12 +33,12 @@ export function barrier(channel: Channel, tally: Tally | undefined): Soon<void> 
 }
 
 async function keepWaving(channel: Channel, work: Tally, last: Sums, first: Soon<boolean>): Promise<void> {
-  const { pump, settings, stalls } = channel.runtime;
+  const { progress, settings, stalls } = channel.runtime;
   const deadline = performance.now() + settings.timeoutMs;
   let [waves, warnAt] = [0, Infinity];
   try {
     for (let over = await first; !over || goOn(work, last); over = await wave(channel, work, last)) {
-      await pump.nextPass();
+      await progress.nextPass();
       const now = performance.now();
       if (now > deadline) {
         await channel.refuse(new DistributedError("communication", `timed out (timeoutMs) while ${restless(last)}`));
@@ -49,7 +49,7 @@ async function keepWaving(channel: Channel, work: Tally, last: Sums, first: Soon
       stalls.warn(settings.stallWarningMs, `${channel.title()} could not end, as ${restless(last)}`);
     }
     // Now is the time for a turn that is due, while the messages sent after this barrier are still held back.
-    if (channel.isTurnDue()) await pump.nextTurn();
+    if (channel.isTurnDue()) await progress.nextTurn();
   } catch (error) {
     work.inBarrier = false;
     throw error;

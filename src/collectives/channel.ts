@@ -120,7 +120,7 @@ export class Channel implements Runner {
 
   /** Whether timers and handlers have waited long enough. Call it straight after a step. */
   isTurnDue(): boolean {
-    return (this.#passedAt || performance.now()) >= this.runtime.pump.deadline;
+    return (this.#passedAt || performance.now()) >= this.runtime.progress.deadline;
   }
 
   /**
@@ -133,7 +133,7 @@ export class Channel implements Runner {
 
   // A method that makes a closure allocates on every call, so those on the quick path leave that to others.
   #nextTurn<T>(result: T): Promise<T> {
-    return this.runtime.pump.nextTurn().then(() => result);
+    return this.runtime.progress.nextTurn().then(() => result);
   }
 
   #enqueue<T, A, B, C>(name: string, operation: Operation<T, A, B, C>, a: A, b: B, c: C): Promise<T> {

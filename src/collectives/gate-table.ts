@@ -16,7 +16,7 @@ class Table {
   /** Undefined where the members are too many, or not all mapped. */
   static of({ runtime, worldPes }: TeamContext): Table | undefined {
     if (worldPes.length > MOST_MEMBERS || !worldPes.every((pe) => runtime.isMapped(pe))) return undefined;
-    return new Table(runtime.neighbours.control(worldPes[0]).gates);
+    return new Table(runtime.localPeers.control(worldPes[0]).gates);
   }
 
   /** -1 if the team has none. */
@@ -30,7 +30,7 @@ class Table {
  * makes all its steps natively.
  */
 export function openGate(team: TeamContext): void {
-  const table = team.pe === 0 && !team.runtime.crowded ? Table.of(team) : undefined;
+  const table = team.pe === 0 && !team.runtime.oversubscribed ? Table.of(team) : undefined;
   const place = table?.teams.findIndex((_, place) => Atomics.load(table.holders, place) === 0) ?? -1;
   if (!table || place < 0) return;
   table.memory.fill(0, ((place + 1) * GATE_BYTES) / 4, ((place + 2) * GATE_BYTES) / 4);

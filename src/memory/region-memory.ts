@@ -86,7 +86,7 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     if (runtime.tracer) {
       if (!this.isOwn(part)) runtime.tracer.oneSidedBytes += elements * this.type.width;
     } else if (!runtime.usesFabric && !this.views[part]) {
-      this.watchFlags[part] = runtime.neighbours.control(owner).watching;
+      this.watchFlags[part] = runtime.localPeers.control(owner).watching;
       const view = this.window.mappedView(this.type, part, this.length);
       this.views[part] = view;
       if (this.type.big) this.bits[part] = new Float64Array(view.buffer);

@@ -214,7 +214,7 @@ export class Handlers {
       this.#runningBytes -= ownBytes;
       if (call === NO_CALL) this.throttle.settled(ticket, bytes);
       for (const marker of ticket.markers ?? []) this.pass(marker);
-      if (--team.unfinished === 0) this.#runtime.pump.kick();
+      if (--team.unfinished === 0) this.#runtime.progress.kick();
     };
     Promise.resolve(result).then(
       (value) => settle(false, value),

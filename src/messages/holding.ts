@@ -83,7 +83,7 @@ export class Holding {
   reconsider(): void {
     if (this.#lines.size === 0) return;
     this.due = true;
-    this.#runtime.pump.kick();
+    this.#runtime.progress.kick();
   }
 
   /** Starts at most `count` of them. */

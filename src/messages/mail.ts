@@ -2,7 +2,7 @@ import { DistributedError } from "../base/errors.ts";
 import { encode, type RunReader } from "../codec/index.ts";
 import { enterCallback } from "../runtime/callback.ts";
 import { INBOX_AT } from "../runtime/exchange.ts";
-import { type Receiver, SLICE_MS } from "../runtime/pump.ts";
+import { type Receiver, SLICE_MS } from "../runtime/progress-engine.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { BarrierOrder } from "./barrier-order.ts";
@@ -49,7 +49,7 @@ export class Mail implements Receiver, Sink, ThrottleHost {
     this.barrierOrder = new BarrierOrder(runtime);
     this.#inbox = new Inbox(runtime.exchange.buffer, INBOX_AT, this);
     this.#arrivals = Array.from({ length: runtime.size }, () => []);
-    runtime.pump.receiver = this;
+    runtime.progress.receiver = this;
     runtime.onBarrier = () => {
       this.restamp();
       this.holding.reconsider();
@@ -57,7 +57,7 @@ export class Mail implements Receiver, Sink, ThrottleHost {
   }
 
   static of(runtime: Runtime): Mail {
-    return runtime.pump.receiver as Mail;
+    return runtime.progress.receiver as Mail;
   }
 
   /** Makes each route's next `send` leave the fast path, to announce itself or to be noted for a wait. */

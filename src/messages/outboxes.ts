@@ -80,12 +80,12 @@ export class Outboxes {
   }
 
   opened(box: Outbox): void {
-    if (this.#open.push(box) === 1) this.#runtime.pump.later(this.#closeAll);
+    if (this.#open.push(box) === 1) this.#runtime.progress.later(this.#closeAll);
   }
 
   submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void {
-    const { shortcut, exchange } = this.#runtime;
-    if (!(words && shortcut.send(worldPe, words, length))) exchange.submit(worldPe, bytes, length, words);
+    const { eager, exchange } = this.#runtime;
+    if (!(words && eager.send(worldPe, words, length))) exchange.submit(worldPe, bytes, length, words);
     this.#unflushedBytes += length;
     this.chargedBytes += length;
     this.#decide();
@@ -94,9 +94,9 @@ export class Outboxes {
 
   /** The first call or reply of a pass may well be the only one, so it need not wait for a batch. False if it must. */
   sendAlone(worldPe: number, words: Int32Array, length: number): boolean {
-    const { shortcut, pump } = this.#runtime;
-    if (shortcut.expecting || !shortcut.send(worldPe, words, length)) return false;
-    pump.kick();
+    const { eager, progress } = this.#runtime;
+    if (eager.expecting || !eager.send(worldPe, words, length)) return false;
+    progress.kick();
     return true;
   }
 

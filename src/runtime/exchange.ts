@@ -16,7 +16,7 @@ const BACKLOG_KIB = 4;
 export const RECEIVE = 1;
 export const WAIT = 2;
 
-/** The pump's native calls. Their arguments and results go through shared memory, which halves their cost. */
+/** The progress engine's native calls. Their arguments and results go through shared memory, which halves their cost. */
 export class Exchange {
   readonly buffer: ArrayBuffer = native.exchangeArea();
   readonly #words = new Uint32Array(this.buffer, WORDS_AT, BACKLOG_KIB + 1);
@@ -34,7 +34,7 @@ export class Exchange {
     return this.#words[POLLED];
   }
 
-  /** Sends the first `length` bytes on the message lane. `words` is the same memory, if `length` is whole words. */
+  /** Sends the first `length` bytes on the message channel. `words` is the same memory, if `length` is whole words. */
   submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void {
     const small = this.#smallBatch;
     if (words === undefined || length > 4 * small.length) return void native.submit(worldPe, bytes, length);

@@ -2,11 +2,11 @@ import { DistributedError } from "../base/errors.ts";
 import type { Settings } from "../base/settings.ts";
 import { native } from "../native/index.ts";
 import { Collector } from "./collector.ts";
+import { EagerPath } from "./eager-path.ts";
 import { Exchange } from "./exchange.ts";
-import { Neighbours } from "./neighbours.ts";
-import { Pump } from "./pump.ts";
+import { LocalPeers } from "./local-peers.ts";
+import { ProgressEngine } from "./progress-engine.ts";
 import { Registers } from "./registers.ts";
-import { Shortcut } from "./shortcut.ts";
 import { Stalls } from "./stalls.ts";
 import { Tasks } from "./tasks.ts";
 import type { LastBarrier, TeamContext } from "./team-context.ts";
@@ -18,7 +18,7 @@ export interface RuntimeOptions {
   readonly settings: Settings;
   /** For each world PE, the lowest PE of its host. */
   readonly leaders: readonly number[];
-  readonly crowded: boolean;
+  readonly oversubscribed: boolean;
   readonly usesFabric: boolean;
   readonly tracer: Tracer | undefined;
   /** Ends every PE. */
@@ -32,20 +32,20 @@ export class Runtime {
   readonly settings: Settings;
   readonly leaders: readonly number[];
   /** Whether PEs outnumber the cores that they share. */
-  readonly crowded: boolean;
+  readonly oversubscribed: boolean;
   /** Whether any pair of PEs uses libfabric. */
   readonly usesFabric: boolean;
   readonly tracer: Tracer | undefined;
   readonly abort: (reason: string, exitCode: number) => never;
   readonly exchange = new Exchange();
   readonly registers = new Registers(this.exchange.buffer);
-  readonly neighbours = new Neighbours();
+  readonly localPeers = new LocalPeers();
   readonly teams = new Map<number, TeamContext>();
   /** The latest few, as another member may not have passed their last barrier yet. */
   readonly freedTeams: LastBarrier[] = [];
-  readonly pump = new Pump(this);
+  readonly progress = new ProgressEngine(this);
   readonly collector: Collector;
-  readonly shortcut: Shortcut;
+  readonly eager: EagerPath;
   readonly stalls: Stalls;
   readonly tasks: Tasks;
   readonly watchers: Watchers;
@@ -69,12 +69,12 @@ export class Runtime {
     this.size = options.leaders.length;
     this.settings = options.settings;
     this.leaders = options.leaders;
-    this.crowded = options.crowded;
+    this.oversubscribed = options.oversubscribed;
     this.usesFabric = options.usesFabric;
     this.tracer = options.tracer;
     this.abort = options.abort;
     this.collector = new Collector(options.settings);
-    this.shortcut = new Shortcut(this);
+    this.eager = new EagerPath(this);
     this.stalls = new Stalls(this);
     this.tasks = new Tasks(this);
     this.watchers = new Watchers(this);
@@ -85,12 +85,12 @@ export class Runtime {
     return this.openCalls > 0 || this.tasks.active > 0 || this.watchers.waiting;
   }
 
-  /** Whether the process must stay alive while the pump sleeps. */
+  /** Whether the process must stay alive while the progress engine sleeps. */
   get alive(): boolean {
     return this.waiting || this.#holds > 0;
   }
 
-  /** Adds or removes a reason to stay alive. It does not kick the pump, which would spin for nothing. */
+  /** Adds or removes a reason to stay alive. It does not kick the progress engine, which would spin for nothing. */
   hold(change: 1 | -1): void {
     this.#holds += change;
     this.stalls.keepAlive(this.alive);
@@ -107,7 +107,7 @@ export class Runtime {
 
   /** The result of a call that finished at once. It is put off now and then, lest a loop of such calls starve timers. */
   fairly<T>(value: T): T | Promise<T> {
-    return performance.now() < this.pump.deadline ? value : this.pump.nextTurn().then(() => value);
+    return performance.now() < this.progress.deadline ? value : this.progress.nextTurn().then(() => value);
   }
 
   /** `fairly`, as a promise. */
@@ -125,14 +125,14 @@ export class Runtime {
     if (this.ended) return;
     this.ended = reason;
     native.worldClose();
-    this.neighbours.close();
+    this.localPeers.close();
     this.stalls.close();
     this.tracer?.close();
     for (const team of this.teams.values()) team.end(reason);
     for (const hook of this.#endHooks.splice(0)) hook(reason);
   }
 
-  /** For what the pump throws: the loss of a peer in a world that survives it, or else a fault that ends the job. */
+  /** For what the progress engine throws: the loss of a peer in a world that survives it, or else a fault that ends the job. */
   fail(error: unknown): void {
     if (error instanceof DistributedError && error.kind === "network") this.end(error);
     else this.fatal("the runtime failed", error);

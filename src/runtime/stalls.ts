@@ -63,7 +63,7 @@ export class Stalls {
   async #sample(): Promise<void> {
     if (this.#overdue().length === 0) return;
     // If this PE was the busy one, what it waits for may have come long ago.
-    await this.#runtime.pump.nextPass();
+    await this.#runtime.progress.nextPass();
     const reported = new Set<string>();
     for (const wait of this.#overdue()) this.#report(wait, performance.now(), reported);
   }
@@ -82,13 +82,13 @@ export class Stalls {
   }
 
   #report(wait: Wait, now: number, reported: Set<string>): void {
-    const { pump, settings } = this.#runtime;
+    const { progress, settings } = this.#runtime;
     const waited = now - (wait.since ?? now);
     if (waited >= settings.timeoutMs) {
       wait.since = Infinity;
       withStall(wait, ({ text, pes }) => {
         // A barrier, or the end of the program, may have been waiting for nothing else.
-        pump.kick();
+        progress.kick();
         const message = `timed out after ${formatSeconds(settings.timeoutMs)} (timeoutMs): ${text}`;
         wait.fail(new DistributedError("communication", message, { pes }));
       });

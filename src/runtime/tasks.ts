@@ -63,7 +63,7 @@ class Entry<T> implements Wait {
   }
 }
 
-/** Native operations that wait for peers. The pump steps them until they finish. */
+/** Native operations that wait for peers. The progress engine steps them until they finish. */
 export class Tasks {
   readonly #runtime: Runtime;
   readonly #active = new Set<Entry<unknown>>();
@@ -117,7 +117,7 @@ export class Tasks {
     entry.adopted = true;
     if (this.#runtime.tracer) entry.began = performance.now();
     this.#addAdopted(entry);
-    this.#runtime.pump.kick();
+    this.#runtime.progress.kick();
   }
 
   /** Blocks until the task is done. No handler runs meanwhile. */
@@ -157,8 +157,8 @@ export class Tasks {
       }
     } finally {
       tracer?.endWait();
-      // After a poll the progress thread takes this PE to be awake, until the pump next goes to sleep.
-      this.#runtime.pump.kick();
+      // After a poll the progress thread takes this PE to be awake, until the progress engine next goes to sleep.
+      this.#runtime.progress.kick();
     }
   }
 
@@ -254,7 +254,7 @@ export class Tasks {
       this.#finish(entry);
     } else {
       this.#active.add(entry);
-      this.#runtime.pump.kick();
+      this.#runtime.progress.kick();
     }
   }
 

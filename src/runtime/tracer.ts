@@ -9,7 +9,7 @@ export class Tracer {
   /** Bytes that one-sided calls moved to and from other PEs without a frame. */
   oneSidedBytes = 0;
   readonly #writer: TraceWriter | undefined;
-  /** For each kind of track, when the last span on each of its lanes ended. */
+  /** For each kind of track, when the last span on each of its virtual channels ended. */
   readonly #lanes = new Map<string, number[]>();
   #waitingSince: number | undefined;
 

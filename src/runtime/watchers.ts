@@ -7,7 +7,7 @@ interface Watcher extends Wait {
   check(): boolean;
 }
 
-/** Conditions on this PE's memory or state, which the pump tests in its passes. */
+/** Conditions on this PE's memory or state, which the progress engine tests in its passes. */
 export class Watchers {
   readonly #runtime: Runtime;
   readonly memory = new MemoryWatches();
@@ -44,7 +44,7 @@ export class Watchers {
   /** Gives a wait on memory its stall reports and its time-out, until `delete`. */
   add(wait: Wait): void {
     this.#all.add(wait);
-    this.#runtime.pump.kick();
+    this.#runtime.progress.kick();
   }
 
   delete(wait: Wait): void {
@@ -84,19 +84,19 @@ export class Watchers {
     const wait: Wait = { describe, fail: outcome.reject };
     promise.then(outcome.resolve, outcome.reject);
     this.#promised.add(wait);
-    // The pump decides whether the process stays alive.
-    this.#runtime.pump.kick();
+    // The progress engine decides whether the process stays alive.
+    this.#runtime.progress.kick();
     try {
       await outcome.promise;
     } finally {
       this.#promised.delete(wait);
-      this.#runtime.pump.kick();
+      this.#runtime.progress.kick();
     }
   }
 
-  /** Call after changing, outside the pump, what a test may read. */
+  /** Call after changing, outside the progress engine, what a test may read. */
   recheck(): void {
-    if (this.#all.size > 0) this.#runtime.pump.kick();
+    if (this.#all.size > 0) this.#runtime.progress.kick();
   }
 
   /** Call just before sleeping. False if there is no need to sleep. */

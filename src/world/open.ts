@@ -77,12 +77,20 @@ async function startRuntime(bootstrap: Bootstrap, settings: Settings, survivable
   }
   const card = native.worldPrepare({ ...settings, pe, size, heapSize: settings.heapSize ?? 0, staticHeap, survivable });
   try {
-    const { leaders, crowded, address, provider } = native.worldMeet(await bootstrap.allgather(card));
+    const { leaders, oversubscribed, address, provider } = native.worldMeet(await bootstrap.allgather(card));
     const addresses = address ? await bootstrap.allgather(address) : [];
     const tracer = await openTracer(bootstrap, settings, leaders);
     const abort = (reason: string, exitCode: number) => bootstrap.abort(reason, exitCode);
-    native.worldStart(addresses, () => runtime.pump.run());
-    const runtime: Runtime = new Runtime({ pe, settings, leaders, crowded, usesFabric: !!address, tracer, abort });
+    native.worldStart(addresses, () => runtime.progress.run());
+    const runtime: Runtime = new Runtime({
+      pe,
+      settings,
+      leaders,
+      oversubscribed,
+      usesFabric: !!address,
+      tracer,
+      abort,
+    });
     const mixed = settings.transport === "auto" && new Set(leaders).size < size;
     const transport: Transport = address ? { name: mixed ? "shm+fabric" : "fabric", provider } : { name: "shm" };
     setErrorBackend(transport.name);

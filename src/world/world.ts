@@ -52,16 +52,16 @@ export class WorldHandle extends TeamHandle implements World {
   constructor(context: TeamContext, transport: Transport, shutdown: () => Promise<void>) {
     super(context);
     const { leaders, pe } = context.runtime;
-    const neighbours = context.worldPes.filter((other) => leaders[other] === leaders[pe]);
-    this.localPe = neighbours.indexOf(pe);
-    this.localSize = neighbours.length;
+    const localPeers = context.worldPes.filter((other) => leaders[other] === leaders[pe]);
+    this.localPe = localPeers.indexOf(pe);
+    this.localSize = localPeers.length;
     this.transport = Object.freeze(transport);
     this.shutdown = shutdown;
   }
 
   async yield(): Promise<void> {
     const { runtime } = this[CONTEXT];
-    await runtime.pump.nextPass();
+    await runtime.progress.nextPass();
     runtime.assertLive();
   }
 
@@ -73,8 +73,8 @@ export class WorldHandle extends TeamHandle implements World {
     const { runtime } = this[CONTEXT];
     runtime.assertLive();
     const counts = native.worldCounts();
-    counts.framesSent += runtime.shortcut.framesSent;
-    counts.bytesSent += runtime.shortcut.bytesSent;
+    counts.framesSent += runtime.eager.framesSent;
+    counts.bytesSent += runtime.eager.bytesSent;
     return { ...counts, messagesReceived: Mail.of(runtime).handlers.started };
   }
 

@@ -1,7 +1,7 @@
 // Operations that outlive their call, or their memory. The argument picks a scenario, for two PEs.
 import assert from "node:assert/strict";
-import { VIEW } from "../../src/arrays/readable.ts";
 import { Channel } from "../../src/collectives/channel.ts";
+import { VIEW } from "../../src/containers/array/readable.ts";
 import { DistributedError, init, LocalLockArray, Region } from "../../src/index.ts";
 import { RegionHandle } from "../../src/memory/region-handle.ts";
 import { native } from "../../src/native/index.ts";

@@ -1,8 +1,8 @@
 // Iterators, sort and scan, against plain arrays.
 import assert from "node:assert/strict";
 import fc from "fast-check";
-import { VIEW } from "../../src/arrays/readable.ts";
-import { exchange } from "../../src/arrays/sort.ts";
+import { VIEW } from "../../src/containers/array/readable.ts";
+import { exchange } from "../../src/containers/array/sort.ts";
 import { AtomicArray } from "../../src/index.ts";
 import { combine, DTYPES, fromWord, KINDS, LAYOUTS, makeArray, random, refuses, TYPED } from "../support/arrays.ts";
 import { suite } from "../support/suite.ts";

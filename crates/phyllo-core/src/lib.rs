@@ -1,26 +1,17 @@
-//! Phyllo's engine: heap, transports, command queues, progress and kernels. No Node-API here.
+//! Phyllo's runtime, from the heap up to the distributed containers. docs/architecture.md shows the layers.
 
-pub mod affinity;
-pub mod array;
 pub mod collectives;
-pub mod compression;
-pub mod dtype;
-pub mod element;
-pub mod error;
-pub mod heap;
-pub mod host;
-pub mod net;
+pub mod comm;
+pub mod containers;
+pub mod memory;
 pub mod pmix;
-pub mod progress;
-pub mod region;
+pub mod process;
 pub mod registry;
-pub mod runtime;
-pub mod span;
+pub mod rma;
 pub mod transport;
-pub mod window;
+pub mod world;
 
-pub use dtype::DType;
-pub use error::{Error, Kind, Result};
+pub use phyllo_kernels::{DType, Error, Kind, Result, bail};
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

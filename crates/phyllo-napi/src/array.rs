@@ -3,39 +3,39 @@
 use napi::bindgen_prelude::*;
 use napi_derive::napi;
 use phyllo_core::DType;
-use phyllo_core::array::{self, Array, Batch, Calls, Policy, Scan, Slice};
-use phyllo_core::element::Op;
-use phyllo_core::runtime::Patience;
+use phyllo_core::comm::Patience;
+use phyllo_core::containers::array::{self, Array, Batch, Calls, Policy, Scan, Slice};
+use phyllo_kernels::element::Op;
 
 use crate::elements::{Elements, lend};
 use crate::memory::size;
-use crate::world::with_runtime;
+use crate::world::with_world;
 
 fn spawn<const N: usize, Task: Future<Output = phyllo_core::Result<()>> + 'static>(
     (array, begin, length): (i64, i64, i64),
     buffers: [Option<&Elements>; N],
     task: impl FnOnce(Slice) -> phyllo_core::Result<Task>,
 ) -> Result<f64> {
-    with_runtime(|runtime| {
-        let array = runtime.arrays.get(array as u64)?;
-        let slice = Slice::new(runtime.clone(), array, size(begin) as u64, size(length) as u64)?;
-        Ok(runtime.spawn(task(slice)?, Patience::None, lend(buffers))? as f64)
+    with_world(|world| {
+        let array = world.arrays.get(array as u64)?;
+        let slice = Slice::new(world.comm.clone(), array, size(begin) as u64, size(length) as u64)?;
+        Ok(world.comm.spawn(task(slice)?, Patience::None, lend(buffers))? as f64)
     })
 }
 
 /// Returns the number of an array over a connected window. A block size of 0 lays the parts end to end.
 #[napi]
 pub fn array_create(window: i64, dtype: u32, kind: u32, block_size: i64) -> Result<f64> {
-    with_runtime(|runtime| {
-        let (window, dtype) = (runtime.windows.get(window as u64)?, DType::from_code(dtype)?);
-        Ok(runtime.arrays.insert(Array::new(window, dtype, Policy::from_code(kind)?, size(block_size) as u64)?) as f64)
+    with_world(|world| {
+        let (window, dtype) = (world.windows.get(window as u64)?, DType::from_code(dtype)?);
+        Ok(world.arrays.insert(Array::new(window, dtype, Policy::from_code(kind)?, size(block_size) as u64)?) as f64)
     })
 }
 
 #[napi]
 pub fn array_free(array: i64) -> Result<()> {
-    with_runtime(|runtime| {
-        runtime.arrays.remove(array as u64);
+    with_world(|world| {
+        world.arrays.remove(array as u64);
         Ok(())
     })
 }
@@ -43,7 +43,7 @@ pub fn array_free(array: i64) -> Result<()> {
 /// The bytes of other PEs' mapped parts that the array's operations have reached since the last call.
 #[napi]
 pub fn array_take_moved(array: i64) -> Result<f64> {
-    with_runtime(|runtime| Ok(runtime.arrays.get(array as u64)?.moved.take() as f64))
+    with_world(|world| Ok(world.arrays.get(array as u64)?.moved.take() as f64))
 }
 
 /// One operation at many indices. A negative tolerance asks a compare-exchange for equal bits.
@@ -106,7 +106,7 @@ pub fn array_lock(array: i64, writes: bool) -> Result<f64> {
 
 #[napi]
 pub fn array_unlock(array: i64) -> Result<()> {
-    with_runtime(|runtime| runtime.arrays.get(array as u64).map(|array| array::unlock(runtime, &array)))
+    with_world(|world| world.arrays.get(array as u64).map(|array| array::unlock(&world.comm, &array)))
 }
 
 /// Finds the range's total in the first register, or with `earlier`, the totals before it, scans it.
@@ -138,7 +138,7 @@ pub fn array_sort_deal(array: i64, begin: i64, length: i64, samples: Elements, l
 
 #[napi]
 pub fn array_sort_abandon(array: i64) -> Result<()> {
-    with_runtime(|runtime| runtime.arrays.get(array as u64).map(|array| array::sort_abandon(&array)))
+    with_world(|world| world.arrays.get(array as u64).map(|array| array::sort_abandon(&array)))
 }
 
 #[napi(ts_args_type = "array: number, begin: number, length: number, \

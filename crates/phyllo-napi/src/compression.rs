@@ -3,8 +3,8 @@
 use bytemuck::{cast_slice, cast_slice_mut};
 use napi::bindgen_prelude::*;
 use napi_derive::napi;
-use phyllo_core::compression::{self, Compressor, sampled};
 use phyllo_core::{DType, bail};
+use phyllo_kernels::compression::{self, Compressor, sampled};
 
 use crate::elements::Elements;
 use crate::error::guard;

@@ -4,8 +4,8 @@ use std::ptr::{NonNull, null_mut};
 
 use napi::bindgen_prelude::*;
 use napi::{check_status, sys};
-use phyllo_core::span::Span;
 use phyllo_core::{DType, bail};
+use phyllo_kernels::span::Span;
 
 /// Unlike napi-rs's own array types, this makes no reference and takes every element type.
 /// Declare it as `#[napi(ts_arg_type = "ArrayBufferView")]`, and never keep it past the call.
@@ -86,6 +86,6 @@ impl FromNapiValue for Elements {
 
 /// A task's buffers, from the arguments that it was given.
 #[inline]
-pub fn lend<const N: usize>(arrays: [Option<&Elements>; N]) -> phyllo_core::runtime::Buffers<'_> {
+pub fn lend<const N: usize>(arrays: [Option<&Elements>; N]) -> phyllo_core::comm::Buffers<'_> {
     std::array::from_fn(|index| arrays.get(index).copied().flatten().map_or(Span::EMPTY, Elements::span))
 }

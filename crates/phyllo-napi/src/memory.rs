@@ -2,13 +2,13 @@
 
 use napi::bindgen_prelude::*;
 use napi_derive::napi;
-use phyllo_core::heap::{HeapFile, HeapSettings, Sharing, machine};
-use phyllo_core::window::Window;
+use phyllo_core::memory::heap::{HeapFile, HeapSettings, Sharing, machine};
+use phyllo_core::memory::window::Window;
 
 use crate::elements::Elements;
 use crate::error::guard;
 use crate::view::View;
-use crate::world::with_runtime;
+use crate::world::with_world;
 
 /// A size or offset. A negative one becomes too large for any check to pass.
 #[inline]
@@ -52,35 +52,35 @@ pub fn heap_capacity(pes: u32, mapped: bool) -> Result<HeapCapacity> {
 /// Zero-filled, and freed by the garbage collector.
 #[napi(ts_return_type = "ArrayBuffer")]
 pub fn heap_buffer(bytes: i64) -> Result<View> {
-    with_runtime(|runtime| View::new(runtime.heap.allocate(size(bytes))?, |block| Ok(block.span())))
+    with_world(|world| View::new(world.comm.heap.allocate(size(bytes))?, |block| Ok(block.span())))
 }
 
 /// Returns the window's number. Without `bytes`, this PE holds no part of it.
 #[napi]
 pub fn window_create(bytes: Option<i64>) -> Result<f64> {
-    with_runtime(|runtime| {
-        let block = bytes.map(|bytes| runtime.heap.allocate(size(bytes))).transpose()?;
-        Ok(runtime.windows.insert(Window::new(block)) as f64)
+    with_world(|world| {
+        let block = bytes.map(|bytes| world.comm.heap.allocate(size(bytes))).transpose()?;
+        Ok(world.windows.insert(Window::new(block)) as f64)
     })
 }
 
 /// What other PEs need to reach this PE's part; with `rma`, through the fabric's RMA too.
 #[napi]
 pub fn window_describe(window: i64, rma: bool) -> Result<Uint8Array> {
-    with_runtime(|runtime| {
-        Ok(bytemuck::bytes_of(&runtime.windows.get(window as u64)?.describe(runtime, rma)?).to_vec().into())
+    with_world(|world| {
+        Ok(bytemuck::bytes_of(&world.windows.get(window as u64)?.describe(&world.comm, rma)?).to_vec().into())
     })
 }
 
 #[napi(ts_args_type = "window: number, descriptions: Uint8Array")]
 pub fn window_connect(window: i64, descriptions: Elements) -> Result<()> {
-    with_runtime(|runtime| runtime.windows.get(window as u64)?.connect(runtime, descriptions.bytes()))
+    with_world(|world| world.windows.get(window as u64)?.connect(&world.comm, descriptions.bytes()))
 }
 
 #[napi]
 pub fn window_free(window: i64) -> Result<()> {
-    with_runtime(|runtime| {
-        runtime.windows.remove(window as u64);
+    with_world(|world| {
+        world.windows.remove(window as u64);
         Ok(())
     })
 }
@@ -88,8 +88,8 @@ pub fn window_free(window: i64) -> Result<()> {
 /// Bytes of this PE's part, for users: the memory is not reused while the buffer lives.
 #[napi(ts_return_type = "ArrayBuffer")]
 pub fn window_local(window: i64, offset: i64, bytes: i64) -> Result<View> {
-    with_runtime(|runtime| {
-        let block = runtime.windows.get(window as u64)?.own_block()?.clone();
+    with_world(|world| {
+        let block = world.windows.get(window as u64)?.own_block()?.clone();
         View::new(block, |block| block.span().slice(size(offset), size(bytes)))
     })
 }
@@ -97,9 +97,9 @@ pub fn window_local(window: i64, offset: i64, bytes: i64) -> Result<View> {
 /// The first bytes of a mapped PE's part, for Phyllo's own use until the window is freed.
 #[napi(ts_return_type = "ArrayBuffer")]
 pub fn window_mapped(window: i64, part: u32, bytes: i64) -> Result<View> {
-    with_runtime(|runtime| {
-        let part = runtime.windows.get(window as u64)?.part(part as usize)?;
-        let heap = runtime.host.require_mapped(part.pe)?.heap.clone();
+    with_world(|world| {
+        let part = world.windows.get(window as u64)?.part(part as usize)?;
+        let heap = world.comm.host.require_mapped(part.pe)?.heap.clone();
         View::new(heap, |heap| heap.span().slice(part.offset as usize, part.len as usize)?.slice(0, size(bytes)))
     })
 }

@@ -6,7 +6,7 @@ use std::ptr::{NonNull, null_mut};
 use napi::bindgen_prelude::*;
 use napi::{check_status, sys};
 use phyllo_core::bail;
-use phyllo_core::span::Span;
+use phyllo_kernels::span::Span;
 
 /// Declare it as `#[napi(ts_return_type = "ArrayBuffer")]`.
 pub struct View {

@@ -9,10 +9,11 @@ use napi::bindgen_prelude::*;
 use napi::threadsafe_function::ThreadsafeFunctionCallMode;
 use napi_derive::napi;
 use phyllo_core::bail;
-use phyllo_core::heap::HeapSettings;
-use phyllo_core::host::TransportSetting;
-use phyllo_core::runtime::Runtime;
-use phyllo_core::runtime::start::{Met, Prepared, Settings};
+use phyllo_core::comm::Comm;
+use phyllo_core::memory::heap::HeapSettings;
+use phyllo_core::memory::host::TransportSetting;
+use phyllo_core::transport::ofi::FabricSettings;
+use phyllo_core::world::{Met, Prepared, Settings, World};
 
 use crate::elements::Elements;
 use crate::error::guard;
@@ -23,7 +24,7 @@ enum Stage {
     Closed,
     Prepared(Box<Prepared>),
     Met(Box<Met>),
-    Open(Rc<Runtime>),
+    Open(World),
 }
 
 thread_local! {
@@ -37,13 +38,18 @@ fn replace_stage(next: Stage) -> Stage {
 
 /// Runs an exported function's body on the open world.
 #[inline]
-pub fn with_runtime<T>(body: impl FnOnce(&Rc<Runtime>) -> phyllo_core::Result<T>) -> Result<T> {
+pub fn with_world<T>(body: impl FnOnce(&World) -> phyllo_core::Result<T>) -> Result<T> {
     guard(|| {
         STAGE.with(|stage| match &*stage.borrow() {
-            Stage::Open(runtime) => body(runtime),
+            Stage::Open(world) => body(world),
             _ => bail!(Runtime, "the world has been shut down"),
         })
     })
+}
+
+#[inline]
+pub fn with_comm<T>(body: impl FnOnce(&Rc<Comm>) -> phyllo_core::Result<T>) -> Result<T> {
+    with_world(|world| body(&world.comm))
 }
 
 #[napi(object)]
@@ -76,11 +82,13 @@ pub fn world_prepare(settings: WorldSettings) -> Result<Uint8Array> {
                 "fabric" => TransportSetting::Fabric,
                 other => bail!(Configuration, "{other:?} is not a transport"),
             },
-            provider: settings.provider,
-            domain: settings.domain,
-            interface: settings.interface,
+            fabric: FabricSettings {
+                provider: settings.provider,
+                domain: settings.domain,
+                interface: settings.interface,
+                heartbeat_timeout: Duration::from_millis(settings.heartbeat_timeout_ms.min(1e12) as u64),
+            },
             heap: HeapSettings { size: (settings.heap_size as usize).min(1 << 53), fixed: settings.static_heap },
-            heartbeat_timeout: Duration::from_millis(settings.heartbeat_timeout_ms.min(1e12) as u64),
             survivable: settings.survivable,
         })?;
         let card = prepared.card().to_vec();
@@ -94,7 +102,7 @@ pub struct Meeting {
     /// For each PE, the lowest PE of its host.
     pub leaders: Vec<u32>,
     /// Whether PEs outnumber the cores that they share.
-    pub crowded: bool,
+    pub oversubscribed: bool,
     /// This PE's address on the fabric, if the job uses one.
     pub address: Option<Uint8Array>,
     pub provider: Option<String>,
@@ -107,8 +115,9 @@ pub fn world_meet(cards: Vec<Elements>) -> Result<Meeting> {
             bail!(Runtime, "the world was closed while it opened");
         };
         let met = prepared.meet(&cards.iter().map(Elements::bytes).collect::<Vec<_>>())?;
-        let (leaders, crowded) = (met.host().leaders.clone(), met.host().crowded);
-        let meeting = Meeting { leaders, crowded, address: met.address().map(Into::into), provider: met.provider() };
+        let (leaders, oversubscribed) = (met.host().leaders.clone(), met.host().oversubscribed);
+        let meeting =
+            Meeting { leaders, oversubscribed, address: met.address().map(Into::into), provider: met.provider() };
         replace_stage(Stage::Met(Box::new(met)));
         Ok(meeting)
     })
@@ -131,8 +140,8 @@ pub fn world_start(addresses: Vec<Elements>, wake: Function<(), ()>) -> Result<(
 /// From here on a peer that goes is no failure.
 #[napi]
 pub fn world_finish() -> Result<()> {
-    with_runtime(|runtime| {
-        runtime.mark_finishing();
+    with_comm(|comm| {
+        comm.mark_finishing();
         Ok(())
     })
 }
@@ -141,8 +150,8 @@ pub fn world_finish() -> Result<()> {
 #[napi]
 pub fn world_close() -> Result<()> {
     guard(|| {
-        if let Stage::Open(runtime) = replace_stage(Stage::Closed) {
-            runtime.close();
+        if let Stage::Open(world) = replace_stage(Stage::Closed) {
+            world.comm.close();
         }
         Ok(())
     })
@@ -157,9 +166,9 @@ pub struct WorldCounts {
 
 #[napi]
 pub fn world_counts() -> Result<WorldCounts> {
-    with_runtime(|runtime| {
-        let traffic = runtime.net().traffic;
-        let heap_bytes = runtime.heap.used() as f64;
+    with_comm(|comm| {
+        let traffic = comm.queues().traffic;
+        let heap_bytes = comm.heap.used() as f64;
         Ok(WorldCounts { frames_sent: traffic.frames as f64, bytes_sent: traffic.bytes as f64, heap_bytes })
     })
 }

@@ -12,9 +12,9 @@ use rustc_hash::FxHashMap;
 
 use super::Call;
 use crate::Result;
-use crate::heap::Block;
+use crate::memory::heap::Block;
 use crate::registry::next_id;
-use crate::transport::fabric::PIECE_BYTES;
+use crate::transport::ofi::PIECE_BYTES;
 
 /// Enough for one piece up the tree and one down.
 const PIECES: usize = 2;
@@ -97,15 +97,15 @@ impl Berths {
 impl Call {
     /// At the receiver, makes a berth for a sender that has none, if it may. The sender must then be told of it.
     pub(super) fn open_berth(&self, pe: u32) -> Result<Standing> {
-        let (census, mut own) = (&self.runtime.collectives.berths, self.team.berths.own.borrow_mut());
+        let (census, mut own) = (&self.team.collectives.berths, self.team.berths.own.borrow_mut());
         if own.contains_key(&pe) || Rc::strong_count(census) > MOST_BERTHS {
             return Ok(Standing::default());
         }
         // A pinned berth would take locked memory from the program, where grants are cheap anyway.
-        if !self.runtime.net().fabric()?.has_signals() {
+        if !self.comm.queues().fabric()?.has_signals() {
             return Ok(Standing::default());
         }
-        let block = self.runtime.heap.allocate_scratch(PIECES * PIECE_BYTES)?;
+        let block = self.comm.heap.allocate_scratch(PIECES * PIECE_BYTES)?;
         let Some(window) = self.expose(&block)? else { return Ok(Standing::default()) };
         let grants = std::array::from_fn(|index| Grant::new(window, index * PIECE_BYTES));
         own.insert(pe, OwnBerth { berth: Berth::new(grants, self), block, _counted: census.clone() });

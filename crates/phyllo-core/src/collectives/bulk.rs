@@ -24,7 +24,7 @@ impl Call {
                 _ => step = bytes.max(1),
             }
         }
-        // Shares pass through memory that neighbours are reading, or that must stay as it is, so they get their own.
+        // Shares pass through memory that local peers are reading, or that must stay as it is, so they get their own.
         let in_place = tree.is_one_island() || (island.len() == 1 && !matches!(job, Job::Reduce(_, Some(_))));
         let scratch = (!in_place).then(|| self.scratch(step)).transpose()?;
         let own = tree.place..tree.place + 1;

@@ -68,7 +68,7 @@ impl Call {
         let (source, target, landing) = (&self.buffer(DATA), &Memory::Lent(OUTPUT), Landing::Copy);
         self.transfer(Transfer { source, sends, target, receives, landing, senders: size }).await?;
         self.reclaim_memory();
-        Registers::of(&self.runtime).set_outcome(Outcome::Done);
+        Registers::of(&self.comm).set_outcome(Outcome::Done);
         Ok(())
     }
 
@@ -78,7 +78,7 @@ impl Call {
             Collective::Broadcast => true,
             Collective::Allgather if !self.team.direct_allgather.get() => {
                 let tree = self.by_host();
-                !tree.is_one_island() && (self.size() > DIRECT_SIZE || tree.has_neighbours())
+                !tree.is_one_island() && (self.size() > DIRECT_SIZE || tree.has_local_peers())
             }
             _ => false,
         }

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::heap::Block;
+use crate::memory::heap::Block;
 
 /// A range of the data, and where a copy of it lies.
 struct Kept {

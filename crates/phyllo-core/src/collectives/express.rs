@@ -5,16 +5,16 @@ use std::rc::Rc;
 
 use super::Team;
 use super::header::{HEADER, Outcome, Stream, corrupt};
-use super::kernel::Reduction;
 use super::memory::{DATA, shrunk};
 use super::registers::Registers;
 use super::signature::{SCALAR, Signature};
 use super::tree::Level;
 use crate::Result;
-use crate::net::Net;
-use crate::runtime::{Buffers, Patience, Runtime};
-use crate::span::Span;
-use crate::transport::{Lane, MAX_BODY};
+use crate::comm::queues::Queues;
+use crate::comm::{Buffers, Comm, Patience};
+use crate::transport::{MAX_BODY, VirtualChannel};
+use phyllo_kernels::reduce::Reduction;
+use phyllo_kernels::span::Span;
 
 /// The most data that shares a line with the frame's header and the collective's.
 pub const MOST_BYTES: usize = 32;
@@ -38,7 +38,7 @@ struct Express {
 
 #[inline]
 pub fn start(
-    runtime: &Rc<Runtime>,
+    comm: &Rc<Comm>,
     registers: Registers<'_>,
     team: Rc<Team>,
     signature: Signature,
@@ -52,42 +52,41 @@ pub fn start(
         buffers[DATA].read(0, &mut message.data[..bytes]).map_err(shrunk)?;
     }
     let mut express = Express { message, bytes, reduction, level: 0, posted: false, skipping: false };
-    if runtime.try_inline(team.by_rank.is_one_island(), |net| express.advance(&team, net))? {
+    if comm.try_inline(team.by_rank.is_one_island(), |queues| express.advance(&team, queues))? {
         return express.finish(registers, &team, buffers).map(|()| 0);
     }
-    continue_as_task(runtime, team, express, buffers)
+    continue_as_task(comm, team, express, buffers)
 }
 
 #[inline(never)]
-fn continue_as_task(runtime: &Rc<Runtime>, team: Rc<Team>, mut express: Express, buffers: &Buffers<'_>) -> Result<u64> {
-    let owner = runtime.clone();
+fn continue_as_task(comm: &Rc<Comm>, team: Rc<Team>, mut express: Express, buffers: &Buffers<'_>) -> Result<u64> {
+    let owner = comm.clone();
     let rest = async move {
         let advance = || {
-            if express.advance(&team, &mut owner.net())? {
+            if express.advance(&team, &mut owner.queues())? {
                 return Ok(Some(()));
             }
-            owner.awaits_team(team.channel);
+            owner.awaits_team(team.context);
             team.history.check().map(|()| None)
         };
         owner.until(advance).await?;
         owner.with_buffers(|buffers| express.finish(Registers::of(&owner), &team, &buffers))
     };
-    runtime.spawn(rest, Patience::Brief, *buffers)
+    comm.spawn(rest, Patience::Brief, *buffers)
 }
 
 impl Express {
     /// True once the top of the tree is reached.
     #[inline]
-    fn advance(&mut self, team: &Team, net: &mut Net) -> Result<bool> {
+    fn advance(&mut self, team: &Team, queues: &mut Queues) -> Result<bool> {
         let tag = team.tag(Stream::Messages);
         while let Some(level) = team.by_rank.levels.get(self.level) {
             if !std::mem::replace(&mut self.posted, true) {
-                level
-                    .to
-                    .iter()
-                    .try_for_each(|&pe| net.send(pe, Lane::Native, tag, bytemuck::bytes_of(&self.message)))?;
+                level.to.iter().try_for_each(|&pe| {
+                    queues.send(pe, VirtualChannel::Native, tag, bytemuck::bytes_of(&self.message))
+                })?;
             }
-            match net.take_with(level.from, tag, |frame| self.absorb(level, frame)) {
+            match queues.take_with(level.from, tag, |frame| self.absorb(level, frame)) {
                 Some(absorbed) => absorbed?,
                 None => return Ok(false),
             }

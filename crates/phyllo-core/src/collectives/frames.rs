@@ -4,7 +4,7 @@ use super::header::{Stream, corrupt};
 use super::memory::take_front;
 use super::transfer::{Ends, Flow};
 use crate::Result;
-use crate::transport::{Lane, MAX_BODY};
+use crate::transport::{MAX_BODY, VirtualChannel};
 
 /// Bytes that may wait in a receiver's mailbox, from all senders together.
 const MAILBOX_BYTES: usize = 4 << 20;
@@ -42,7 +42,7 @@ impl Frames {
             self.credit += batch;
         }
         // A piece that finds no room waits in the backlog, whose draining wakes this task.
-        if call.runtime.net().backlog_bytes(Lane::Native) >= piece {
+        if call.comm.queues().backlog_bytes(VirtualChannel::Native) >= piece {
             return Ok(0);
         }
         let piece = take_front(&mut flow.range, piece);

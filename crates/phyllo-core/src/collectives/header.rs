@@ -4,10 +4,10 @@
 use super::signature::{LARGE, Signature};
 use super::tree::Level;
 use super::{Call, Team};
-use crate::net::port;
-use crate::span::Span;
+use crate::comm::queues::port;
 use crate::transport::{MAX_BODY, Tag};
 use crate::{Error, Kind, Result};
+use phyllo_kernels::span::Span;
 
 pub const HEADER: usize = size_of::<Signature>();
 
@@ -42,19 +42,19 @@ pub fn corrupt(pe: u32) -> Error {
 impl Team {
     #[inline]
     pub(super) fn tag(&self, stream: Stream) -> Tag {
-        Tag { port: port::TEAM, channel: self.channel, step: stream as u32 }
+        Tag { port: port::TEAM, context: self.context, step: stream as u32 }
     }
 }
 
 impl Call {
     #[inline]
     pub(super) fn post(&self, pe: u32, stream: Stream, body: &[u8]) -> Result<()> {
-        self.runtime.post(pe, self.team.tag(stream), body)
+        self.comm.post(pe, self.team.tag(stream), body)
     }
 
     #[inline]
     pub(super) fn take(&self, pe: u32, stream: Stream) -> Option<Vec<u8>> {
-        self.runtime.net().mailbox.take(pe, self.team.tag(stream))
+        self.comm.queues().mailbox.take(pe, self.team.tag(stream))
     }
 
     /// A message that holds only its header so far.
@@ -99,7 +99,7 @@ impl Call {
                     return Ok(Some(std::mem::take(&mut message)));
                 }
             }
-            self.runtime.awaits_team(self.team.channel);
+            self.comm.awaits_team(self.team.context);
             Ok(None)
         };
         self.until(arrived).await

@@ -11,9 +11,9 @@ use rustc_hash::FxHashMap;
 use super::Team;
 use super::header::{Stream, corrupt};
 use super::signature::Signature;
-use crate::host::Host;
-use crate::net::port::{self, Replies, Service};
-use crate::runtime::Runtime;
+use crate::comm::Comm;
+use crate::comm::queues::port::{self, Replies, Service};
+use crate::memory::host::Host;
 use crate::transport::{MAX_BODY, Tag};
 use crate::{Error, Kind, Result};
 
@@ -82,12 +82,12 @@ impl History {
 pub struct Histories(Arc<Mutex<FxHashMap<u64, Arc<History>>>>);
 
 impl Histories {
-    pub(super) fn of(&self, channel: u64) -> Arc<History> {
-        self.0.lock().entry(channel).or_default().clone()
+    pub(super) fn of(&self, context: u64) -> Arc<History> {
+        self.0.lock().entry(context).or_default().clone()
     }
 
-    pub(super) fn forget(&self, channel: u64) {
-        self.0.lock().remove(&channel);
+    pub(super) fn forget(&self, context: u64) {
+        self.0.lock().remove(&context);
     }
 }
 
@@ -98,10 +98,10 @@ pub struct HistoryService {
 
 impl Service for HistoryService {
     fn serve(&mut self, source: u32, tag: Tag, body: &[u8], replies: &mut Replies) -> Result<()> {
-        let (&channel, body) = body.split_first_chunk().ok_or_else(|| corrupt(source))?;
-        let channel = u64::from_le_bytes(channel);
+        let (&context, body) = body.split_first_chunk().ok_or_else(|| corrupt(source))?;
+        let context = u64::from_le_bytes(context);
         if tag.step == INQUIRE {
-            let history = self.histories.0.lock().get(&channel).cloned().unwrap_or_default();
+            let history = self.histories.0.lock().get(&context).cloned().unwrap_or_default();
             replies.answer(source, tag, history.report(!self.host.own().is_computing()).into_bytes());
             return Ok(());
         }
@@ -110,7 +110,7 @@ impl Service for HistoryService {
             body.split_at_checked(4 * usize::from(u8::from_le_bytes(count))).ok_or_else(|| corrupt(source))?;
         let failure = Error::new(Kind::Communication, String::from_utf8_lossy(message));
         self.histories
-            .of(channel)
+            .of(context)
             .failure
             .get_or_init(|| failure.blaming(pes.chunks_exact(4).map(bytemuck::pod_read_unaligned)));
         Ok(())
@@ -125,33 +125,32 @@ impl Team {
     }
 
     /// Asks every member for its report.
-    pub fn inquire(&self, runtime: &Runtime) -> Result<()> {
-        let ask =
-            |&pe: &u32| runtime.request(pe, port::COLLECTIVES, &self.channel.to_le_bytes()).map(|(_, reply)| reply);
+    pub fn inquire(&self, comm: &Comm) -> Result<()> {
+        let ask = |&pe: &u32| comm.request(pe, port::COLLECTIVES, &self.context.to_le_bytes()).map(|(_, reply)| reply);
         self.inquiry.replace(self.pes.iter().map(ask).collect::<Result<_>>()?);
         Ok(())
     }
 
     /// The reports that have come since the last call, by rank.
-    pub fn answers(&self, runtime: &Runtime) -> Vec<Option<String>> {
-        runtime.net().progress();
+    pub fn answers(&self, comm: &Comm) -> Vec<Option<String>> {
+        comm.queues().progress();
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         self.inquiry.borrow().iter().map(|reply| reply.take().ok()?.map(text)).collect()
     }
 
     /// Makes the team's collectives fail on the other members too, now and from now on, unless one has already.
-    pub fn abandon(&self, runtime: &Runtime, message: &str, culprits: &[u32]) -> Result<()> {
+    pub fn abandon(&self, comm: &Comm, message: &str, culprits: &[u32]) -> Result<()> {
         if self.history.check().is_err() {
             return Ok(());
         }
         let culprits = &culprits[..culprits.len().min(u8::MAX.into())];
-        let (channel, count) = (self.channel.to_le_bytes(), [culprits.len() as u8]);
-        let mut body = [&channel[..], &count, bytemuck::cast_slice(culprits), message.as_bytes()].concat();
+        let (context, count) = (self.context.to_le_bytes(), [culprits.len() as u8]);
+        let mut body = [&context[..], &count, bytemuck::cast_slice(culprits), message.as_bytes()].concat();
         body.truncate(MAX_BODY);
-        let tag = Tag { port: port::COLLECTIVES, channel: 0, step: ABANDON };
+        let tag = Tag { port: port::COLLECTIVES, context: 0, step: ABANDON };
         self.pes.iter().try_for_each(|&pe| {
-            runtime.post(pe, tag, &body)?;
-            runtime.post(pe, self.tag(Stream::Wake), &[])
+            comm.post(pe, tag, &body)?;
+            comm.post(pe, self.tag(Stream::Wake), &[])
         })
     }
 }

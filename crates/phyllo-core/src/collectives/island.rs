@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use super::Call;
 use super::header::{HEADER, concatenate, corrupt};
-use super::kernel::Reduction;
 use super::memory::{CHUNK, Memory, chunks};
 use super::tree::{Tree, left_size};
 use crate::Result;
-use crate::heap::Block;
-use crate::span::Span;
+use crate::memory::heap::Block;
+use phyllo_kernels::reduce::Reduction;
+use phyllo_kernels::span::Span;
 
 /// Partial results of this size stay in the first-level cache.
 const BLOCK: usize = 8 << 10;
@@ -79,7 +79,7 @@ impl<'a> Island<'a> {
                     return Ok(own);
                 }
                 let start = (offset & !STAGED) as usize + if offset & STAGED != 0 { staged_at } else { range.start };
-                call.neighbours_memory(self.tree.pes[self.tree.island.start + member], start, range.len())
+                call.local_peers_memory(self.tree.pes[self.tree.island.start + member], start, range.len())
             };
             let members = self.offsets.iter().enumerate().map(view).collect::<Result<_>>()?;
             user(&mut Views { members, partials: &mut self.partials })

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::kernel::Reduction;
 use super::memory::overlap;
 use super::tree::Tree;
+use phyllo_kernels::reduce::Reduction;
 
 /// Shares start on cache lines, which suits every element type too.
 pub const LINE: usize = 64;

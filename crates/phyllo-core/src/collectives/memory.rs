@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::Call;
 use super::header::corrupt;
-use crate::heap::Block;
-use crate::span::Span;
+use crate::memory::heap::Block;
 use crate::{Error, Kind, Result};
+use phyllo_kernels::span::Span;
 
 // A task's buffers.
 pub const DATA: usize = 0;
@@ -39,7 +39,7 @@ impl Memory {
         }
     }
 
-    /// Where neighbours find the byte at `offset`, if they can.
+    /// Where local peers find the byte at `offset`, if they can.
     pub fn heap_offset(&self, offset: usize) -> Option<usize> {
         self.in_block(offset).map(|(block, inner)| block.offset() + inner)
     }
@@ -69,7 +69,7 @@ pub fn shrunk(_: Error) -> Error {
 impl Call {
     /// One of the task's buffers, held in place if it is heap memory.
     pub(super) fn buffer(&self, index: usize) -> Memory {
-        match self.runtime.with_buffers(|buffers| self.runtime.heap.block_holding(buffers[index])) {
+        match self.comm.with_buffers(|buffers| self.comm.heap.block_holding(buffers[index])) {
             Some((block, start)) => {
                 self.team.exposed.borrow_mut().push(block.clone());
                 Memory::Heap(block, start)
@@ -85,7 +85,7 @@ impl Call {
         range: &Range<usize>,
         user: impl FnOnce(Span<'_>) -> Result<R>,
     ) -> Result<R> {
-        self.runtime.with_buffers(|buffers| {
+        self.comm.with_buffers(|buffers| {
             let span = match memory {
                 Memory::Lent(index) => buffers[*index].slice(range.start, range.len()),
                 Memory::Heap(block, start) => block.span().slice(start + range.start, range.len()),
@@ -109,30 +109,30 @@ impl Call {
         Ok(())
     }
 
-    /// Memory that a neighbour has named.
-    pub(super) fn neighbours_memory(&self, pe: u32, offset: usize, len: usize) -> Result<Span<'_>> {
-        let span = self.runtime.host.mapped(pe).and_then(|neighbour| neighbour.heap.span().slice(offset, len).ok());
-        span.filter(|_| offset >= self.runtime.heap.blocks_start()).ok_or_else(|| corrupt(pe))
+    /// Memory that a local peer has named.
+    pub(super) fn local_peers_memory(&self, pe: u32, offset: usize, len: usize) -> Result<Span<'_>> {
+        let span = self.comm.host.mapped(pe).and_then(|local_peer| local_peer.heap.span().slice(offset, len).ok());
+        span.filter(|_| offset >= self.comm.heap.blocks_start()).ok_or_else(|| corrupt(pe))
     }
 
     /// At least `bytes`, until the task ends.
     pub(super) fn scratch(&self, bytes: usize) -> Result<Arc<Block>> {
-        let mut spare = self.runtime.collectives.spare_scratch.borrow_mut();
+        let mut spare = self.team.collectives.spare_scratch.borrow_mut();
         let block = match spare.iter().rposition(|block| block.span().len() >= bytes) {
             Some(index) => spare.remove(index),
-            None => self.runtime.heap.allocate_scratch(bytes.next_power_of_two())?,
+            None => self.comm.heap.allocate_scratch(bytes.next_power_of_two())?,
         };
         self.team.scratch.borrow_mut().push(block.clone());
         Ok(block)
     }
 
-    /// Only for a task that succeeded: after a failure, neighbours may still be at work on this memory.
+    /// Only for a task that succeeded: after a failure, local peers may still be at work on this memory.
     #[inline]
     pub(super) fn reclaim_memory(&self) {
         self.team.exposed.borrow_mut().clear();
         let mut used = self.team.scratch.borrow_mut();
         if !used.is_empty() {
-            let mut spare = self.runtime.collectives.spare_scratch.borrow_mut();
+            let mut spare = self.team.collectives.spare_scratch.borrow_mut();
             spare.append(&mut used);
             spare.sort_by_key(|block| std::cmp::Reverse(block.span().len()));
             spare.truncate(SPARE_BLOCKS);

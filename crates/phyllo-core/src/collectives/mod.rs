@@ -14,7 +14,6 @@ mod header;
 mod history;
 mod island;
 mod job;
-mod kernel;
 mod memory;
 mod offer;
 mod pace;
@@ -43,33 +42,33 @@ use self::push::Harbour;
 use self::registers::Registers;
 use self::signature::{Collective, SECOND, Signature};
 use self::tree::Tree;
-use crate::heap::Block;
-use crate::net::Reply;
+use crate::comm::queues::Reply;
+use crate::comm::{Buffers, Comm, Patience};
+use crate::memory::heap::Block;
 use crate::registry::Registry;
-use crate::runtime::{Buffers, Patience, Runtime};
 use crate::{Result, bail};
 
 /// What the collectives keep for a world.
 pub struct Collectives {
-    pub teams: Registry<Team>,
     histories: Histories,
     /// Whether PEs of one host reach each other by mapped memory.
     mapped: bool,
     spare_scratch: RefCell<Vec<Arc<Block>>>,
-    /// Memory of collectives that failed. A neighbour may yet write to it, so it is never reused.
+    /// Memory of collectives that failed. A local peer may yet write to it, so it is never reused.
     quarantine: RefCell<Vec<Arc<Block>>>,
     berths: Census,
 }
 
 impl Collectives {
     pub fn new(histories: Histories, mapped: bool) -> Collectives {
-        let (teams, spare_scratch, quarantine, berths) = Default::default();
-        Collectives { teams, histories, mapped, spare_scratch, quarantine, berths }
+        let (spare_scratch, quarantine, berths) = Default::default();
+        Collectives { histories, mapped, spare_scratch, quarantine, berths }
     }
 }
 
 pub struct Team {
-    channel: u64,
+    collectives: Rc<Collectives>,
+    context: u64,
     rank: usize,
     /// World PEs, by rank.
     pes: Vec<u32>,
@@ -82,27 +81,27 @@ pub struct Team {
     history: Arc<History>,
     /// Kept between calls, so that a small one allocates nothing for what it sends.
     message: Cell<Vec<u8>>,
-    /// The program's memory and the scratch that neighbours may reach during the running task.
+    /// The program's memory and the scratch that local peers may reach during the running task.
     exposed: RefCell<Vec<Arc<Block>>>,
     scratch: RefCell<Vec<Arc<Block>>>,
     /// The answers to the last inquiry, by rank.
     inquiry: RefCell<Vec<Reply>>,
 }
 
-/// Returns the number that this PE knows the team by. `channel` is the same on all members.
-pub fn join(runtime: &Runtime, channel: u64, pes: Vec<u32>) -> Result<u64> {
-    pes.iter().try_for_each(|&pe| runtime.host.check_pe(pe))?;
-    let Some(rank) = pes.iter().position(|&pe| pe == runtime.host.pe) else {
-        bail!(Topology, "PE {} is not a member of this team", runtime.host.pe);
+/// `context` is the same on all members.
+pub fn join(comm: &Comm, state: &Rc<Collectives>, context: u64, pes: Vec<u32>) -> Result<Team> {
+    pes.iter().try_for_each(|&pe| comm.host.check_pe(pe))?;
+    let Some(rank) = pes.iter().position(|&pe| pe == comm.host.pe) else {
+        bail!(Topology, "PE {} is not a member of this team", comm.host.pe);
     };
-    let state = &runtime.collectives;
-    let site = |&pe: &u32| if state.mapped { runtime.host.leaders[pe as usize] } else { pe };
+    let site = |&pe: &u32| if state.mapped { comm.host.leaders[pe as usize] } else { pe };
     let sites: Vec<u32> = pes.iter().map(site).collect();
     let (by_host, message, exposed, scratch, inquiry) = Default::default();
     let (allreduce_tree, direct_allgather, berths) = Default::default();
-    let (by_rank, history) = (Tree::by_rank(&pes, &sites, rank), state.histories.of(channel));
+    let (by_rank, history) = (Tree::by_rank(&pes, &sites, rank), state.histories.of(context));
     let team = Team {
-        channel,
+        collectives: state.clone(),
+        context,
         rank,
         pes,
         by_rank,
@@ -116,20 +115,17 @@ pub fn join(runtime: &Runtime, channel: u64, pes: Vec<u32>) -> Result<u64> {
         scratch,
         inquiry,
     };
-    Ok(state.teams.insert(team))
+    Ok(team)
 }
 
-pub fn leave(runtime: &Runtime, number: u64) -> Result<()> {
-    let state = &runtime.collectives;
-    let team = state.teams.get(number)?;
+pub fn leave(comm: &Comm, team: &Team) {
+    let state = &team.collectives;
     state.quarantine.borrow_mut().extend(team.exposed.take().into_iter().chain(team.scratch.take()));
     if team.history.check().is_err() {
         state.quarantine.borrow_mut().extend(team.berths.take_blocks());
     }
-    runtime.net().mailbox.forget_team(team.channel);
-    state.histories.forget(team.channel);
-    state.teams.remove(number);
-    Ok(())
+    comm.queues().mailbox.forget_team(team.context);
+    state.histories.forget(team.context);
 }
 
 impl Team {
@@ -142,7 +138,7 @@ impl Team {
 
 /// One member's side of one collective.
 struct Call {
-    runtime: Rc<Runtime>,
+    comm: Rc<Comm>,
     team: Rc<Team>,
     signature: Signature,
     /// The scratch of `offer` and of `push`, from their first use. The latter is None if it could not be registered.
@@ -153,17 +149,17 @@ struct Call {
 }
 
 /// Enters the collective of the registers in its team's history, with one line of text.
-pub fn note(runtime: &Runtime, label: String) -> Result<()> {
-    let registers = Registers::of(runtime);
-    runtime.collectives.teams.get(registers.team())?.note(registers.sequence(), registers.signature(), label);
+pub fn note(comm: &Comm, teams: &Registry<Team>, label: String) -> Result<()> {
+    let registers = Registers::of(comm);
+    teams.get(registers.team())?.note(registers.sequence(), registers.signature(), label);
     Ok(())
 }
 
 /// Starts the step that the registers describe, and leaves its task's number there.
 #[inline]
-pub fn start(runtime: &Rc<Runtime>, buffers: &Buffers<'_>) -> Result<()> {
-    let registers = Registers::of(runtime);
-    let (team, signature) = (runtime.collectives.teams.get(registers.team())?, registers.signature());
+pub fn start(comm: &Rc<Comm>, teams: &Registry<Team>, buffers: &Buffers<'_>) -> Result<()> {
+    let registers = Registers::of(comm);
+    let (team, signature) = (teams.get(registers.team())?, registers.signature());
     let collective = signature.collective()?;
     if signature.root as usize >= team.pes.len() {
         bail!(Topology, "there is no PE {} in a team of {}", signature.root, team.pes.len());
@@ -174,16 +170,16 @@ pub fn start(runtime: &Rc<Runtime>, buffers: &Buffers<'_>) -> Result<()> {
     }
     let combines = matches!(collective, Collective::Barrier | Collective::Allreduce);
     registers.set_task(if combines && signature.bytes()? <= express::MOST_BYTES {
-        express::start(runtime, registers, team, signature, buffers)?
+        express::start(comm, registers, team, signature, buffers)?
     } else {
-        start_task(runtime, team, collective, signature, *buffers)?
+        start_task(comm, team, collective, signature, *buffers)?
     });
     Ok(())
 }
 
 #[inline(never)]
 fn start_task(
-    runtime: &Rc<Runtime>,
+    comm: &Rc<Comm>,
     team: Rc<Team>,
     collective: Collective,
     signature: Signature,
@@ -193,17 +189,17 @@ fn start_task(
         team.berths.renew();
     }
     let (shelf, harbour, echo, pace) = Default::default();
-    let call = Call { runtime: runtime.clone(), team, signature, shelf, harbour, echo, pace };
+    let call = Call { comm: comm.clone(), team, signature, shelf, harbour, echo, pace };
     // Each kind has a future of its own, since a small one is quicker to box.
     macro_rules! spawn {
         ($step:expr) => {
-            runtime.spawn(async move { $step.await.map(|outcome| call.finish(outcome)) }, Patience::Brief, buffers)
+            comm.spawn(async move { $step.await.map(|outcome| call.finish(outcome)) }, Patience::Brief, buffers)
         };
     }
     if signature.is_faulty() || collective == Collective::Named {
         spawn!(call.agree())
     } else if collective == Collective::Pair {
-        runtime.spawn(async move { call.swap_with_pair().await }, Patience::Brief, buffers)
+        comm.spawn(async move { call.swap_with_pair().await }, Patience::Brief, buffers)
     } else if collective.carries_parts() {
         if signature.has(SECOND) {
             spawn!(call.deliver_parts(collective))
@@ -222,7 +218,7 @@ impl Call {
     fn finish(&self, outcome: Outcome) {
         self.reclaim_memory();
         self.team.history.end_step();
-        Registers::of(&self.runtime).set_outcome(outcome);
+        Registers::of(&self.comm).set_outcome(outcome);
     }
 
     #[inline]

@@ -93,7 +93,7 @@ impl Reader {
         }
         let chunk = take_front(&mut self.0, CHUNK);
         let at = take_front(&mut flow.range, chunk.len()).start;
-        call.neighbours_memory(flow.pe, chunk.start, chunk.len())?.with_bytes(|bytes| ends.land(at, bytes))?;
+        call.local_peers_memory(flow.pe, chunk.start, chunk.len())?.with_bytes(|bytes| ends.land(at, bytes))?;
         if self.0.is_empty() {
             call.post(flow.pe, Stream::Credits, &[])?;
         }

@@ -32,7 +32,7 @@ impl Call {
         let untimed = self.pace.untimed_bytes.get() + bytes;
         self.pace.untimed_bytes.set(if untimed < STRIDE_BYTES { untimed } else { 0 });
         if untimed >= STRIDE_BYTES && !self.may_run_on() {
-            self.runtime.pause().await;
+            self.comm.pause().await;
             self.begin_run();
         }
     }
@@ -42,19 +42,19 @@ impl Call {
     #[inline]
     pub(super) async fn until<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let linger = || {
-            let mut net = self.runtime.net();
-            net.progress();
-            net.failure().is_none() && !net.has_messages()
+            let mut queues = self.comm.queues();
+            queues.progress();
+            queues.failure().is_none() && !queues.has_messages()
         };
         let look = || loop {
             if let Some(value) = ready()? {
                 return Ok(Some(value));
             }
             self.team.history.check()?;
-            if self.runtime.host.crowded || !self.may_run_on() || !linger() {
+            if self.comm.host.oversubscribed || !self.may_run_on() || !linger() {
                 return Ok(None);
             }
         };
-        self.runtime.until(look).await
+        self.comm.until(look).await
     }
 }

@@ -70,7 +70,7 @@ impl Call {
 
     /// Parts arrive in the output if none is over its share of that, which all members make the same size.
     pub(super) async fn announce_parts(&self, collective: Collective) -> Result<Outcome> {
-        let inbox = self.runtime.with_buffers(|buffers| buffers[OUTPUT].len());
+        let inbox = self.comm.with_buffers(|buffers| buffers[OUTPUT].len());
         let limit = if collective == Collective::Broadcast { inbox } else { inbox / self.size() };
         let routed = matches!(collective, Collective::Scatter | Collective::Alltoall) && self.size() > UNROUTED_SIZE;
         // Too little room must reject on all members. Either all can tell from the labels, or it takes a second step.
@@ -133,7 +133,7 @@ impl Call {
 
     /// Whom to blame for a corrupt message.
     fn last_source(&self) -> u32 {
-        self.team.by_rank.levels.last().map_or(self.runtime.host.pe, |level| level.from)
+        self.team.by_rank.levels.last().map_or(self.comm.host.pe, |level| level.from)
     }
 
     /// From the top of the tree down, hands the other side what is meant for it.

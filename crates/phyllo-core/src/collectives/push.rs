@@ -16,8 +16,8 @@ use super::header::{Stream, corrupt};
 use super::memory::take_front;
 use super::transfer::{Ends, Flow, Landing};
 use crate::Result;
-use crate::heap::Block;
-use crate::transport::fabric::{Fabric, PIECE_BYTES, Ticket, Work, span_of};
+use crate::memory::heap::Block;
+use crate::transport::ofi::{Fabric, PIECE_BYTES, Ticket, Work, span_of};
 
 /// Pieces that a transfer may have granted, and that it may be writing.
 const DOCKS: usize = 4;
@@ -87,7 +87,7 @@ impl Grants {
         if flow.range.is_empty() {
             return Ok(Some(work));
         }
-        let range = take_front(&mut flow.range.clone(), piece_bytes(call.runtime.net().fabric()?));
+        let range = take_front(&mut flow.range.clone(), piece_bytes(call.comm.queues().fabric()?));
         let piece = if let Some((grant, block)) = call.standing_from(flow.pe) {
             Awaited { range, grant, via: Some(block), dock: None }
         } else if let Some(dock) = ends.docks.granted.iter().position(|&granted| !granted) {
@@ -140,7 +140,7 @@ impl Pushes {
         if self.writes.front().is_some_and(|ticket| ticket.get().is_some()) {
             self.writes.pop_front();
             ends.docks.writing -= 1;
-            if !call.runtime.net().fabric()?.has_signals() {
+            if !call.comm.queues().fabric()?.has_signals() {
                 call.post(flow.pe, Stream::Arrivals, &[])?;
             }
             return Ok(Some(1));
@@ -151,19 +151,21 @@ impl Pushes {
         if flow.range.is_empty() || ends.docks.writing == DOCKS {
             return Ok(Some(0));
         }
-        let mut net = call.runtime.net();
-        let piece = take_front(&mut flow.range.clone(), piece_bytes(net.fabric()?));
+        let mut queues = call.comm.queues();
+        let piece = take_front(&mut flow.range.clone(), piece_bytes(queues.fabric()?));
         if !std::mem::replace(&mut ends.docks.has_staged, true) {
             // If this fails, the receiver may yet ask for frames.
-            self.staged = stage(net.fabric()?, ends, &piece).ok();
+            self.staged = stage(queues.fabric()?, ends, &piece).ok();
         }
-        if !net.fabric()?.has_room(flow.pe) {
+        if !queues.fabric()?.has_room(flow.pe) {
             return Ok(Some(0));
         }
         let grant = match call.standing_to(flow.pe) {
             Some(grant) => grant,
             None => {
-                let Some(frame) = net.mailbox.take(flow.pe, call.team.tag(Stream::Grants)) else { return Ok(Some(0)) };
+                let Some(frame) = queues.mailbox.take(flow.pe, call.team.tag(Stream::Grants)) else {
+                    return Ok(Some(0));
+                };
                 let frame: GrantFrame = bytemuck::try_pod_read_unaligned(&frame).map_err(|_| corrupt(flow.pe))?;
                 call.learn_berth(flow.pe, frame.standing);
                 frame.grant
@@ -181,7 +183,7 @@ impl Pushes {
             })
         };
         // There was room, so only a world that has failed refuses, and that ends the task.
-        if let Some(ticket) = net.start_on_fabric(flow.pe, write)? {
+        if let Some(ticket) = queues.start_on_fabric(flow.pe, write)? {
             self.writes.push_back(ticket);
             ends.docks.writing += 1;
             flow.range.start = piece.end;
@@ -220,11 +222,11 @@ impl Call {
 
     /// None past the limit on locked memory.
     pub(super) fn expose(&self, block: &Block) -> Result<Option<Window>> {
-        Ok(self.runtime.net().fabric()?.expose(block).ok())
+        Ok(self.comm.queues().fabric()?.expose(block).ok())
     }
 
     fn has_arrived(&self, pe: u32, signal: u64) -> Result<bool> {
-        let mut net = self.runtime.net();
-        Ok(net.fabric()?.take_signal(signal) || net.mailbox.take(pe, self.team.tag(Stream::Arrivals)).is_some())
+        let mut queues = self.comm.queues();
+        Ok(queues.fabric()?.take_signal(signal) || queues.mailbox.take(pe, self.team.tag(Stream::Arrivals)).is_some())
     }
 }

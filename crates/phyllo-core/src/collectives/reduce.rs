@@ -5,14 +5,14 @@ use std::ops::Range;
 use super::Call;
 use super::header::{HEADER, Outcome, append, concatenate, corrupt};
 use super::job::Job;
-use super::kernel::Reduction;
 use super::memory::{DATA, Memory, OUTPUT};
 use super::registers::SCALAR_BYTES;
 use super::signature::{Collective, EXCLUSIVE, SCALAR};
 use super::tree::Level;
 use crate::Result;
-use crate::span::Span;
 use crate::transport::MAX_BODY;
+use phyllo_kernels::reduce::Reduction;
+use phyllo_kernels::span::Span;
 
 /// The most bytes that travel with the header, within a host and beyond it.
 const SMALL_MAPPED: usize = 4 << 10;
@@ -34,7 +34,7 @@ impl Call {
     #[inline]
     pub(super) fn with_data<R>(&self, range: &Range<usize>, user: impl FnOnce(Span<'_>) -> Result<R>) -> Result<R> {
         if self.signature.has(SCALAR) {
-            return user(self.runtime.exchange.span().slice(0, SCALAR_BYTES)?.slice(range.start, range.len())?);
+            return user(self.comm.exchange.span().slice(0, SCALAR_BYTES)?.slice(range.start, range.len())?);
         }
         self.with(&Memory::Lent(DATA), range, user)
     }

@@ -5,11 +5,11 @@ use std::ops::Range;
 use super::Call;
 use super::island::Island;
 use super::job::{Job, LINE, segment_bytes, share};
-use super::kernel::Reduction;
 use super::memory::{DATA, Memory, OUTPUT, overlap};
 use super::passage::Passage;
 use super::tree::Tree;
 use crate::Result;
+use phyllo_kernels::reduce::Reduction;
 
 impl Call {
     /// The bytes of a member's block. Lengths differ by at most one element, and the longer come first.

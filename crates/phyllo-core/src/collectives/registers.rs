@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::header::Outcome;
 use super::signature::Signature;
-use crate::runtime::{REGISTERS, Runtime};
+use crate::comm::{Comm, REGISTERS};
 
 /// Scalar data is in the first two.
 pub const SCALAR_BYTES: usize = 16;
@@ -21,8 +21,8 @@ pub struct Registers<'a>(&'a [Cell<u64>; REGISTERS]);
 
 impl Registers<'_> {
     #[inline]
-    pub fn of(runtime: &Runtime) -> Registers<'_> {
-        Registers(runtime.registers().try_into().expect("the count of registers is fixed"))
+    pub fn of(comm: &Comm) -> Registers<'_> {
+        Registers(comm.registers().try_into().expect("the count of registers is fixed"))
     }
 
     #[inline]

@@ -6,14 +6,14 @@ use std::ops::Range;
 use super::Call;
 use super::header::{HEADER, Outcome};
 use super::job::segment_bytes;
-use super::kernel::Reduction;
 use super::memory::{CHUNK, DATA, Memory, chunks};
 use super::reduce::combine;
 use super::signature::EXCLUSIVE;
 use super::transfer::{Flow, Landing, Transfer};
 use super::tree::Level;
 use crate::Result;
-use crate::span::Span;
+use phyllo_kernels::reduce::Reduction;
+use phyllo_kernels::span::Span;
 
 impl Call {
     pub(super) async fn scan_small(&self, reduction: Reduction, range: Range<usize>) -> Result<Outcome> {

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::kernel::Reduction;
 use crate::{DType, Result, bail};
+use phyllo_kernels::reduce::Reduction;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Collective {

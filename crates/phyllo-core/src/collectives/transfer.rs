@@ -1,17 +1,17 @@
 //! Moving ranges of bytes between members, many at once, with a bound on what is under way.
 //!
-//! A large flow is offered to a neighbour (`offer`) or pushed to a distant member (`push`). A small one goes as frames.
+//! A large flow is offered to a local peer (`offer`) or pushed to a distant member (`push`). A small one goes as frames.
 
 use std::ops::Range;
 
 use super::Call;
 use super::frames::{Allowance, Frames};
-use super::kernel::Reduction;
 use super::memory::{Memory, take_front};
 use super::offer::{Offers, Reader, Shelf};
 use super::push::{Docks, Grants, Pushes};
 use crate::Result;
 use crate::transport::MAX_BODY;
+use phyllo_kernels::reduce::Reduction;
 
 /// Below this, one more copy costs less than the wait for a reader to finish.
 const SMALLEST_OFFER: usize = 8 << 10;
@@ -88,7 +88,7 @@ enum Route {
 
 impl Route {
     fn choose(call: &Call, flow: &Flow, sends: bool) -> Route {
-        let (len, near) = (flow.range.len(), call.runtime.host.mapped(flow.pe).is_some());
+        let (len, near) = (flow.range.len(), call.comm.host.mapped(flow.pe).is_some());
         match (near, sends) {
             (true, true) if len >= SMALLEST_OFFER => Route::Offer(Offers::new(len)),
             (true, false) if len >= SMALLEST_OFFER => Route::Read(Reader::default()),
@@ -162,7 +162,7 @@ impl Call {
                 if work == 0 && !own.is_empty() {
                     let piece = take_front(&mut own, IDLE_COPY);
                     self.copy_now(source, &piece, target, at + piece.start - first)?;
-                    self.runtime.net().progress();
+                    self.comm.queues().progress();
                     work = piece.len();
                 }
                 Ok((work > 0).then_some(work))

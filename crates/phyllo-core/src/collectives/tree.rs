@@ -101,7 +101,7 @@ impl Tree {
     }
 
     /// Whether any island, of any member, holds more than one.
-    pub fn has_neighbours(&self) -> bool {
+    pub fn has_local_peers(&self) -> bool {
         self.sites.windows(2).any(|pair| pair[0] == pair[1])
     }
 
@@ -190,8 +190,8 @@ mod tests {
         #[test]
         fn grouping_makes_each_host_an_island(sites in prop::collection::vec(0..5u32, 1..24)) {
             for (rank, tree) in trees(&sites).iter().map(Tree::grouped_by_host).enumerate() {
-                let neighbours: Vec<usize> = (0..sites.len()).filter(|&other| sites[other] == sites[rank]).collect();
-                prop_assert_eq!(&tree.ranks[tree.island.clone()], &neighbours[..]);
+                let local_peers: Vec<usize> = (0..sites.len()).filter(|&other| sites[other] == sites[rank]).collect();
+                prop_assert_eq!(&tree.ranks[tree.island.clone()], &local_peers[..]);
                 if let Some((_, top)) = tree.upper_levels().next_back() {
                     let mut places = top.merged.clone();
                     places.sort_unstable();

@@ -1,7 +1,7 @@
 //! How frames get from one PE to another.
 
-pub mod fabric;
-pub mod mapped;
+pub mod ofi;
+pub mod shm;
 
 use std::os::fd::RawFd;
 
@@ -10,22 +10,22 @@ use crate::Result;
 /// The most bytes that one frame carries.
 pub const MAX_BODY: usize = 64 << 10;
 
-/// Each lane has its own credits and its own order, so a full one never holds up the other.
+/// Each virtual channel has its own credits and its own order, so a full one never holds up the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum VirtualChannel {
     /// Served by native code, whatever JavaScript is doing.
     Native,
     /// Batches of active messages, whose credits return when JavaScript takes them.
     Messages,
 }
 
-/// Says who a frame of the native lane is for.
+/// Says who a frame of the native channel is for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tag {
-    /// A code from `net::port`.
+    /// A code from `queues::port`.
     pub port: u8,
     /// A team's or a request's number, below 2⁵⁶.
-    pub channel: u64,
+    pub context: u64,
     pub step: u32,
 }
 
@@ -36,7 +36,7 @@ impl Tag {
     pub fn to_bytes(self) -> [u8; Tag::BYTES] {
         let mut bytes = [0; Tag::BYTES];
         bytes[..4].copy_from_slice(&self.step.to_le_bytes());
-        bytes[4..].copy_from_slice(&(self.channel << 8 | u64::from(self.port)).to_le_bytes());
+        bytes[4..].copy_from_slice(&(self.context << 8 | u64::from(self.port)).to_le_bytes());
         bytes
     }
 
@@ -44,7 +44,7 @@ impl Tag {
     pub fn from_bytes(bytes: [u8; Tag::BYTES]) -> Tag {
         let [a, b, c, d, rest @ ..] = bytes;
         let word = u64::from_le_bytes(rest);
-        Tag { port: word as u8, channel: word >> 8, step: u32::from_le_bytes([a, b, c, d]) }
+        Tag { port: word as u8, context: word >> 8, step: u32::from_le_bytes([a, b, c, d]) }
     }
 }
 
@@ -64,13 +64,13 @@ pub enum Rest {
 /// Takes a frame's source, tag and body.
 pub type Deliver<'a> = &'a mut dyn FnMut(u32, Tag, &[u8]) -> Result<()>;
 
-/// Reliable frames, in order for each peer and lane. Bodies are lent aligned to 8 bytes.
+/// Reliable frames, in order for each peer and virtual channel. Bodies are lent aligned to 8 bytes.
 /// An error from any method is the end of the job.
 pub trait Transport: Send {
-    /// False, with nothing sent, while the lane has no credit.
-    fn try_send(&mut self, pe: u32, lane: Lane, tag: Tag, body: &[u8]) -> Result<bool>;
+    /// False, with nothing sent, while the virtual channel has no credit.
+    fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: &[u8]) -> Result<bool>;
 
-    /// Delivers frames of the native lane. True if anything happened that a task could be waiting for.
+    /// Delivers frames of the native channel. True if anything happened that a task could be waiting for.
     fn poll(&mut self, deliver: Deliver<'_>) -> Result<bool>;
 
     fn has_messages(&mut self) -> bool;
@@ -92,8 +92,8 @@ mod tests {
         #![proptest_config(crate::seeded_cases())]
 
         #[test]
-        fn tags_round_trip(port: u8, channel in 0..1u64 << 56, step: u32) {
-            let tag = Tag { port, channel, step };
+        fn tags_round_trip(port: u8, context in 0..1u64 << 56, step: u32) {
+            let tag = Tag { port, context, step };
             prop_assert_eq!(Tag::from_bytes(tag.to_bytes()), tag);
         }
     }

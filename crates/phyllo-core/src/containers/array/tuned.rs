@@ -1,0 +1,31 @@
+//! Loops that are compiled twice on x64: for any processor, and for those with AVX2 and BMI2.
+
+/// Evaluates a hot loop in a function of its own, where its state can live in registers, and with wider vectors and
+/// cheaper shifts if the processor has them. Only what is inlined into it gains.
+macro_rules! tuned {
+    ($work:expr) => {
+        $crate::containers::array::tuned::run(
+            #[inline(always)]
+            move || $work,
+        )
+    };
+}
+pub(super) use tuned;
+
+#[inline(always)]
+pub fn run<R>(work: impl FnOnce() -> R) -> R {
+    #[inline(never)]
+    fn plain<R>(work: impl FnOnce() -> R) -> R {
+        work()
+    }
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("bmi2") {
+        #[target_feature(enable = "avx2,bmi2")]
+        fn modern<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        // SAFETY: the features have just been found.
+        return unsafe { modern(work) };
+    }
+    plain(work)
+}

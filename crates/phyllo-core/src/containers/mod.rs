@@ -1,0 +1,3 @@
+//! Distributed data structures.
+
+pub mod array;

@@ -1,0 +1,133 @@
+//! The world, which owns the registries and wires the services. It starts in three steps between which the launcher exchanges what each returns.
+
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::pipe::{PipeFlags, pipe_with};
+
+use crate::collectives::{Collectives, Histories, HistoryService, Team};
+use crate::comm::Comm;
+use crate::comm::progress::{Alarm, Progress, Shared};
+use crate::comm::queues::{FailureService, Queues, port};
+use crate::containers::array::Array;
+use crate::containers::array::ArrayService;
+use crate::memory::heap::{Heap, HeapFile, HeapSettings};
+use crate::memory::host::{Card, Host, MAX_LOCAL_PEERS, TransportSetting};
+use crate::memory::window::Window;
+use crate::registry::Registry;
+use crate::rma::RegionService;
+use crate::transport::ofi::FabricSettings;
+use crate::transport::ofi::Opened;
+use crate::{Error, Result, bail};
+
+pub struct World {
+    pub comm: Rc<Comm>,
+    pub collectives: Rc<Collectives>,
+    pub teams: Registry<Team>,
+    pub windows: Registry<Window>,
+    pub arrays: Registry<Array>,
+}
+
+pub struct Settings {
+    pub pe: u32,
+    pub size: u32,
+    pub transport: TransportSetting,
+    pub fabric: FabricSettings,
+    pub heap: HeapSettings,
+    pub survivable: bool,
+}
+
+/// A PE with a heap's file, which knows no other.
+pub struct Prepared {
+    settings: Settings,
+    heap: HeapFile,
+    doorbell: (OwnedFd, OwnedFd),
+    card: Card,
+}
+
+impl Prepared {
+    pub fn new(settings: Settings) -> Result<Prepared> {
+        if settings.pe >= settings.size {
+            bail!(Topology, "there is no PE {} in a job of {}", settings.pe, settings.size);
+        }
+        let heap = HeapFile::new(settings.pe, MAX_LOCAL_PEERS.min(settings.size as usize), settings.heap)?;
+        let doorbell =
+            pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|cause| Error::system("make a pipe", cause))?;
+        let card = Card::new(&heap, &doorbell.1, settings.transport as u32)?;
+        Ok(Prepared { settings, heap, doorbell, card })
+    }
+
+    pub fn card(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.card)
+    }
+
+    pub fn meet(self, cards: &[&[u8]]) -> Result<Met> {
+        let Prepared { settings, heap, doorbell: (doorbell, ringer), .. } = self;
+        if cards.len() != settings.size as usize {
+            bail!(Topology, "{} PEs answered, but the job has {}", cards.len(), settings.size);
+        }
+        let cards = cards.iter().enumerate().map(|(pe, card)| Card::parse(pe, card)).collect::<Result<Vec<_>>>()?;
+        let (host, heap) = Host::meet(settings.pe, &cards, settings.transport, heap, ringer)?;
+        heap.commit_initial()?;
+        let host = Arc::new(host);
+        let fabric = host.uses_fabric.then(|| Opened::new(host.clone(), &settings.fabric)).transpose()?;
+        Ok(Met { settings, heap, doorbell, host, fabric })
+    }
+}
+
+/// A PE that has mapped its local peers, and opened the fabric if the job needs it.
+pub struct Met {
+    settings: Settings,
+    heap: Arc<Heap>,
+    doorbell: OwnedFd,
+    host: Arc<Host>,
+    fabric: Option<Opened>,
+}
+
+impl Met {
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn provider(&self) -> Option<String> {
+        self.fabric.as_ref().map(|fabric| fabric.provider().to_owned())
+    }
+
+    /// This PE's address on the fabric; none on every PE if the job does without.
+    pub fn address(&self) -> Option<Vec<u8>> {
+        self.fabric.as_ref().map(|fabric| fabric.card.clone())
+    }
+
+    pub fn start(self, addresses: &[&[u8]], wake: Box<dyn Fn() + Send>) -> Result<World> {
+        let fabric = self.fabric.map(|fabric| fabric.connect(addresses)).transpose()?;
+        let mut queues = Queues::new(self.host.clone(), fabric, Alarm::new()?);
+        queues.add_service(port::FAILURE, FailureService);
+        queues.add_service(port::REGION, RegionService::new(self.heap.clone(), self.host.clone()));
+        queues.add_service(port::ARRAY, ArrayService::new(self.heap.clone()));
+        let histories = Histories::default();
+        queues.add_service(port::COLLECTIVES, HistoryService { histories: histories.clone(), host: self.host.clone() });
+        let collectives = Collectives::new(histories, self.settings.transport != TransportSetting::Fabric);
+        greet(&mut queues);
+        let shared = Arc::new(Shared::new(queues, self.host, self.settings.survivable));
+        let progress = Progress::start(shared.clone(), self.doorbell, wake)?;
+        let comm = Rc::new(Comm::new(self.heap, shared, progress)?);
+        let (teams, windows, arrays) = Default::default();
+        Ok(World { comm, collectives: Rc::new(collectives), teams, windows, arrays })
+    }
+}
+
+/// Lets an endpoint that is a file get rid of it before the program runs. Past a bound, the progress thread goes on
+/// with that, as only it would notice a peer's death.
+fn greet(queues: &mut Queues) {
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while queues.failure().is_none()
+        && queues.fabric().is_ok_and(|fabric| fabric.is_greeting())
+        && Instant::now() < deadline
+    {
+        if !queues.progress() {
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+}
