@@ -3,7 +3,7 @@
 // nothing can re-enter while it writes.
 import { isProxy } from "node:util/types";
 import { binaryCode, bytesOf, utf8Encoder } from "./binary.ts";
-import { isHandle, PACK, type Parcel } from "./handles.ts";
+import { type HandleRef, isHandle, PACK } from "./handles.ts";
 import { hasOnlyData, hasOnlyElements, hasProperties, mayHaveGetter } from "./shape.ts";
 
 /** The first byte of each item. Bytes below `UNDEFINED` stand for themselves, as integers. */
@@ -41,7 +41,13 @@ export const wordAsBigInt = new BigInt64Array(wordHalves.buffer);
  * Returns the end offset, or `GAVE_UP`, perhaps with some parcels added. `isPlain` promises the array of a rest parameter
  * or the result of `plainCopy`.
  */
-export function writeCompact(value: unknown, isPlain: boolean, parcels: Parcel[], out: Uint8Array, at: number): number {
+export function writeCompact(
+  value: unknown,
+  isPlain: boolean,
+  parcels: HandleRef[],
+  out: Uint8Array,
+  at: number,
+): number {
   const limit = Math.min(out.length, at + MAX_COMPACT_BYTES);
   if (!isPlain) return writeItem(value, parcels, out, at, limit, 0);
   return Array.isArray(value)
@@ -52,7 +58,7 @@ export function writeCompact(value: unknown, isPlain: boolean, parcels: Parcel[]
 // The functions that an item passes through are kept short enough for the engine to inline.
 export function writeItem(
   value: unknown,
-  parcels: Parcel[],
+  parcels: HandleRef[],
   out: Uint8Array,
   at: number,
   limit: number,
@@ -141,7 +147,7 @@ function writeUtf8(text: string, out: Uint8Array, at: number, limit: number): nu
 
 function writeObject(
   value: object,
-  parcels: Parcel[],
+  parcels: HandleRef[],
   out: Uint8Array,
   at: number,
   limit: number,
@@ -157,7 +163,7 @@ function writeObject(
 
 function writeProperties(
   value: object,
-  parcels: Parcel[],
+  parcels: HandleRef[],
   out: Uint8Array,
   at: number,
   limit: number,
@@ -183,7 +189,7 @@ function writeProperties(
 function writeElements(
   array: unknown[],
   isRest: boolean,
-  parcels: Parcel[],
+  parcels: HandleRef[],
   out: Uint8Array,
   at: number,
   limit: number,
@@ -202,7 +208,7 @@ function writeElements(
 function writeInstance(
   value: object,
   prototype: unknown,
-  parcels: Parcel[],
+  parcels: HandleRef[],
   out: Uint8Array,
   at: number,
   limit: number,

@@ -1,8 +1,8 @@
-/** A handle (team, region, array, Darc) has the method `[PACK](): Parcel`, which may throw. */
+/** A handle (team, region, array, Darc) has the method `[PACK](): HandleRef`, which may throw. */
 export const PACK: unique symbol = Symbol("phyllo.pack");
 
 /** A handle as it travels. Packing has no effect until `sent`, for a parcel may be dropped unsent. */
-export interface Parcel {
+export interface HandleRef {
   readonly type: number;
   readonly fields: readonly number[];
   /** Throws if it may not go to this world PE. Call it before the bytes go out. */
@@ -35,7 +35,7 @@ export function registerHandleType(type: number, unpack: Unpack): void {
   unpackers.set(type, unpack);
 }
 
-export function isHandle(value: object): value is { [PACK](): Parcel } {
+export function isHandle(value: object): value is { [PACK](): HandleRef } {
   return PACK in value;
 }
 

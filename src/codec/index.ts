@@ -3,10 +3,10 @@ import { readCompact } from "./compact-read.ts";
 import { GAVE_UP, MAX_COMPACT_BYTES, writeCompact } from "./compact-write.ts";
 import { blame } from "./corrupt.ts";
 import { GENERAL, readGeneral, writeGeneral } from "./general.ts";
-import type { Arrival, Parcel } from "./handles.ts";
+import type { Arrival, HandleRef } from "./handles.ts";
 import { Lowering } from "./lower.ts";
 
-export { type Arrival, type Borrowed, PACK, type Parcel, registerHandleType } from "./handles.ts";
+export { type Arrival, type Borrowed, type HandleRef, PACK, registerHandleType } from "./handles.ts";
 export { MAX_VALUE_BYTES } from "./limits.ts";
 export { RunReader, RunWriter } from "./object-run.ts";
 export { hasProperties, plainCopy } from "./shape.ts";
@@ -20,8 +20,8 @@ const NO_ROOM = new Uint8Array(0);
 /**
  * The caller owns the result. Appends one parcel for each handle that `decode` will unpack, and none if it throws.
  */
-export function encode(value: unknown, parcels: Parcel[]): Uint8Array {
-  return encodeInto(value, parcels, NO_ROOM, 0) as Uint8Array;
+export function serialize(value: unknown, parcels: HandleRef[]): Uint8Array {
+  return serializeInto(value, parcels, NO_ROOM, 0) as Uint8Array;
 }
 
 /**
@@ -33,9 +33,9 @@ export function encode(value: unknown, parcels: Parcel[]): Uint8Array {
  *
  * `isPlain` promises the array of a rest parameter or the result of `plainCopy`, which need fewer checks.
  */
-export function encodeInto(
+export function serializeInto(
   value: unknown,
-  parcels: Parcel[],
+  parcels: HandleRef[],
   target: Uint8Array,
   offset: number,
   root: Root = "value",
@@ -57,7 +57,7 @@ function writeOtherwise(
   value: unknown,
   root: Root,
   isPlain: boolean,
-  parcels: Parcel[],
+  parcels: HandleRef[],
   room: Uint8Array,
   offset: number,
 ) {
@@ -85,7 +85,7 @@ function allocate(length: number): Uint8Array {
 }
 
 /** The result shares no memory with `bytes`. Bad bytes give a communication error that names `arrival.source`. */
-export function decode(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
+export function deserialize(bytes: Uint8Array, start: number, end: number, arrival: Arrival): unknown {
   try {
     if (!(start >= 0 && start < end && end <= bytes.length)) throw new Error("it is cut short");
     return bytes[start] === GENERAL
@@ -97,7 +97,7 @@ export function decode(bytes: Uint8Array, start: number, end: number, arrival: A
 }
 
 /** Whatever a handler threw, with descriptions in place of handles and of what cannot be carried. Never throws. */
-export function encodeThrown(thrown: unknown): Uint8Array {
+export function serializeThrown(thrown: unknown): Uint8Array {
   try {
     return encodeLeniently(thrown);
   } catch {
@@ -123,3 +123,7 @@ function summarize(thrown: unknown): Error {
   }
   return summary;
 }
+
+// The former names, until their callers have moved.
+export { deserialize as decode, serialize as encode, serializeInto as encodeInto, serializeThrown as encodeThrown };
+export type Parcel = HandleRef;

@@ -4,7 +4,7 @@ import { DistributedError } from "../base/errors.ts";
 import { formatBytes, show } from "../base/format.ts";
 import { ownProperties } from "../base/own-properties.ts";
 import { type Binary, binaryCode, bytesOf, utf8Encoder } from "./binary.ts";
-import { isHandle, PACK, type Parcel } from "./handles.ts";
+import { type HandleRef, isHandle, PACK } from "./handles.ts";
 import { MAX_DEPTH, MAX_VALUE_BYTES } from "./limits.ts";
 import { hasOnlyElements, mayHaveGetter, plainKeys } from "./shape.ts";
 import { type Attachment, ERROR_CLASSES, Kind, type Tree } from "./tree.ts";
@@ -24,7 +24,7 @@ type Step = string | number | { of: "keys" | "values"; index: number };
 /** Checks one value and turns it into a tree. Its state is its own, so a getter may start another. */
 export class Lowering {
   readonly attachments: Attachment[] = [];
-  readonly parcels: Parcel[] = [];
+  readonly parcels: HandleRef[] = [];
   /** Whether a getter or a proxy's trap may have run, and so may have done anything. */
   ranUserCode = false;
   private size = 0;
@@ -217,7 +217,7 @@ export class Lowering {
     return [Kind.binary, code, length];
   }
 
-  private handle(handle: { [PACK](): Parcel }): Tree {
+  private handle(handle: { [PACK](): HandleRef }): Tree {
     if (this.lenient) return this.string(show(handle));
     const parcel = handle[PACK]();
     this.parcels.push(parcel);

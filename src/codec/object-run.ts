@@ -6,7 +6,7 @@
 import { last, readCompact, readContainer } from "./compact-read.ts";
 import { GAVE_UP, OBJECT, writeItem } from "./compact-write.ts";
 import { blame } from "./corrupt.ts";
-import type { Parcel } from "./handles.ts";
+import type { HandleRef } from "./handles.ts";
 
 const NAN_HIGH_HALF = 0x7ff80000;
 const REPEAT = 0;
@@ -16,7 +16,7 @@ const CONSTANTS: readonly unknown[] = [undefined, null, false, true];
 const isOwn = Object.prototype.hasOwnProperty;
 
 /** Empty between items. */
-const strayParcels: Parcel[] = [];
+const strayParcels: HandleRef[] = [];
 
 /** Three views of one buffer, which holds less than MAX_COMPACT_BYTES if it is written to. */
 export interface Words {
