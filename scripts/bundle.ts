@@ -9,9 +9,9 @@ const SRC = join(import.meta.dir, "../src");
 const DIST = join(import.meta.dir, "../dist");
 const ENTRY_POINTS = ["index.ts", "training/index.ts", "horovod/index.ts", "testing/index.ts"];
 /** The launcher borrows this too, as few jobs are elastic. */
-const SUPERVISOR = "launch/elastic/index.ts";
+const SUPERVISOR = "bootstrap/elastic/index.ts";
 const EXTRAS =
-  /^(training|horovod|testing)\/|^launch\/(rendezvous\/|elastic\/(?!protocol)|pmix|channel|descriptors|job|local-pes|output|pe-process|pipe|pmi-server|signals)/;
+  /^(training|horovod|testing)\/|^bootstrap\/(rendezvous\/|elastic\/(?!protocol)|pmix|channel|descriptors|job|local-pes|output|pe-process|pipe|pmi-server|signals)/;
 
 const homeOf = (module: string): string => (EXTRAS.test(module) ? "extras" : "core");
 const sourceOf = (module: string): string => readFileSync(join(SRC, module), "utf8");

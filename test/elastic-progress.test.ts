@@ -2,8 +2,8 @@ import { afterAll, expect, test } from "bun:test";
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { decideAtTimeout, newJob, withoutEvicted } from "../src/launch/elastic/job.ts";
-import { resolveLimits } from "../src/launch/elastic/protocol.ts";
+import { decideAtTimeout, newJob, withoutEvicted } from "../src/bootstrap/elastic/job.ts";
+import { resolveLimits } from "../src/bootstrap/elastic/protocol.ts";
 import { runJob } from "./support/jobs.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "phyllo-progress-"));

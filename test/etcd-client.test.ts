@@ -1,8 +1,8 @@
 // What can be checked with no etcd. test/system/etcd.test.ts has the real one.
 import { describe, expect, test } from "bun:test";
 import fc from "fast-check";
-import { EtcdClient } from "../src/launch/elastic/etcd-client.ts";
-import { parseServers } from "../src/launch/elastic/etcd-servers.ts";
+import { EtcdClient } from "../src/bootstrap/elastic/etcd-client.ts";
+import { parseServers } from "../src/bootstrap/elastic/etcd-servers.ts";
 import { runJob } from "./support/jobs.ts";
 
 describe("a discovery server's address", () => {

@@ -1,5 +1,5 @@
 import { describe, expect, test } from "bun:test";
-import { shareOf } from "../src/launch/bind.ts";
+import { shareOf } from "../src/bootstrap/bind.ts";
 import { native } from "../src/native/index.ts";
 import { CLI, configs, programPath, ROOT, runJob } from "./support/jobs.ts";
 import { runBun } from "./support/processes.ts";

@@ -1,7 +1,7 @@
 import type { DistributedError } from "../base/errors.ts";
 import { PACKAGE_ROOT } from "../base/package.ts";
 import { didYouMean } from "../base/suggest.ts";
-import { complain } from "../launch/exit.ts";
+import { complain } from "../bootstrap/exit.ts";
 import * as run from "./run.ts";
 
 interface Command {

@@ -4,7 +4,7 @@ import { engines, version } from "../../package.json";
 import { formatBytes } from "../base/format.ts";
 import { PACKAGE_ROOT } from "../base/package.ts";
 import { type Environment, resolveSettings, type Settings, unknownVariables } from "../base/settings.ts";
-import { detectLauncher } from "../launch/detect.ts";
+import { detectLauncher } from "../bootstrap/detect.ts";
 import { runJob } from "../testing/job.ts";
 
 /** One line of the report. A problem stops jobs here; a warning stops only some. */

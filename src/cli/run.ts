@@ -1,7 +1,7 @@
 import { resolveSettings } from "../base/settings.ts";
-import { detectLauncher } from "../launch/detect.ts";
-import { complain } from "../launch/exit.ts";
-import { launch } from "../launch/job.ts";
+import { detectLauncher } from "../bootstrap/detect.ts";
+import { complain } from "../bootstrap/exit.ts";
+import { launch } from "../bootstrap/job.ts";
 import { describeFlags, environmentWith, parseFlags, SETTING_FLAGS, usageError } from "./flags.ts";
 
 const NOT_FOUND = 127;

@@ -1,6 +1,6 @@
 import type { AnyElements } from "../base/dtype.ts";
+import type { RendezvousOptions } from "../bootstrap/rendezvous/index.ts";
 import type { Team } from "../collectives/team.ts";
-import type { RendezvousOptions } from "../launch/rendezvous/index.ts";
 
 /** Options of `initProcessGroup`. */
 export interface ProcessGroupOptions extends RendezvousOptions {

@@ -1,5 +1,5 @@
 import { type InitOptions, resolveSettings } from "../base/settings.ts";
-import { joinJob } from "../launch/join.ts";
+import { joinJob } from "../bootstrap/join.ts";
 import { openWorld } from "./open.ts";
 import type { World } from "./world.ts";
 

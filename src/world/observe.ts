@@ -3,7 +3,7 @@ import { fs } from "../base/builtins.ts";
 import { formatBytes } from "../base/format.ts";
 import type { Settings } from "../base/settings.ts";
 import { createTrace, finishTrace, TraceWriter } from "../base/trace-writer.ts";
-import type { Bootstrap } from "../launch/bootstrap.ts";
+import type { Bootstrap } from "../bootstrap/bootstrap.ts";
 import { Tracer } from "../runtime/tracer.ts";
 import type { World } from "./world.ts";
 

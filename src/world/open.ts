@@ -1,7 +1,7 @@
 import { DistributedError, setErrorBackend } from "../base/errors.ts";
 import type { Settings } from "../base/settings.ts";
-import { bindToCores } from "../launch/bind.ts";
-import type { Bootstrap } from "../launch/bootstrap.ts";
+import { bindToCores } from "../bootstrap/bind.ts";
+import type { Bootstrap } from "../bootstrap/bootstrap.ts";
 import { Mail } from "../messages/mail.ts";
 import { receiveHandlesIn } from "../messages/shared-object.ts";
 import { native } from "../native/index.ts";

@@ -1,6 +1,6 @@
 // Shutting down a world that the program has left open.
 import { DistributedError } from "../base/errors.ts";
-import { complain } from "../launch/exit.ts";
+import { complain } from "../bootstrap/exit.ts";
 import { SharedObject } from "../messages/shared-object.ts";
 import { asCallback } from "../runtime/callback.ts";
 import type { Runtime } from "../runtime/runtime.ts";

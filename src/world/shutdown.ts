@@ -1,6 +1,6 @@
 import { DistributedError } from "../base/errors.ts";
+import type { Bootstrap } from "../bootstrap/bootstrap.ts";
 import { collective, finishCollectives } from "../collectives/index.ts";
-import type { Bootstrap } from "../launch/bootstrap.ts";
 import { SharedObject } from "../messages/shared-object.ts";
 import { native } from "../native/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";

@@ -1,7 +1,7 @@
 // Exchanges cards of many lengths through the launcher alone, twice over, as two worlds in turn would.
 import assert from "node:assert/strict";
 import { resolveSettings } from "../../src/base/settings.ts";
-import { joinJob } from "../../src/launch/join.ts";
+import { joinJob } from "../../src/bootstrap/join.ts";
 
 const cardOf = (pe, length) => Uint8Array.from({ length: length * (pe % 3) }, (_, i) => Bun.hash.crc32(`${pe} ${i}`));
 

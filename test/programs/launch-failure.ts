@@ -1,6 +1,7 @@
 // PE 1 fails as the argument says, while PE 0 waits in a barrier and PE 2 spins where no handler can run.
+
+import { ownPlace } from "../../src/bootstrap/place.ts";
 import { init } from "../../src/index.ts";
-import { ownPlace } from "../../src/launch/place.ts";
 
 const how = process.argv[2];
 const spin = () => {

@@ -1,5 +1,5 @@
 // Writes in the ways that could tear a line. It needs no world.
-import { ownPlace } from "../../src/launch/place.ts";
+import { ownPlace } from "../../src/bootstrap/place.ts";
 
 const pe = ownPlace()?.pe;
 const write = (stream, data) => new Promise((resolve) => stream.write(data, resolve));

@@ -1,8 +1,8 @@
 // Prints "ready PID", and then treats signals and descriptors as its first argument says.
 import { readFileSync, writeFileSync, writeSync } from "node:fs";
+import { ownPlace } from "../../src/bootstrap/place.ts";
 import * as horovod from "../../src/horovod/index.ts";
 import { init } from "../../src/index.ts";
-import { ownPlace } from "../../src/launch/place.ts";
 
 const { does, signal = "SIGTERM", section, options, elastic } = JSON.parse(process.argv[2]);
 const say = (line) => writeSync(1, `${line}\n`);

@@ -1,6 +1,6 @@
 // Comes to a rendezvous as the user with the given id, and prints the ids of those whom it meets, or its error.
 import { resolveSettings } from "../../src/base/settings.ts";
-import { rendezvous } from "../../src/launch/rendezvous/index.ts";
+import { rendezvous } from "../../src/bootstrap/rendezvous/index.ts";
 
 const [user, trusting] = process.argv.slice(2);
 process.setuid(Number(user));

@@ -1,5 +1,5 @@
 // A scheduler in miniature, for hosts.ts: starts each PE behind its own prefix, and serves PMI-1 to them.
-import { PmiServer } from "../../src/launch/pmi-server.ts";
+import { PmiServer } from "../../src/bootstrap/pmi-server.ts";
 
 const [plan, ...command] = process.argv.slice(2);
 const { prefixes, passive }: { prefixes: string[][]; passive: boolean } = JSON.parse(plan);

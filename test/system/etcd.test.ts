@@ -4,8 +4,8 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "nod
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { EtcdRegistry } from "../../src/launch/elastic/etcd-registry.ts";
-import { resolveLimits } from "../../src/launch/elastic/protocol.ts";
+import { EtcdRegistry } from "../../src/bootstrap/elastic/etcd-registry.ts";
+import { resolveLimits } from "../../src/bootstrap/elastic/protocol.ts";
 import { ElasticJob, flagsOf } from "../support/elastic.ts";
 import { CLI, programPath, ROOT } from "../support/jobs.ts";
 import { runBun, startBun, until } from "../support/processes.ts";

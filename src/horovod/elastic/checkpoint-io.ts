@@ -1,8 +1,8 @@
 // Moves a commit between the workers and the checkpoint file. The workers' own parts pass through one worker, one at a
 // time, so that its memory does not grow with their number.
 
+import { complain } from "../../bootstrap/exit.ts";
 import type { Steps } from "../../collectives/index.ts";
-import { complain } from "../../launch/exit.ts";
 import type { World } from "../../world/world.ts";
 import { type Checkpoint, checkpointRefusal, keepCopy, readCheckpoint, writeCheckpoint } from "./checkpoint.ts";
 import { checkFit, type Outline } from "./fit.ts";

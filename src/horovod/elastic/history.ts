@@ -1,6 +1,6 @@
 import { DistributedError } from "../../base/errors.ts";
+import { complain } from "../../bootstrap/exit.ts";
 import { collective, type Steps } from "../../collectives/index.ts";
-import { complain } from "../../launch/exit.ts";
 import { contextOf } from "../../runtime/team-context.ts";
 import type { World } from "../../world/world.ts";
 import type { OptimizerState, OptimizerStates } from "../optimizer-states.ts";

@@ -2,9 +2,9 @@
 
 import { DistributedError } from "../../base/errors.ts";
 import type { Settings } from "../../base/settings.ts";
-import { alone } from "../../launch/bootstrap.ts";
-import { type Generation, SupervisorLink } from "../../launch/elastic/link.ts";
-import type { SupervisionOptions } from "../../launch/elastic/protocol.ts";
+import { alone } from "../../bootstrap/bootstrap.ts";
+import { type Generation, SupervisorLink } from "../../bootstrap/elastic/link.ts";
+import type { SupervisionOptions } from "../../bootstrap/elastic/protocol.ts";
 import { type OpenWorld, openWorld } from "../../world/open.ts";
 import type { Trainer } from "../trainer.ts";
 

@@ -2,8 +2,8 @@
 
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
-import type { Generation } from "../../launch/elastic/link.ts";
-import { toleratedRejections } from "../../launch/exit.ts";
+import type { Generation } from "../../bootstrap/elastic/link.ts";
+import { toleratedRejections } from "../../bootstrap/exit.ts";
 import { activeMessage } from "../../messages/active-message.ts";
 import { contextOf } from "../../runtime/team-context.ts";
 import type { World } from "../../world/world.ts";
