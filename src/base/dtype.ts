@@ -1,5 +1,6 @@
 import { DistributedError } from "./errors.ts";
 import { show } from "./format.ts";
+import { DTYPE_NAMES } from "./generated/dtype.ts";
 
 interface ArrayTypes<B extends ArrayBufferLike> {
   i8: Int8Array<B>;
@@ -66,7 +67,7 @@ const ARRAYS = {
 };
 
 /** In the order of their native codes. */
-export const DTYPES = Object.keys(ARRAYS) as readonly DType[];
+export const DTYPES: readonly DType[] = DTYPE_NAMES;
 
 function describe(name: DType, code: number): ElementType {
   const width = ARRAYS[name].BYTES_PER_ELEMENT;

@@ -1,28 +1,14 @@
-/** The operations on one element, in the order of their native codes. A swap is a store that fetches. */
-export const OPERATIONS = [
-  "load",
-  "store",
-  "compareExchange",
-  "add",
-  "sub",
-  "mul",
-  "div",
-  "rem",
-  "min",
-  "max",
-  "and",
-  "or",
-  "xor",
-  "shl",
-  "shr",
-] as const;
+import { OP_AND, OP_NAMES } from "./generated/op.ts";
 
-export type Operation = (typeof OPERATIONS)[number];
+/** An operation on one element. A swap is a store that fetches. */
+export type Operation = (typeof OP_NAMES)[number];
 
-export const OP = Object.fromEntries(OPERATIONS.map((name, code) => [name, code])) as Readonly<
-  Record<Operation, number>
->;
+/** The operations, in the order of their native codes. */
+export const OPERATIONS: readonly Operation[] = OP_NAMES;
+
+/** The code of each operation, for a name that is known only at run time. */
+export const OP = Object.fromEntries(OP_NAMES.map((name, code) => [name, code])) as Readonly<Record<Operation, number>>;
 
 export function isBitwise(code: number): boolean {
-  return code >= OP.and;
+  return code >= OP_AND;
 }

@@ -1,21 +1,22 @@
-//! Element types. Their codes are the positions in `DTYPES` of `src/base/dtype.ts`.
+//! Element types.
 
-use crate::{Result, bail};
+use crate::{Result, bail, coded_enum};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum DType {
-    I8,
-    U8,
-    I16,
-    U16,
-    I32,
-    U32,
-    I64,
-    U64,
-    F32,
-    F64,
-}
+coded_enum!(
+    "dtype",
+    pub enum DType {
+        I8,
+        U8,
+        I16,
+        U16,
+        I32,
+        U32,
+        I64,
+        U64,
+        F32,
+        F64,
+    }
+);
 
 /// Evaluates `$body` with `$T` as the Rust type of `$dtype`.
 #[macro_export]
@@ -35,11 +36,6 @@ macro_rules! with_dtype {
 }
 
 impl DType {
-    pub const ALL: [DType; 10] = {
-        use DType::*;
-        [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64]
-    };
-
     pub fn from_code(code: u32) -> Result<DType> {
         match DType::ALL.get(code as usize) {
             Some(&dtype) => Ok(dtype),

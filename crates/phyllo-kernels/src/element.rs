@@ -6,35 +6,15 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 use bytemuck::Pod;
 
 use crate::span::{Atom, Span};
-use crate::{DType, Result, bail, with_dtype};
+use crate::{DType, Result, bail, coded_enum, with_dtype};
 
-/// Their codes are the positions in `OPERATIONS` of `src/base/operations.ts`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Op {
-    Load,
-    Store,
-    CompareExchange,
-    Add,
-    Sub,
-    Mul,
-    Div,
-    Rem,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    Shl,
-    Shr,
+coded_enum! {
+    "op",
+    /// An operation on one element. The bitwise ones come last.
+    pub enum Op { Load, Store, CompareExchange, Add, Sub, Mul, Div, Rem, Min, Max, And, Or, Xor, Shl, Shr }
 }
 
 impl Op {
-    pub const ALL: [Op; 15] = {
-        use Op::*;
-        [Load, Store, CompareExchange, Add, Sub, Mul, Div, Rem, Min, Max, And, Or, Xor, Shl, Shr]
-    };
-
     /// Also refuses a bitwise operation on floats.
     pub fn from_code(code: u32, dtype: DType) -> Result<Op> {
         match Op::ALL.get(code as usize) {

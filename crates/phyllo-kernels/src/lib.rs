@@ -6,6 +6,7 @@ pub mod element;
 pub mod error;
 pub mod reduce;
 pub mod span;
+pub mod typescript;
 
 pub use dtype::DType;
 pub use error::{Error, Kind, Result};

@@ -11,5 +11,6 @@ pub mod memory;
 pub mod pmix;
 pub mod process;
 pub mod region;
+pub mod typescript;
 pub mod view;
 pub mod world;
