@@ -17,3 +17,10 @@ function load(): typeof import("./binding.d.ts") {
 export const native = load();
 
 native.setErrorFactory((kind, message, pes) => new DistributedError(kind as ErrorKind, message, { pes }));
+
+/** Bun documents the last two parameters, but does not declare them. */
+type ToArrayBuffer = (address: number, offset: number, bytes: number, owner: number, release: number) => ArrayBuffer;
+
+native.setViewFactory((address, bytes, owner, release) =>
+  (require("bun:ffi").toArrayBuffer as ToArrayBuffer)(address, 0, bytes, owner, release),
+);

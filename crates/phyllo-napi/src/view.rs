@@ -1,10 +1,12 @@
 //! Heap memory as an ArrayBuffer, which keeps it from being unmapped or reused.
 
+use std::cell::Cell;
 use std::ffi::c_void;
-use std::ptr::{NonNull, null_mut};
+use std::ptr::NonNull;
 
 use napi::bindgen_prelude::*;
-use napi::{check_status, sys};
+use napi::sys;
+use napi_derive::napi;
 use phyllo_core::bail;
 use phyllo_kernels::span::Span;
 
@@ -30,27 +32,40 @@ impl View {
     }
 }
 
+/// Takes the memory's address and length, and the addresses of its owner and of `release`.
+type Factory = FunctionRef<FnArgs<(f64, f64, f64, f64)>, Unknown<'static>>;
+
+thread_local! {
+    // Leaked, as the environment is gone by the time that thread-locals are dropped.
+    static FACTORY: Cell<Option<&'static Factory>> = const { Cell::new(None) };
+}
+
+/// Node-API's own external ArrayBuffer is finalized only in a later turn of the event loop, so a loop that never awaits
+/// would get none of its memory back. JavaScript can ask Bun for one that is finalized by the collection itself.
+#[napi(ts_args_type = "factory: (address: number, bytes: number, owner: number, release: number) => ArrayBuffer")]
+pub fn set_view_factory(factory: Factory) {
+    FACTORY.set(Some(Box::leak(Box::new(factory))));
+}
+
 impl ToNapiValue for View {
     unsafe fn to_napi_value(env: sys::napi_env, view: View) -> Result<sys::napi_value> {
-        let (data, owner, mut buffer) = (view.start.as_ptr().cast(), Box::into_raw(Box::new(view.owner)), null_mut());
-        // SAFETY: the environment is live, and the owner keeps the memory until `release` drops it.
-        let status = unsafe {
-            sys::napi_create_external_arraybuffer(env, data, view.len, Some(release), owner.cast(), &mut buffer)
-        };
-        check_status!(status, "could not make an ArrayBuffer").map(|()| buffer)
+        let env = Env::from_raw(env);
+        if view.len == 0 {
+            return Ok(ArrayBuffer::copy_from(&env, [])?.raw());
+        }
+        let factory = FACTORY.get().ok_or_else(|| Error::from_reason("the addon has no factory of views"))?;
+        let owner = Box::into_raw(Box::new(view.owner));
+        // An address of user space has at most 53 bits, so a double holds it exactly.
+        let [address, owner, release] =
+            [view.start.as_ptr().cast_const().cast(), owner.cast_const().cast(), release as *const ()]
+                .map(|pointer: *const ()| pointer.expose_provenance() as f64);
+        Ok(factory.borrow_back(&env)?.call((address, view.len as f64, owner, release).into())?.raw())
     }
 }
 
-unsafe extern "C" fn release(_env: sys::napi_env, _data: *mut c_void, owner: *mut c_void) {
-    // SAFETY: this is the box that `to_napi_value` gave up, and a finalizer runs once.
+/// JavaScriptCore calls this once, on any thread, when the buffer has been detached or collected.
+unsafe extern "C" fn release(_data: *mut c_void, owner: *mut c_void) {
+    // SAFETY: this is the box that `to_napi_value` gave up.
     let owner = unsafe { Box::from_raw(owner.cast::<Box<dyn Send>>()) };
     let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(owner)));
-}
-
-/// Declares Node-API's newest level, at which a finalizer runs within the garbage collection that finds its object. At
-/// the others it waits for a turn of the event loop, so a loop that never awaits would get none of its memory back.
-/// In return, no finalizer of this addon may call into JavaScript.
-#[unsafe(no_mangle)]
-pub extern "C" fn node_api_module_get_api_version_v1() -> i32 {
-    i32::MAX
 }
