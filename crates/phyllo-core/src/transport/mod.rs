@@ -6,6 +6,7 @@ pub mod shm;
 use std::os::fd::RawFd;
 
 use crate::Result;
+use phyllo_kernels::span::ConstSpan;
 
 /// The most bytes that one frame carries.
 pub const MAX_BODY: usize = 64 << 10;
@@ -68,7 +69,13 @@ pub type Deliver<'a> = &'a mut dyn FnMut(u32, Tag, &[u8]) -> Result<()>;
 /// An error from any method is the end of the job.
 pub trait Transport: Send {
     /// False, with nothing sent, while the virtual channel has no credit.
-    fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: &[u8]) -> Result<bool>;
+    fn try_send<'b>(
+        &mut self,
+        pe: u32,
+        channel: VirtualChannel,
+        tag: Tag,
+        body: impl Into<ConstSpan<'b>>,
+    ) -> Result<bool>;
 
     /// Delivers frames of the native channel. True if anything happened that a task could be waiting for.
     fn poll(&mut self, deliver: Deliver<'_>) -> Result<bool>;

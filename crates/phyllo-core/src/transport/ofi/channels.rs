@@ -8,21 +8,23 @@ use super::queue::{Ticket, Work};
 use super::wire::{CONTROL, FAILURE, HEADER, Header, corrupt, decode_notice};
 use crate::transport::{Deliver, Rest, Tag, Transport, VirtualChannel};
 use crate::{Result, bail};
+use phyllo_kernels::span::ConstSpan;
 
 const NATIVE: u32 = VirtualChannel::Native as u32;
 const MESSAGES: u32 = VirtualChannel::Messages as u32;
 
 impl Fabric {
     /// Sends a frame whatever the credit, with all the credit that is due to the peer.
-    pub(super) fn transmit(
+    pub(super) fn transmit<'b>(
         &mut self,
         pe: u32,
         kind: u32,
         sequence: u32,
         tag: Tag,
-        body: &[u8],
+        body: impl Into<ConstSpan<'b>>,
         ticket: Option<Ticket>,
     ) -> Result<()> {
+        let body = body.into();
         let (source, token, buffer) = (self.host.pe, self.host.token, self.buffer(HEADER + body.len())?);
         let link = self.link(pe);
         link.pulse.spoke = true;
@@ -99,8 +101,14 @@ impl Fabric {
 }
 
 impl Transport for Fabric {
-    fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: &[u8]) -> Result<bool> {
-        let window = self.window;
+    fn try_send<'b>(
+        &mut self,
+        pe: u32,
+        channel: VirtualChannel,
+        tag: Tag,
+        body: impl Into<ConstSpan<'b>>,
+    ) -> Result<bool> {
+        let (window, body) = (self.window, body.into());
         if !self.has_room(pe) {
             self.drive()?;
         }

@@ -11,7 +11,7 @@ use super::{Deliver, MAX_BODY, Rest, Tag, Transport, VirtualChannel};
 use crate::Result;
 use crate::memory::heap::Mapping;
 use crate::memory::host::{CONTROL_BYTES, Host, LocalPeer};
-use phyllo_kernels::span::Span;
+use phyllo_kernels::span::{ConstSpan, Span};
 
 const RING_STRIDE: usize = 576 << 10;
 /// One busy sender does not keep a poll from the others, or from returning.
@@ -94,7 +94,13 @@ fn ring(receiver: &LocalPeer, sender_rank: usize, channel: VirtualChannel, bytes
 
 impl Transport for Shm {
     #[inline]
-    fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: &[u8]) -> Result<bool> {
+    fn try_send<'b>(
+        &mut self,
+        pe: u32,
+        channel: VirtualChannel,
+        tag: Tag,
+        body: impl Into<ConstSpan<'b>>,
+    ) -> Result<bool> {
         let receiver = self.host.mapped(pe).expect("frames are routed here only for mapped PEs");
         let rank = self.host.own().rank;
         introduce(&mut self.announced, receiver, rank);

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::transport::{MAX_BODY, Tag};
 use crate::{Result, bail};
-use phyllo_kernels::span::Span;
+use phyllo_kernels::span::{ConstSpan, Span};
 
 const LINE: usize = 64;
 const SLOTS: u32 = 256;
@@ -58,7 +58,8 @@ pub struct Ring<'a>(pub Span<'a>);
 
 impl<'a> Ring<'a> {
     #[inline]
-    pub fn try_push(self, tag: Tag, body: &[u8]) -> Result<bool> {
+    pub fn try_push<'b>(self, tag: Tag, body: impl Into<ConstSpan<'b>>) -> Result<bool> {
+        let body = body.into();
         let (written, credit) = (self.word(WRITTEN_AT)?, self.word(CREDIT_AT)?);
         let at = Cursor::from_word(written.load(Relaxed));
         let (place, next) = self.place(at, body.len())?;
