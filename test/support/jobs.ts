@@ -2,6 +2,7 @@
 // PHYLLO_TEST_CASE=<regular expression>.
 import { resolve } from "node:path";
 import * as testing from "../../src/testing/index.ts";
+import { WIDE } from "./matrix.ts";
 
 export const ROOT = resolve(import.meta.dir, "../..");
 export const CLI = resolve(ROOT, "src/cli/main.ts");
@@ -39,13 +40,33 @@ export function runJob(name: string, { config, ...options }: testing.JobOptions 
   });
 }
 
-/** Registers the cases of a suite of test/spmd, for each configuration and number of PEs. */
+interface SuiteMatrix {
+  /** The wide matrix is each of these with each number in `pes`. */
+  configs?: readonly Config[];
+  /**
+   * The narrow matrix: the numbers of PEs for each configuration. `{}` leaves the suite to the wide matrix. By default
+   * it is the number nearest to 3, on each configuration but fabric-shm.
+   */
+  narrow?: Partial<Record<Config, readonly number[]>>;
+}
+
+function sizesFor(config: Config, all: number[], narrow: SuiteMatrix["narrow"]): readonly number[] {
+  if (process.env.PHYLLO_TEST_PES) return process.env.PHYLLO_TEST_PES.split(",").map(Number);
+  const chosen = narrow?.[config] ?? [];
+  if (WIDE) return [...new Set([...all, ...chosen])];
+  if (chosen.length > 0) return chosen;
+  if (!process.env.PHYLLO_TEST_CONFIG && (narrow || config === "fabric-shm")) return [];
+  return all.toSorted((a, b) => Math.abs(a - 3) - Math.abs(b - 3) || b - a).slice(0, 1);
+}
+
+/** Registers the cases of a suite of test/spmd, for each configuration and number of PEs in the matrix. */
 export function runSuite(
   name: string,
-  { configs: wanted, ...options }: testing.DescribeOptions & { configs?: readonly Config[] } = {},
+  { configs: wanted, narrow, ...options }: testing.DescribeOptions & SuiteMatrix = {},
 ) {
-  const pes = process.env.PHYLLO_TEST_PES?.split(",").map(Number) ?? options.pes;
   for (const config of configs(wanted)) {
+    const pes = sizesFor(config, [options.pes ?? 2].flat(), narrow);
+    if (pes.length === 0) continue;
     testing.describeSuite(suitePath(name), {
       ...options,
       name: `${options.name ?? name} on ${config}`,
