@@ -2,10 +2,12 @@ import { expect, test } from "bun:test";
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { DistributedError } from "../src/base/errors.ts";
-import { decode, encode } from "../src/codec/index.ts";
+import { deserialize, RunReader, RunWriter, serialize, serializeInto } from "../src/codec/index.ts";
+import * as wire from "../src/codec/wire.ts";
+import { fuzzRounds, Mutator, withinBounds } from "./support/mutations.ts";
 
 const arrival = { source: 3, borrowed: null };
-const read = (bytes) => decode(bytes, 0, bytes.length, arrival);
+const read = (bytes) => deserialize(bytes, 0, bytes.length, arrival);
 
 const codeUnit = fc.nat(0xffff).map((unit) => String.fromCharCode(unit));
 const text = fc.oneof(fc.string(), fc.string({ unit: "binary", size: "medium" }), fc.string({ unit: codeUnit }));
@@ -23,9 +25,9 @@ const { value } = fc.letrec((tie) => ({
 }));
 
 /** Whether the bytes were refused, which they may be only in the proper way. */
-function refuses(bytes) {
+function refuses(bytes, decode = read) {
   try {
-    read(bytes);
+    decode(bytes);
     return false;
   } catch (error) {
     assert.ok(error instanceof DistributedError, error);
@@ -34,54 +36,113 @@ function refuses(bytes) {
   }
 }
 
-test("any value makes the round trip, alone and in the general form", () => {
+test("any value makes the round trip, alone and in a Map", () => {
   const roundTrip = (sent) => {
-    assert.deepEqual(read(encode(sent, [])), sent);
-    assert.deepEqual(read(encode(new Map([[0, sent]]), [])).get(0), sent);
+    assert.deepEqual(read(serialize(sent, [])), sent);
+    assert.deepEqual(read(serialize(new Map([[0, sent]]), [])).get(0), sent);
   };
   fc.assert(fc.property(value, roundTrip), { seed: 1, numRuns: 1000 });
 });
 
 test("keys and strings that differ in one character are never mistaken for each other", () => {
   const text = fc.string({ unit: fc.constantFrom("a", "b"), minLength: 6, maxLength: 7 });
-  const roundTrip = (sent) => assert.deepEqual(read(encode(sent, [])), sent);
+  const roundTrip = (sent) => assert.deepEqual(read(serialize(sent, [])), sent);
   const object = fc.dictionary(text, text, { maxKeys: 2, noNullPrototype: true });
   fc.assert(fc.property(fc.array(object), roundTrip), { seed: 5, numRuns: 1000 });
 });
 
 test("an encoding that is cut short or has bytes added is refused", () => {
   const check = (sent, cut) => {
-    const bytes = encode(sent, []);
+    const bytes = serialize(sent, []);
     return refuses(bytes.subarray(0, cut % bytes.length)) && refuses(Uint8Array.of(...bytes, 0));
   };
   fc.assert(fc.property(value, fc.nat(), check), { seed: 2, numRuns: 500 });
 });
 
-test("damaged encodings and noise give a value or a communication error", () => {
+const { ARRAY, BINARY, HANDLE, INT32, NULL, OBJECT, UTF8 } = wire;
+const count = (number) => [INT32, ...new Uint8Array(Int32Array.of(number).buffer)];
+
+test("mutated values give a value or a communication error, in bounded time and memory", async () => {
   const error = Object.assign(new AggregateError([new DOMException("a")], "b"), { stack: "c" });
-  const samples = [error, ...fc.sample(value, { seed: 3, numRuns: 200 })].map((sent) => encode(sent, []));
-  const edits = fc.array(fc.tuple(fc.nat(), fc.nat(255)), { minLength: 1, maxLength: 4 });
+  const rare = [
+    error,
+    Object.assign(Int16Array.of(1), { shape: [1] }),
+    7n ** 99n,
+    Buffer.from("a"),
+    new ArrayBuffer(2),
+  ];
+  const samples = [...rare, rare, rare, ...fc.sample(value, { seed: 3, numRuns: 60 })].map((sent) =>
+    serialize(sent, []),
+  );
+  const tags = Array.from({ length: 32 }, (_, index) => [wire.UNDEFINED + index]);
+  const tokens = [...tags, ...[-1, 2 ** 16, 2 ** 31 - 1].map(count)].map((bytes) => Uint8Array.from(bytes));
+  const mutator = new Mutator(4);
+  const batches = fuzzRounds(150);
   let refused = 0;
-  const damage = (sample, changes, noise) => {
-    const bytes = sample.slice();
-    for (const [at, byte] of changes) bytes[at % bytes.length] = byte;
-    for (const input of [bytes, noise, Uint8Array.of(0xff, ...noise)]) refused += Number(refuses(input));
+  for (let batch = 0; batch < batches; batch++) {
+    await withinBounds(() => {
+      for (let input = 0; input < 100; input++)
+        refused += Number(refuses(mutator.mutate(mutator.pick(samples), tokens)));
+    });
+  }
+  expect(refused / batches).toBeWithin(50, 99);
+}, 600_000);
+
+test("a mutated run of objects gives objects or a communication error, and ends", async () => {
+  const { buffer } = new Float64Array(128);
+  const words = { bytes: new Uint8Array(buffer), i32: new Int32Array(buffer), f64: new Float64Array(buffer) };
+  const fields = [1.5, "ion", "ion", "π", null, [7n], new Date(0), Int8Array.of(1)];
+  const [first, ...later] = fields.map((field, id) => ({ id, field }));
+  const start = Math.ceil(serializeInto(first, [], words.bytes, 0) / 8);
+  const writer = RunWriter.after(first, words.bytes[0]);
+  const sample = words.bytes.slice(0, 8 * later.reduce((at, object) => writer.write(object, words, at), start));
+  const reader = new RunReader(words);
+  const readRun = (bytes) => {
+    const objects = [];
+    words.bytes.set(bytes);
+    for (reader.open(3, 0, bytes.length >> 3); !reader.done; ) assert.ok(objects.push(reader.next()) < 128);
+    return objects;
   };
-  const sample = fc.oneof(fc.constant(samples[0]), fc.constantFrom(...samples));
-  fc.assert(fc.property(sample, edits, fc.uint8Array(), damage), { seed: 4, numRuns: 5000 });
-  expect(refused).toBeGreaterThan(10_000);
+  expect(readRun(sample)).toEqual([first, ...later]);
+  const [mutator, tokens] = [new Mutator(5), [sample.subarray(-16, -8), Uint8Array.from(count(2 ** 31 - 1))]];
+  for (let batch = fuzzRounds(30); batch > 0; batch--) {
+    await withinBounds(() => {
+      for (let input = 0; input < 100; input++) refuses(mutator.mutate(sample, tokens), readRun);
+    });
+  }
+}, 600_000);
+
+test("a field that has a getter, or nests to the limit, ends a run without being read", () => {
+  const { buffer } = new Float64Array(1024);
+  const words = { bytes: new Uint8Array(buffer), i32: new Int32Array(buffer), f64: new Float64Array(buffer) };
+  const write = (field) => RunWriter.after({ field }, OBJECT).write({ field }, words, 0);
+  const nest = (depth) => (depth === 0 ? 0 : [nest(depth - 1)]);
+  let reads = 0;
+  const counting = Object.defineProperty({}, "read", { enumerable: true, get: () => ++reads });
+  expect([write(counting), reads, write(nest(1000))]).toEqual([-1, 0, -1]);
+  expect(write(nest(999))).toBeGreaterThan(0);
 });
 
 test.each([
-  ["an array of 4 billion", [0xff, 0x9a, 0xff, 0xff, 0xff, 0xff, 0], "cut short"],
-  ["4 GB of attached bytes", [0xff, 0x83, 10, 0, 0x1a, 0xff, 0xff, 0xff, 0xff], "cut short"],
-  ["an array without end", [0xff, 0x9f, 0], "no tag"],
-  ["a CBOR extension", [0xff, 0xd8, 27, 0x81, 0], "no tag"],
-  ["endless nesting in the general form", [0xff, ...Array(100_000).fill(0x81)], "nests too deeply"],
-  ["endless nesting in the compact form", Array(1000).fill([0xe9, 1, 0]).flat(), "nests too deeply"],
-  ["a compact __proto__ key", [0xea, 10, 0, 9, ...Buffer.from("__proto__"), 0xe1], "malformed"],
-  ["a key that runs past the list of keys", [0xea, 2, 0, 2, 0x61, 0x62, 0xe1], "malformed"],
-  ["an unknown handle", [0xec, 0, 0, 199], "no handle type 199"],
-])("bytes that claim %s are refused", (_, bytes, problem) => {
-  expect(() => read(Uint8Array.from(bytes))).toThrow(problem);
-});
+  ["an array of 2 billion", [ARRAY, ...count(2 ** 31 - 1), 0], "cut short"],
+  [
+    "nested arrays of a million each",
+    [
+      ...Array(999)
+        .fill([ARRAY, ...count(1e6)])
+        .flat(),
+      ...new Uint8Array(1e6),
+    ],
+    "cut short",
+  ],
+  ["2 GB of raw bytes", [BINARY, 0, ...count(2 ** 31 - 1)], "cut short"],
+  ["a negative length", [UTF8, ...count(-6)], "a count is malformed"],
+  ["half an element", [BINARY, 1, 1, 0, 0], "the Int16Array has part of an element"],
+  ["an unknown tag", [0xff], "no tag 255"],
+  ["endless nesting", Array(100_000).fill([ARRAY, 1]).flat(), "nests too deeply"],
+  ["a __proto__ in a list of keys", [OBJECT, 10, 0, 9, ...Buffer.from("__proto__"), NULL], "malformed"],
+  ["a key that runs past the list of keys", [OBJECT, 2, 0, 2, 0x61, 0x62, NULL], "malformed"],
+  ["an unknown handle", [HANDLE, 199, 0], "no handle type 199"],
+])("bytes that claim %s are refused", (_, bytes, problem) =>
+  withinBounds(() => expect(() => read(Uint8Array.from(bytes))).toThrow(problem)),
+);

@@ -80,7 +80,7 @@ describe("starting a job", () => {
 });
 
 test("an empty job loads none of the modules that are slow to load", async () => {
-  const slow = /from "(node:(?!util\/types)[^"]*|cbor-x[^"]*|zod[^"]*)"/g;
+  const slow = /from "(node:(?!util\/types)[^"]*|zod[^"]*)"/g;
   const list = 'await (await import("phyllo")).init(); console.log(Object.keys(require.cache).join("\\n"))';
   const loaded = linesOf((await runBun(["-e", list], { cwd: ROOT })).stdout);
   expect(loaded).toContain(`${ROOT}/src/world/init.ts`);

@@ -1,29 +1,38 @@
-// Typed arrays and ArrayBuffers, which both forms carry as raw bytes.
-
-const VIEWS = [
-  Uint8Array,
-  Int8Array,
-  Uint8ClampedArray,
-  Int16Array,
-  Uint16Array,
-  Int32Array,
-  Uint32Array,
-  BigInt64Array,
-  BigUint64Array,
-  Float16Array,
-  Float32Array,
-  Float64Array,
-];
-const NODE_BUFFER = VIEWS.length;
-const ARRAY_BUFFER = VIEWS.length + 1;
-
-const CODES = new Map<unknown, number>([...VIEWS, Buffer, ArrayBuffer].map((type, code) => [type.prototype, code]));
+// The binary types, which messages and snapshots both carry as raw bytes.
 
 export type Binary = ArrayBufferView | ArrayBuffer;
 
-/** Goes by the prototype, so that a subclass, which would lose its class, has no code. */
-export function binaryCode(prototype: unknown): number | undefined {
-  return CODES.get(prototype);
+export interface BinaryType {
+  /** Identifies the type in a snapshot. */
+  readonly name: string;
+  /** Identifies the type in a message: its index in BINARY_TYPES. */
+  readonly code: number;
+  /** A value of this type over `bytes` bytes of `buffer`, from `start` on. */
+  over(buffer: ArrayBuffer, start: number, bytes: number): Binary;
+}
+
+const CLASSES = [
+  ...[Int8Array, Int16Array, Int32Array, BigInt64Array, Float16Array, Float32Array, Float64Array],
+  ...[Uint8Array, Uint8ClampedArray, Uint16Array, Uint32Array, BigUint64Array],
+  ...[Buffer, ArrayBuffer, DataView],
+];
+
+export const BINARY_TYPES: readonly BinaryType[] = CLASSES.map((Class, code) => {
+  const width = "BYTES_PER_ELEMENT" in Class ? Class.BYTES_PER_ELEMENT : 1;
+  const over: BinaryType["over"] = (buffer, start, bytes) => {
+    if (bytes % width !== 0) throw new Error(`the ${Class.name} has part of an element`);
+    if (Class === ArrayBuffer) return buffer;
+    if (Class === Buffer) return Buffer.from(buffer, start, bytes);
+    return new (Class as Uint8ArrayConstructor)(buffer, start, bytes / width);
+  };
+  return { name: Class.name, code, over };
+});
+
+const BY_PROTOTYPE = new Map<unknown, BinaryType>(CLASSES.map((Class, code) => [Class.prototype, BINARY_TYPES[code]]));
+
+/** Undefined for a subclass too, whose class would be lost. */
+export function binaryType(prototype: unknown): BinaryType | undefined {
+  return BY_PROTOTYPE.get(prototype);
 }
 
 /** The viewed bytes, not copied. */
@@ -32,18 +41,3 @@ export function bytesOf(value: Binary): Uint8Array {
   if (ArrayBuffer.isView(value)) return new Uint8Array(value.buffer, value.byteOffset, value.byteLength);
   return new Uint8Array(value);
 }
-
-/** A new value of the type `code` that holds a copy of `bytes`. */
-export function copyBinary(code: number, bytes: Uint8Array): Binary {
-  const copy = new Uint8Array(bytes);
-  if (code === 0) return copy;
-  if (code === ARRAY_BUFFER) return copy.buffer;
-  if (code === NODE_BUFFER) return Buffer.from(copy.buffer);
-  const View = VIEWS[code];
-  if (!View) throw new Error(`there is no array type ${code}`);
-  return new View(copy.buffer);
-}
-
-export const utf8Encoder = new TextEncoder();
-/** Keeps a leading U+FEFF, which a decoder drops by default. */
-export const utf8Decoder = new TextDecoder("utf-8", { ignoreBOM: true, fatal: true });

@@ -1,28 +1,34 @@
-/** A handle (team, region, array, Darc) has the method `[PACK](): HandleRef`, which may throw. */
+// A handle (to a team, region, array or Darc) is serialized as a reference to the object, never as its contents.
+
+/** The key of a handle's method that makes its reference. The method may throw, as when the handle was freed. */
 export const PACK: unique symbol = Symbol("phyllo.pack");
 
-/** A handle as it travels. Packing has no effect until `sent`, for a parcel may be dropped unsent. */
+export interface Handle {
+  [PACK](): HandleRef;
+}
+
+/** A handle reference. Making one changes no reference count until `sent` is called, as it may be dropped unsent. */
 export interface HandleRef {
   readonly type: number;
   readonly fields: readonly number[];
-  /** Throws if it may not go to this world PE. Call it before the bytes go out. */
+  /** Throws if the handle may not go to this world PE. Call it before the bytes go out. */
   checkTarget?(worldPe: number): void;
-  /** Called once the bytes really go out, and with a negative count for copies that nobody will decode after all. */
+  /** Called once the bytes really go out, and with a negative count for copies that nobody will deserialize after all. */
   sent(copies: number): void;
 }
 
-/** A handle that arrived, as its receiver gives it back. */
+/** A handle that arrived in a message, and that the runtime may release on the receiver's behalf. */
 export interface Borrowed {
   release(): void;
 }
 
-/** What a handle learns of the message that brought it. */
+/** The message in which a handle reference arrived. */
 export interface Arrival {
-  /** A world PE. */
+  /** The world PE that sent it. */
   readonly source: number;
   /** Where to list the handles, if the receiver may have to release them. */
   readonly borrowed: Borrowed[] | null;
-  /** Set where no sender writes a handle, so that damage which looks like one has no effect on any count. */
+  /** Set where no sender writes a handle, so that corrupt bytes which look like one change no reference count. */
   readonly refusesHandles?: boolean;
 }
 
@@ -33,10 +39,6 @@ const unpackers = new Map<number, Unpack>();
 export function registerHandleType(type: number, unpack: Unpack): void {
   if (unpackers.has(type)) throw new Error(`handle type ${type} is registered twice`);
   unpackers.set(type, unpack);
-}
-
-export function isHandle(value: object): value is { [PACK](): HandleRef } {
-  return PACK in value;
 }
 
 export function unpackHandle(type: number, fields: number[], arrival: Arrival): object {

@@ -1,24 +1,43 @@
-// A run of objects with the same keys and no handles. The first is in the compact form, padded to 8 bytes. Each later
-// one is a word for each value: a number as its f64, and anything else as a NaN with a code in its low half.
-//   above 0   the bytes of a compact item that follows, padded
+// Run-length compression of a stream of objects that have the same keys and no handles. The first object is in the wire
+// format, padded to 8 bytes. Each later one is a word for each value: a number as its f64, and anything else as a NaN
+// with a code in its low half:
+//   above 0   the size in bytes of an item in the wire format, which follows, padded
 //   REPEAT    the string that was last written out under this key, after the first object
 //   below 0   the complement of an index into CONSTANTS
-import { last, readCompact, readContainer } from "./compact-read.ts";
-import { GAVE_UP, OBJECT, writeItem } from "./compact-write.ts";
-import { blame } from "./corrupt.ts";
-import type { HandleRef } from "./handles.ts";
+import { corruptValue, Deserializer } from "./deserializer.ts";
+import type { Handle } from "./handles.ts";
+import { MAX_LOOPED, writeLatin1 } from "./output.ts";
+import { Serializer } from "./serializer.ts";
+import { LATIN1, MAX_DEPTH, OBJECT } from "./wire.ts";
 
+const GAVE_UP = -1;
 const NAN_HIGH_HALF = 0x7ff80000;
 const REPEAT = 0;
-/** The writer spells out their indices, as a search is slower. */
+/** `writeOther` spells out these indices, as a search is slower. */
 const CONSTANTS: readonly unknown[] = [undefined, null, false, true];
 
 const isOwn = Object.prototype.hasOwnProperty;
 
-/** Empty between items. */
-const strayParcels: HandleRef[] = [];
+/** Throws rather than run user code or pack a handle, since the object may yet have to be serialized alone. */
+class FieldSerializer extends Serializer {
+  protected override beforeUserCode(): void {
+    throw GAVE_UP;
+  }
 
-/** Three views of one buffer, which holds less than MAX_COMPACT_BYTES if it is written to. */
+  protected override handle(_: Handle): void {
+    throw GAVE_UP;
+  }
+
+  protected override container(value: object): void {
+    // The object that holds this field takes up one level.
+    if (this.frame?.depth === MAX_DEPTH - 1) throw GAVE_UP;
+    super.container(value);
+  }
+}
+
+const fields = new FieldSerializer();
+
+/** Three views of one buffer. */
 export interface Words {
   readonly bytes: Uint8Array;
   readonly i32: Int32Array;
@@ -34,7 +53,7 @@ export class RunWriter {
     this.keys = keys;
   }
 
-  /** For an object whose encoding begins with `tag`, if others can follow it. */
+  /** Undefined if no run can follow `first`, whose serialized form begins with `tag`. */
   static after(first: object, tag: number): RunWriter | undefined {
     const keys = Object.keys(first);
     return tag === OBJECT && keys.length > 0 ? new RunWriter(keys) : undefined;
@@ -63,7 +82,9 @@ export class RunWriter {
       this.strings[index] = value;
     } else if (typeof value === "boolean") return writeCode(value ? ~3 : ~2, out, at);
     else if (value === undefined || value === null) return writeCode(value === null ? ~1 : ~0, out, at);
-    return writeOut(value, out, at);
+    const start = 8 * (at + 1);
+    const end = writeItem(value, out.bytes, start);
+    return end === GAVE_UP ? GAVE_UP : writeCode(end - start, out, at) + ((end - start + 7) >> 3);
   }
 }
 
@@ -73,17 +94,19 @@ function writeCode(code: number, { i32 }: Words, at: number): number {
   return at + 1;
 }
 
-function writeOut(value: unknown, out: Words, at: number): number {
-  const start = 8 * (at + 1);
-  let end = GAVE_UP;
-  try {
-    end = writeItem(value, strayParcels, out.bytes, start, out.bytes.length, 1);
-  } catch {
-    // A handle refused to travel. The run must end, and the handle throws again when the object is encoded alone.
+/** Returns the end offset in bytes, or GAVE_UP. */
+function writeItem(value: unknown, bytes: Uint8Array, start: number): number {
+  if (typeof value === "string" && value.length <= MAX_LOOPED && start + 2 + value.length <= bytes.length) {
+    bytes[start] = LATIN1;
+    if (writeLatin1(value, bytes, start + 1)) return start + 2 + value.length;
   }
-  if (strayParcels.length > 0) strayParcels.length = 0;
-  else if (end !== GAVE_UP) return writeCode(end - start, out, at) + ((end - start + 7) >> 3);
-  return GAVE_UP;
+  try {
+    const end = fields.run(value, [], bytes, start, "value", false);
+    return typeof end === "number" ? end : GAVE_UP;
+  } catch {
+    // A refusal is thrown again, with its whole path, when the object is serialized alone.
+    return GAVE_UP;
+  }
 }
 
 /** Reads the runs in one buffer, an object at a time. Bad bytes give a communication error, and end the run. */
@@ -117,18 +140,18 @@ export class RunReader {
       return this.keys ? this.readLater(this.keys) : this.readFirst();
     } catch (cause) {
       this.at = this.end;
-      throw blame(this.arrival.source, cause);
+      throw corruptValue(this.arrival.source, cause);
     }
   }
 
   private readFirst(): object {
     const { bytes } = this.words;
     const start = 8 * this.at;
-    const object =
-      bytes[start] === OBJECT ? (readContainer(bytes, start, 8 * this.end, 0, this.arrival) as object) : {};
+    const reader = new Deserializer(bytes, start, 8 * this.end, this.arrival);
+    const object = bytes[start] === OBJECT ? (reader.item(0) as object) : {};
     const keys = Object.keys(object);
     if (keys.length === 0) throw new Error("a run of objects has no keys");
-    this.at = (last.end + 7) >> 3;
+    this.at = (reader.at + 7) >> 3;
     this.keys = keys;
     this.strings = [];
     return object;
@@ -147,17 +170,17 @@ export class RunReader {
 
   private readOther(index: number): unknown {
     const code = this.words.i32[2 * this.at - 2];
-    if (code > 0) return this.readOut(index, code);
+    if (code > 0) return this.readItem(index, code);
     if (code === REPEAT && this.strings[index] !== undefined) return this.strings[index];
     if (code < 0 && ~code < CONSTANTS.length) return CONSTANTS[~code];
     throw new Error(`a run of objects has a stray code ${code}`);
   }
 
-  private readOut(index: number, length: number): unknown {
+  private readItem(index: number, length: number): unknown {
     const { at } = this;
     if (length > 8 * (this.end - at)) throw new Error("it is cut short");
     this.at = at + ((length + 7) >> 3);
-    const item = readCompact(this.words.bytes, 8 * at, 8 * at + length, this.arrival);
+    const item = new Deserializer(this.words.bytes, 8 * at, 8 * at + length, this.arrival).whole();
     if (typeof item === "string") this.strings[index] = item;
     return item;
   }

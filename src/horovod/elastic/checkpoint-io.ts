@@ -1,5 +1,5 @@
-// Moves a commit between the workers and the checkpoint file. The workers' own parts pass through one worker, one at a
-// time, so that its memory does not grow with their number.
+// Moves a commit between the workers and the checkpoint file. Each worker's part (its optimizers) passes through the
+// worker that has the file, one part at a time, so that this worker's memory does not grow with the size of the job.
 
 import { complain } from "../../bootstrap/exit.ts";
 import type { Steps } from "../../collectives/index.ts";
@@ -25,6 +25,7 @@ export async function saveCommit(
   try {
     if (world.pe === 0) await writeCheckpoint(path, { commits, snapshot, initial, workers, partOf: gatherNext });
   } finally {
+    // The other ranks, and rank 0 after a failed write, take part in the gathers here.
     while (gathered < workers) await gatherNext();
   }
 }
@@ -34,10 +35,10 @@ export async function loadCommit(
   path: string,
   initial: Uint8Array,
 ): Promise<{ checkpoint: Checkpoint; doubts: string[] } | undefined> {
-  const checkpoint = await readCheckpoint(path);
-  if (!checkpoint) return undefined;
+  const file = await readCheckpoint(path);
+  if (!file) return undefined;
+  const { state, ...checkpoint } = file;
   try {
-    const state = restoreSnapshot(checkpoint.snapshot);
     const { doubts, extended } = checkFit(restoreSnapshot(initial), state, checkpoint.initial);
     return { checkpoint: extended ? { ...checkpoint, snapshot: takeSnapshot(state) } : checkpoint, doubts };
   } catch (cause) {
@@ -48,7 +49,7 @@ export async function loadCommit(
   }
 }
 
-/** A checkpoint that may be another program's is copied first, as the next commit replaces it. */
+/** Prints that the job has resumed. A file that may be another program's is copied, as the next commit replaces it. */
 export async function announceResumption(path: string, commits: number, [doubt]: string[]): Promise<void> {
   const note =
     doubt && `. Check that it is this program's: ${doubt}. A copy is kept as ${await keepCopy(path, commits)}`;

@@ -3,6 +3,7 @@
 import { createHash, randomBytes } from "node:crypto";
 import { copyFile, type FileHandle, mkdir, open, readdir, readlink, realpath, rename, rm } from "node:fs/promises";
 import { basename, dirname, join, resolve } from "node:path";
+import { z } from "zod";
 import { DistributedError } from "../../base/errors.ts";
 import type { Outline } from "./fit.ts";
 import { restoreSnapshot, takeSnapshot } from "./snapshot.ts";
@@ -12,9 +13,20 @@ const MAGIC = Buffer.from("PHYLLOCK");
 const FORMAT = 2;
 // Where each field of a record's header starts.
 const [VERSION, COMMITS, LENGTH, CHECKSUM, HEADER_BYTES] = [8, 12, 20, 28, 60];
-/** As many as Linux follows. */
+/** As many symbolic links as Linux follows. */
 const MOST_LINKS = 40;
 const PARTIAL = /^\.[0-9a-f]{12}\.partial$/;
+
+const count = z.int().min(0);
+const outline = z.map(z.string(), z.object({ type: z.string(), keys: z.array(z.string()).optional() }));
+const gradients = z.map(z.string(), z.union([z.instanceof(Float32Array), z.instanceof(Float64Array)]));
+const optimizer = z.object({ set: z.string(), passes: count, exchanges: count, sums: gradients, residuals: gradients });
+/** What each kind of record must hold. A checksum does not show that Phyllo wrote it. */
+const RECORDS = {
+  state: z.custom<object>((state) => typeof state === "object" && state !== null),
+  summary: z.object({ initial: outline, workers: count }),
+  part: z.map(z.string(), optimizer),
+};
 
 export interface Checkpoint {
   /** How many commits led to this state. */
@@ -22,7 +34,7 @@ export interface Checkpoint {
   snapshot: Uint8Array;
   /** The outline of the state with which the program began. Format 1 has none. */
   initial: Outline | undefined;
-  /** How many workers' own parts it holds. */
+  /** How many workers' parts it holds. A part is a snapshot of one worker's optimizers, or no bytes. */
   workers: number;
   partOf(rank: number): Promise<Uint8Array>;
 }
@@ -43,7 +55,17 @@ export function checkpointRefusal(
   return new DistributedError("configuration", message, { cause });
 }
 
-/** The record that begins at `start`. With `commits`, it must belong to that commit. */
+/** Restores a record's value. `what` names the record in an error. */
+function decode<T>(path: string, snapshot: Uint8Array, schema: z.ZodType<T>, what: string): T {
+  try {
+    return schema.parse(restoreSnapshot(snapshot));
+  } catch (cause) {
+    const detail = cause instanceof z.ZodError ? "" : ` (${(cause as Error).message})`;
+    throw checkpointRefusal(path, `is damaged: ${what} is malformed${detail}`, cause);
+  }
+}
+
+/** Reads the record that begins at `start`. If `commits` is given, the record must belong to that commit. */
 async function readRecord(path: string, start: number, commits?: number) {
   const refusal = (problem: string, cause?: unknown) => checkpointRefusal(path, problem, cause);
   const file = Bun.file(path);
@@ -70,29 +92,35 @@ async function readRecord(path: string, start: number, commits?: number) {
     throw refusal("is damaged: its checksum does not match");
   }
   const record = { format, commits: Number(header.readBigUInt64LE(COMMITS)), snapshot, end };
+  if (!Number.isSafeInteger(record.commits)) throw refusal("is damaged: it counts too many commits");
   if (record.commits !== (commits ?? record.commits)) throw refusal("was replaced while it was being read");
   return record;
 }
 
 /** Checks the whole file, and never changes it. Resolves to undefined if there is no such file. */
-export async function readCheckpoint(path: string): Promise<Checkpoint | undefined> {
+export async function readCheckpoint(path: string): Promise<(Checkpoint & { state: object }) | undefined> {
   const first = await readRecord(path, 0).catch((error) => {
     if (error.cause?.code !== "ENOENT") throw error;
   });
   if (!first) return undefined;
   const { format, commits, snapshot } = first;
   const second = format > 1 ? await readRecord(path, first.end, commits) : undefined;
-  const { initial, workers = 0 } = (second ? restoreSnapshot(second.snapshot) : {}) as Partial<Checkpoint>;
+  const { initial, workers = 0 } = second ? decode(path, second.snapshot, RECORDS.summary, "its outline") : {};
   const starts = [(second ?? first).end];
   const readPart = (rank: number) => readRecord(path, starts[rank], commits);
-  for (let rank = 0; rank < workers; rank++) starts.push((await readPart(rank)).end);
+  for (let rank = 0; rank < workers; rank++) {
+    const part = await readPart(rank);
+    if (part.snapshot.length > 0) decode(path, part.snapshot, RECORDS.part, `the part of rank ${rank}`);
+    starts.push(part.end);
+  }
   if (Bun.file(path).size > starts[workers]) {
     throw checkpointRefusal(path, "is damaged: it has bytes beyond its end, so its checksum does not match");
   }
-  return { commits, snapshot, initial, workers, partOf: async (rank) => (await readPart(rank)).snapshot };
+  const state = decode(path, snapshot, RECORDS.state, "its state");
+  return { commits, snapshot, state, initial, workers, partOf: async (rank) => (await readPart(rank)).snapshot };
 }
 
-/** Resolves to the copy's path. */
+/** Copies the file beside itself, and resolves to the copy's path. */
 export async function keepCopy(path: string, commits: number): Promise<string> {
   const copy = `${path}.commit-${commits}`;
   await copyFile(path, copy).catch((cause) => Promise.reject(unwritable(copy, cause)));
@@ -131,7 +159,7 @@ export async function writeCheckpoint(path: string, checkpoint: Checkpoint): Pro
     await folder.sync();
   } catch (cause) {
     await rm(partial, { force: true }).catch(() => {});
-    // The loss of a worker whose part was awaited is no fault of the file's.
+    // The loss of a worker whose part was awaited is not the file's fault.
     throw cause instanceof DistributedError ? cause : unwritable(path, cause);
   }
 }
@@ -151,7 +179,7 @@ export async function prepareCheckpoint(path: string): Promise<void> {
   }
 }
 
-/** A rename would replace a link, and leave its target stale. That may not exist yet, which `realpath` needs. */
+/** A rename would replace a link and leave its target stale. `realpath` cannot do this, as the target may not exist yet. */
 async function followLinks(path: string, left = MOST_LINKS): Promise<string> {
   const target = await readlink(path).catch(() => undefined);
   if (target === undefined || left === 0) return path;

@@ -4,6 +4,7 @@
 // records the outline of the `initial` from which it grew, and whatever is the same in this program's `initial` fits.
 
 import { DistributedError } from "../../base/errors.ts";
+import { defineOwn } from "../../codec/index.ts";
 
 /** By path, the type of each value in a state, and the keys of each object. */
 export type Outline = Map<string, { type: string; keys?: string[] }>;
@@ -13,7 +14,7 @@ const MOST_ITEMS = 1000;
 
 type Fields = Record<string, unknown>;
 
-/** `Float32Array[10]`, `Map`, `number`. */
+/** A type as outlines and errors show it, such as `Float32Array[10]`, `Map` or `number`. */
 function typeOf(value: unknown): string {
   if (value === null || typeof value !== "object") return value === null ? "null" : typeof value;
   const name = Object.getPrototypeOf(value)?.constructor.name ?? "Object";
@@ -74,7 +75,7 @@ export function outlineOf(state: unknown): Outline {
 
 /** One comparison of a saved state with this program's `initial`. */
 class Comparison {
-  /** Differences that training could have made, in a checkpoint with no record to settle it. */
+  /** Differences that training could have made, in a checkpoint that has no outline to settle them. */
   readonly doubts: string[] = [];
   /** Whether placeholders that are new in `initial` were added to the saved state. */
   extended = false;
@@ -115,16 +116,16 @@ class Comparison {
         const isClear = foreign.length > 0 && (path === "state" || ArrayBuffer.isView(value));
         this.#differ(`${path}${stepTo(key)} is in this program, but not in the checkpoint`, isClear);
       } else if (this.#recorded) {
-        Object.defineProperty(saved, key, { value, enumerable: true, writable: true, configurable: true });
+        defineOwn(saved, key, value);
         this.extended = true;
       }
     }
-    // Training may add keys, but this one was there from the start.
+    // Training may add keys, but a key in the recorded outline came from the other program's `initial`.
     const key = foreign.find((key) => recorded.has(key));
     if (key !== undefined) this.#differ(`${path}${stepTo(key)} is in the checkpoint, but not in this program`, true);
   }
 
-  /** With no record, only a difference that `isClear` rules the checkpoint out. */
+  /** With a recorded outline every difference rules the checkpoint out; without one, only a difference that `isClear`. */
   #differ(difference: string, isClear: boolean): void {
     if (this.#recorded || isClear) throw new DistributedError("configuration", difference);
     this.doubts.push(difference);

@@ -2,10 +2,12 @@
 
 /** The widest element, to which the start of a shared buffer is aligned so that every view stays aligned. */
 const ALIGNMENT = 8;
+/** The most that one ArrayBuffer holds. */
+export const MAX_BUFFER_BYTES: number = 2 ** 32;
 
-/** Where an array's bytes are. The last three are only for one that shares its buffer with another. */
+/** Where an array's bytes are. The last three fields are only for an array that shares its buffer with another. */
 export interface Placement {
-  /** Into the snapshot's data. */
+  /** Where they start in the snapshot's data. */
   offset: number;
   bytes: number;
   /** The shared buffer's number. */
@@ -43,20 +45,32 @@ export function layOut(viewsByBuffer: Map<ArrayBufferLike, View[]>): Uint8Array[
   return pieces;
 }
 
-/** Copies arrays out of a snapshot's data. */
+/** Copies arrays out of a snapshot's data. It checks each placement, as the snapshot may come from a file. */
 export class DataReader {
   readonly #data: Uint8Array;
-  readonly #shared: ArrayBuffer[] = [];
+  /** By number: each shared buffer, and the size of its largest view so far. */
+  readonly #shared = new Map<number | undefined, { buffer: ArrayBuffer; largest: number }>();
+  /** No two buffers hold the same bytes of the data, which bounds the memory that a damaged snapshot can fill. */
+  #unclaimedBytes: number;
 
   constructor(data: Uint8Array) {
     this.#data = data;
+    this.#unclaimedBytes = data.length;
   }
 
   /** The buffer that holds the array, from `start` on. */
   read({ offset, bytes, buffer: number, bufferBytes = bytes, start = 0 }: Placement): ArrayBuffer {
-    const buffer = this.#shared[number ?? -1] ?? new ArrayBuffer(bufferBytes);
-    if (number !== undefined) this.#shared[number] = buffer;
+    const earlier = this.#shared.get(number);
+    const counted = isCount(offset) && isCount(bytes) && isCount(bufferBytes) && isCount(start);
+    const size = earlier?.buffer.byteLength ?? (number === undefined ? bytes : bufferBytes);
+    this.#unclaimedBytes -= Math.max(bytes - (earlier?.largest ?? 0), 0);
+    const inside = offset + bytes <= this.#data.length && start + bytes <= size && size <= MAX_BUFFER_BYTES;
+    if (!counted || !inside || this.#unclaimedBytes < 0) throw new Error("an array lies outside its data");
+    const buffer = earlier?.buffer ?? new ArrayBuffer(size);
+    if (number !== undefined) this.#shared.set(number, { buffer, largest: Math.max(bytes, earlier?.largest ?? 0) });
     new Uint8Array(buffer).set(this.#data.subarray(offset, offset + bytes), start);
     return buffer;
   }
 }
+
+const isCount = (value: number): boolean => Number.isSafeInteger(value) && value >= 0;
