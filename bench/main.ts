@@ -1,7 +1,8 @@
 // `phyllo bench`, and `bun run bench` in a checkout.
-import { mkdtempSync, rmSync } from "node:fs";
+import { lstatSync, mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { usageError } from "../src/cli/flags.ts";
 import { measure } from "./harness/measure.ts";
 import { formatSize } from "./report/figures.ts";
 import { describeMachine, type Run, writeFiles, writePage } from "./report/files.ts";
@@ -15,6 +16,7 @@ export async function main(args: string[]): Promise<number> {
     console.log(request ? listing(request) : HELP);
     return 0;
   }
+  refuseQuickAddon();
   const scratch = mkdtempSync(join(tmpdir(), "phyllo-bench-"));
   process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
   process.on("SIGINT", () => process.exit(130)).on("SIGTERM", () => process.exit(143));
@@ -35,6 +37,14 @@ export async function main(args: string[]): Promise<number> {
   if (request.out) writeFiles(run, request.out);
   if (request.page) writePage(run, request.page);
   return results.some(({ error }) => error) ? 1 : 0;
+}
+
+/** `scripts/build --quick` leaves a symbolic link in the addon's place. */
+function refuseQuickAddon(): void {
+  const addon = join(import.meta.dir, `../src/native/phyllo.linux-${process.arch}-gnu.node`);
+  if (!lstatSync(addon, { throwIfNoEntry: false })?.isSymbolicLink() || process.env.PHYLLO_TEST_ANY_ADDON) return;
+  const fix = "Run scripts/build first, or set PHYLLO_TEST_ANY_ADDON=1 to check only that the rows work.";
+  throw usageError(`the addon is a quick build, whose figures would mislead. ${fix}`);
 }
 
 function listing({ selected }: Request): string {

@@ -10,7 +10,10 @@ const folder = mkdtempSync(join(tmpdir(), "phyllo-bench-test-"));
 afterAll(() => rmSync(folder, { recursive: true }));
 
 function bench(...args) {
-  const { exitCode, stdout, stderr } = Bun.spawnSync([process.execPath, CLI, "bench", ...args], { timeout: 60_000 });
+  const { exitCode, stdout, stderr } = Bun.spawnSync([process.execPath, CLI, "bench", ...args], {
+    env: { ...process.env, PHYLLO_TEST_ANY_ADDON: "1" },
+    timeout: 60_000,
+  });
   return { exitCode, stdout: `${stdout}`, stderr: `${stderr}` };
 }
 

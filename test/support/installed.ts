@@ -8,7 +8,7 @@ import { ROOT } from "./jobs.ts";
 export function installedProject(): string {
   const project = mkdtempSync(join(tmpdir(), "phyllo-project-"));
   afterAll(() => rmSync(project, { recursive: true }));
-  const { success, stderr } = Bun.spawnSync([join(ROOT, "scripts/stage"), project], { timeout: 60_000 });
+  const { success, stderr } = Bun.spawnSync([join(ROOT, "scripts/stage"), project, "--quick"], { timeout: 60_000 });
   if (!success) throw new Error(`scripts/stage failed: ${stderr}`);
   return project;
 }
