@@ -20,7 +20,7 @@ export function asCallback<T>(title: string | undefined, work: () => T): T {
   return currentCallback() === title ? work() : load().run(title, work);
 }
 
-/** As `asCallback`, from here on. For the progress engine, where a series of messages for one handler pays for one change. */
+/** As `asCallback`, but from here on, so that a series of messages for one handler pays for only one change. */
 export function enterCallback(title: string | undefined): void {
   if (currentCallback() !== title) load().enterWith(title);
 }

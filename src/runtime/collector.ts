@@ -1,4 +1,4 @@
-// Heap memory that the garbage collector gives back. The engine sees only the small objects that stand for it, and so
+// Heap memory that the garbage collector gives back. JavaScriptCore sees only the small objects that stand for it, and so
 // would collect too seldom: this prompts a collection as the heap grows.
 import type { Settings } from "../base/settings.ts";
 
@@ -18,7 +18,7 @@ export interface Root<T extends object = object> {
 export class Collector {
   readonly #roots = new Set<Root>();
   readonly #registry = new FinalizationRegistry<Root>((root) => this.#paused || this.#found(root));
-  /** A static heap cannot wait for the usual growth. */
+  /** A static heap may be too small for LEAST_GROWTH, so its collections come sooner. */
   readonly #mostGrowth: number;
   #paused = false;
   #generation = 0;
@@ -46,12 +46,12 @@ export class Collector {
     if (root.generation === this.#generation) this.#growth -= root.bytes;
   }
 
-  /** From here on, garbage is reported only by `collect`, and so at no moment of the engine's choosing. */
+  /** From here on, garbage is reported only by `collect`, and never at a moment that JavaScriptCore chooses. */
   pause(): void {
     this.#paused = true;
   }
 
-  /** For garbage on the engine's own heap that should not wait for the engine. */
+  /** Counts garbage on JavaScript's own heap, which should be collected sooner than JavaScriptCore would. */
   noteGarbage(bytes: number): void {
     this.#growth += bytes;
     this.collectIfDue();
@@ -63,7 +63,7 @@ export class Collector {
   }
 
   collect(): void {
-    const engineBytes = Number(Bun.gc(true));
+    const scriptBytes = Number(Bun.gc(true));
     let liveBytes = 0;
     // The registry would report only in a later turn, which a loop that never awaits does not reach.
     for (const root of this.#roots) {
@@ -73,7 +73,7 @@ export class Collector {
     this.#generation++;
     this.#growth = 0;
     // In proportion to what is live, so that the collections' total cost stays linear in what is allocated.
-    this.#limit = Math.min(Math.max(LEAST_GROWTH, liveBytes / 2, engineBytes), this.#mostGrowth);
+    this.#limit = Math.min(Math.max(LEAST_GROWTH, liveBytes / 2, scriptBytes), this.#mostGrowth);
   }
 
   #found(root: Root): void {

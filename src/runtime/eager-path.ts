@@ -1,50 +1,65 @@
+// The eager path: the smallest batches of messages go straight to and from local peers' rings. A request and its reply
+// otherwise take four native calls, which cost more than the rest of the round trip.
+import { INBOX_AT } from "../base/generated/exchange.ts";
 import { native } from "../native/index.ts";
-import { INBOX_AT } from "./exchange.ts";
+import type { Exchange } from "./exchange.ts";
+import type { Lifetime } from "./lifetime.ts";
+import type { LocalPeers } from "./local-peers.ts";
 import { EMPTY, MOST_SLOT_BYTES, type Ring } from "./ring.ts";
-import type { Runtime } from "./runtime.ts";
+import { type Condition, REPLY_POLLS, type WaitPolicy } from "./wait-policy.ts";
 
-/** About two microseconds, in all the rings together. */
-const LOOKS = 1024;
-
-interface Line {
+interface Connection {
   readonly worldPe: number;
   readonly outgoing: Ring;
   readonly incoming: Ring;
+  /** Not zero while the peer must be woken for a frame. */
   readonly armed: Int32Array;
 }
 
-/**
- * The smallest batches of messages, straight to and from the local peers' rings. A request and its reply otherwise take
- * four native calls, which cost more than the rest of the trip.
- */
-export class EagerPath {
-  /** What native code has not counted, having gone this way to other PEs. */
+export class EagerPath implements Condition {
+  /** What has gone this way to other PEs, which native code has not counted. */
   framesSent = 0;
   bytesSent = 0;
   /** Whether a small batch has just left, so that an answer is likely. */
   expecting = false;
-  readonly #runtime: Runtime;
+  readonly #lifetime: Lifetime;
+  readonly #waitPolicy: WaitPolicy;
+  readonly #exchange: Exchange;
+  readonly #peers: LocalPeers | undefined;
+  readonly #pe: number;
   readonly #inbox: Int32Array;
-  /** By world PE. */
-  readonly #lines: (Line | undefined)[];
-  readonly #open: Line[] = [];
-  #next = 0;
+  readonly #byWorldPe: (Connection | undefined)[];
+  readonly #connections: Connection[] = [];
+  /** The connection that was polled last, and the bytes of the frame found there. */
+  #current = 0;
+  #found = EMPTY;
 
-  constructor(runtime: Runtime) {
-    this.#runtime = runtime;
-    this.#inbox = new Int32Array(runtime.exchange.buffer, INBOX_AT);
-    this.#lines = new Array(runtime.size).fill(undefined);
+  /** Without `peers`, the path is closed. */
+  constructor(
+    lifetime: Lifetime,
+    waitPolicy: WaitPolicy,
+    exchange: Exchange,
+    peers: LocalPeers | undefined,
+    pe: number,
+    size: number,
+  ) {
+    this.#lifetime = lifetime;
+    this.#waitPolicy = waitPolicy;
+    this.#exchange = exchange;
+    this.#peers = peers;
+    this.#pe = pe;
+    this.#inbox = new Int32Array(exchange.buffer, INBOX_AT);
+    this.#byWorldPe = new Array(size).fill(undefined);
   }
 
   /** False if the caller must send the batch natively. */
   send(worldPe: number, words: Int32Array, bytes: number): boolean {
-    const runtime = this.#runtime;
     // Frames in the backlog come first, and the progress thread may be writing them now.
-    if (bytes > MOST_SLOT_BYTES || runtime.exchange.backlog > 0 || runtime.ended) return false;
-    const line = this.#lines[worldPe] ?? this.#connect(worldPe);
-    if (!line?.outgoing.push(words, bytes)) return false;
-    if (Atomics.load(line.armed, 0) !== 0) native.rouse(worldPe);
-    if (worldPe !== runtime.pe) {
+    if (bytes > MOST_SLOT_BYTES || this.#exchange.backlog > 0 || this.#lifetime.ended) return false;
+    const connection = this.#byWorldPe[worldPe] ?? this.#connect(worldPe);
+    if (!connection?.outgoing.push(words, bytes)) return false;
+    if (Atomics.load(connection.armed, 0) !== 0) native.wakeForFrame(worldPe);
+    if (worldPe !== this.#pe) {
       this.framesSent++;
       this.bytesSent += bytes;
     }
@@ -54,30 +69,35 @@ export class EagerPath {
 
   /** Waits a moment for one small batch, and puts it in the inbox as `poll` does. Returns the bytes there, or 0. */
   receive(): number {
-    const open = this.#open;
     this.expecting = false;
-    for (let looks = this.#runtime.oversubscribed ? open.length : LOOKS; looks > 0; looks--) {
-      const { incoming, worldPe } = open[this.#next];
-      if (++this.#next === open.length) this.#next = 0;
-      const bytes = incoming.peek();
-      if (bytes === EMPTY) continue;
-      if (bytes > MOST_SLOT_BYTES) break;
-      this.#inbox[0] = worldPe;
-      this.#inbox[1] = bytes;
-      incoming.pop(bytes, this.#inbox, 2);
-      return 8 + ((bytes + 7) & ~7);
-    }
-    return 0;
+    const polls = ((REPLY_POLLS / this.#connections.length) | 0) + 1;
+    if (!this.#waitPolicy.spinUntil(this, polls) || this.#found > MOST_SLOT_BYTES) return 0;
+    const { worldPe, incoming } = this.#connections[this.#current];
+    const bytes = this.#found;
+    this.#inbox[0] = worldPe;
+    this.#inbox[1] = bytes;
+    incoming.pop(bytes, this.#inbox, 2);
+    return 8 + ((bytes + 7) & ~7);
   }
 
-  #connect(worldPe: number): Line | undefined {
-    const { pe, localPeers, usesFabric, tracer } = this.#runtime;
-    // The fabric makes no progress while JavaScript spins, and a trace must see each wait.
-    if (usesFabric || tracer) return undefined;
-    const [outgoing, incoming] = [localPeers.ring(pe, worldPe), localPeers.ring(worldPe, pe)];
-    const line = { worldPe, outgoing, incoming, armed: localPeers.control(worldPe).armed };
-    this.#lines[worldPe] = line;
-    this.#open.push(line);
-    return line;
+  /** Polls each ring once, starting after the last one that had a frame, so that no peer starves another. */
+  isReady(): boolean {
+    const connections = this.#connections;
+    for (let left = connections.length; left > 0; left--) {
+      if (++this.#current === connections.length) this.#current = 0;
+      this.#found = connections[this.#current].incoming.peek();
+      if (this.#found !== EMPTY) return true;
+    }
+    return false;
+  }
+
+  #connect(worldPe: number): Connection | undefined {
+    const peers = this.#peers;
+    if (!peers) return undefined;
+    const [outgoing, incoming] = [peers.ring(this.#pe, worldPe), peers.ring(worldPe, this.#pe)];
+    const connection = { worldPe, outgoing, incoming, armed: peers.control(worldPe).armed };
+    this.#byWorldPe[worldPe] = connection;
+    this.#connections.push(connection);
+    return connection;
   }
 }

@@ -1,37 +1,38 @@
+import {
+  EXCHANGE_BACKLOG_KIB,
+  EXCHANGE_LENGTH,
+  EXCHANGE_POLL_MODE,
+  EXCHANGE_POLLED,
+  EXCHANGE_TARGET,
+  INBOX_AT,
+  SMALL_BATCH_AT,
+  WORDS_AT,
+} from "../base/generated/exchange.ts";
 import { native } from "../native/index.ts";
 
-// Byte offsets in the exchange area, which begins with the registers.
-const WORDS_AT = 128;
-const SMALL_BATCH_AT = 160;
-export const INBOX_AT = 384;
+export { INBOX_AT };
 
-// The u32s at WORDS_AT.
-const POLL_MODE = 0;
-const POLLED = 1;
-const TARGET = 2;
-const LENGTH = 3;
-const BACKLOG_KIB = 4;
-
-/** Modes of `poll`: take messages, and wait briefly for something to happen. */
-export const RECEIVE = 1;
-export const WAIT = 2;
-
-/** The progress engine's native calls. Their arguments and results go through shared memory, which halves their cost. */
+/** The progress engine's native calls. Their arguments and results go through the exchange area, which halves their cost. */
 export class Exchange {
   readonly buffer: ArrayBuffer = native.exchangeArea();
-  readonly #words = new Uint32Array(this.buffer, WORDS_AT, BACKLOG_KIB + 1);
+  readonly #words = new Uint32Array(this.buffer, WORDS_AT, (SMALL_BATCH_AT - WORDS_AT) / 4);
   readonly #smallBatch = new Int32Array(this.buffer, SMALL_BATCH_AT, (INBOX_AT - SMALL_BATCH_AT) / 4);
+
+  constructor() {
+    // An earlier world of this process used the same area.
+    this.#words.fill(0);
+  }
 
   /** Bytes of messages that waited for credit after the last `submit`, rounded up. */
   get backlog(): number {
-    return this.#words[BACKLOG_KIB] * 1024;
+    return this.#words[EXCHANGE_BACKLOG_KIB] * 1024;
   }
 
   /** Makes progress. Returns the bytes now in the inbox, a multiple of 8, plus 1 if anything else has happened. */
   poll(mode: number): number {
-    this.#words[POLL_MODE] = mode;
+    this.#words[EXCHANGE_POLL_MODE] = mode;
     native.poll();
-    return this.#words[POLLED];
+    return this.#words[EXCHANGE_POLLED];
   }
 
   /** Sends the first `length` bytes on the message channel. `words` is the same memory, if `length` is whole words. */
@@ -39,8 +40,8 @@ export class Exchange {
     const small = this.#smallBatch;
     if (words === undefined || length > 4 * small.length) return void native.submit(worldPe, bytes, length);
     for (let index = 0; index < length >>> 2; index++) small[index] = words[index];
-    this.#words[TARGET] = worldPe;
-    this.#words[LENGTH] = length;
+    this.#words[EXCHANGE_TARGET] = worldPe;
+    this.#words[EXCHANGE_LENGTH] = length;
     native.submitSmall();
   }
 }

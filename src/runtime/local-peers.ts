@@ -9,9 +9,11 @@ const GATES_AT = 16 << 10;
 
 /** The words at the start of a PE's heap. */
 export interface Control {
-  /** Set while it wants `native.rouse` after a frame. */
+  /** The whole area. */
+  readonly words: Int32Array;
+  /** Set while it wants `native.wakeForFrame` after a frame. */
   readonly armed: Int32Array;
-  /** Set while it wants `native.nudge` after a write to its memory. */
+  /** Set while it wants `native.wakeForWrite` after a write to its memory. */
   readonly watching: Int32Array;
   /** For the teams that it leads. */
   readonly gates: Int32Array<ArrayBuffer>;
@@ -27,7 +29,7 @@ export class LocalPeers {
     if (!control) {
       const buffer = this.#keep(native.controlArea(worldPe));
       const [armed, watching] = [ARMED_AT, WATCHING_AT].map((offset) => new Int32Array(buffer, offset, 1));
-      control = { armed, watching, gates: new Int32Array(buffer, GATES_AT) };
+      control = { words: new Int32Array(buffer), armed, watching, gates: new Int32Array(buffer, GATES_AT) };
       this.#controls.set(worldPe, control);
     }
     return control;

@@ -11,7 +11,7 @@ export interface MemoryWatch {
 const CHECKS_A_PASS = 6;
 
 /**
- * All of them, as a ring in the order of their making. A pass costs the same however many there are: it checks the
+ * A PE's memory watches, as a circular list, oldest first. A pass costs the same however many there are: it checks the
  * oldest and the newest, which most often are the next to change, and a few more in turn.
  */
 export class MemoryWatches {

@@ -1,15 +1,14 @@
 import { DTYPES, type DType, type Elements, type ElementType, elementType, type Value } from "../base/dtype.ts";
+import { REGISTERS } from "../base/generated/exchange.ts";
 
-const REGISTER_BYTES = 128;
-
-/** Sixteen 8-byte words that native code reads and writes too. A value lies in the low bytes of its word. */
+/** The 8-byte words of the exchange area, which native code reads and writes too. A value lies in the low bytes of its word. */
 export class Registers {
   readonly f64: Float64Array;
   readonly u32: Uint32Array;
   readonly #views: Elements[];
 
   constructor(buffer: ArrayBuffer) {
-    this.#views = DTYPES.map(elementType).map((type) => new type.Array(buffer, 0, REGISTER_BYTES / type.width));
+    this.#views = DTYPES.map(elementType).map((type) => new type.Array(buffer, 0, (8 * REGISTERS) / type.width));
     this.f64 = this.view(elementType("f64"));
     this.u32 = this.view(elementType("u32"));
   }

@@ -1,7 +1,12 @@
+// The one stall timer. It samples the waits, so that starting one costs no clock read and no timer of its own.
 import { fs } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
 import { formatSeconds } from "../base/format.ts";
-import type { Runtime } from "./runtime.ts";
+
+export interface StallLimits {
+  readonly stallWarningMs: number;
+  readonly timeoutMs: number;
+}
 
 /** What a call is waiting for. */
 export interface Stall {
@@ -11,6 +16,7 @@ export interface Stall {
   readonly pes: readonly number[];
 }
 
+/** A pending call, which gets the standard warning and the standard time-out. */
 export interface Wait {
   /** When it was first seen waiting. Clear this to say that it is getting further. */
   since?: number;
@@ -20,27 +26,75 @@ export interface Wait {
   fail(error: DistributedError): void;
 }
 
+/** A wait that makes its own reports. Neither report is asked for while the promise of an earlier one is pending. */
+export interface Watch {
+  /** By default, those of the timer. */
+  readonly limits?: StallLimits;
+  /** Whether to warn again after each further `stallWarningMs`. */
+  readonly repeats?: boolean;
+  /** When the wait began, or undefined while nothing waits. By default, when it was first watched. */
+  since?(): number | undefined;
+  warn(waitedMs: number): unknown;
+  /** Called at every sample past the limit, until the watch is stopped. */
+  timeOut(): unknown;
+}
+
+interface WatchState {
+  readonly began: number;
+  warnedAt: number;
+  reporting: boolean;
+}
+
+/** The progress engine's scheduler, once there is a world. */
+interface Progress {
+  kick(): void;
+  nextPass(): Promise<void>;
+}
+
 /** A million calls may stall together. */
-const MOST_REPORTS_AT_ONCE = 4;
+const MOST_WARNINGS_PER_SAMPLE = 4;
 
-/** Finds waits that last too long. It samples them on a timer, so that starting one costs no clock read. */
-export class Stalls {
-  readonly #runtime: Runtime;
+/** A report comes at most a quarter of its limit late, and at most a second. */
+function intervalFor({ stallWarningMs, timeoutMs }: StallLimits): number {
+  return Math.max(Math.min(stallWarningMs / 4, timeoutMs / 4, 1000), 1);
+}
+
+export class StallTimer {
+  readonly #pe: number;
+  readonly #limits: StallLimits;
+  readonly #progress: Progress | undefined;
   readonly #sources: (() => Iterable<Wait>)[] = [];
-  readonly #timer: Timer;
+  readonly #watches = new Map<Watch, WatchState>();
+  #intervalMs: number;
+  #timer: Timer;
 
-  constructor(runtime: Runtime) {
-    this.#runtime = runtime;
-    const { settings } = runtime;
-    const interval = Math.min(settings.stallWarningMs / 4, settings.timeoutMs / 4, 1000);
-    this.#timer = setInterval(() => this.#sample(), Math.max(interval, 1)).unref();
+  constructor(pe: number, limits: StallLimits, progress?: Progress) {
+    this.#pe = pe;
+    this.#limits = limits;
+    this.#progress = progress;
+    this.#intervalMs = intervalFor(limits);
+    this.#timer = setInterval(this.#sample, this.#intervalMs).unref();
   }
 
   addSource(source: () => Iterable<Wait>): void {
     this.#sources.push(source);
   }
 
-  /** Nothing else holds the event loop while a sleeping PE waits for its peers. */
+  /** Returns the function that stops the watch. */
+  watch(watch: Watch): () => void {
+    this.#watches.set(watch, { began: performance.now(), warnedAt: -Infinity, reporting: false });
+    const intervalMs = intervalFor(watch.limits ?? this.#limits);
+    if (intervalMs < this.#intervalMs) {
+      const keepsAlive = this.#timer.hasRef();
+      clearInterval(this.#timer);
+      this.#intervalMs = intervalMs;
+      this.#timer = setInterval(this.#sample, intervalMs);
+      this.keepAlive(keepsAlive);
+    }
+    return () => void this.#watches.delete(watch);
+  }
+
+  /** Whether the timer holds the event loop, which nothing else does while a sleeping PE waits for its peers. */
   keepAlive(wanted: boolean): void {
     if (wanted) this.#timer.ref();
     else this.#timer.unref();
@@ -48,55 +102,78 @@ export class Stalls {
 
   close(): void {
     clearInterval(this.#timer);
+    this.#watches.clear();
+    // No later `watch` can ask for less, and so start the timer again.
+    this.#intervalMs = 0;
   }
 
-  /** For a wait during which no timer can run. */
+  /** Samples a wait that blocks JavaScript, during which no timer can run. */
   checkBlocked(wait: Wait): void {
     const now = performance.now();
     if (this.#isOverdue(wait, now)) this.#report(wait, now, new Set());
   }
 
   warn(waitedMs: number, text: string): void {
-    fs().writeSync(2, `phyllo: PE ${this.#runtime.pe} has stalled for ${formatSeconds(waitedMs)}: ${text}\n`);
+    fs().writeSync(2, `phyllo: PE ${this.#pe} has stalled for ${formatSeconds(waitedMs)}: ${text}\n`);
   }
 
-  async #sample(): Promise<void> {
-    if (this.#overdue().length === 0) return;
+  readonly #sample = async (): Promise<void> => {
+    if (this.#dueReports().length === 0) return;
     // If this PE was the busy one, what it waits for may have come long ago.
-    await this.#runtime.progress.nextPass();
-    const reported = new Set<string>();
-    for (const wait of this.#overdue()) this.#report(wait, performance.now(), reported);
-  }
+    await this.#progress?.nextPass();
+    for (const report of this.#dueReports()) report();
+  };
 
-  #overdue(): Wait[] {
+  #dueReports(): (() => void)[] {
     const now = performance.now();
-    const overdue: Wait[] = [];
-    for (const source of this.#sources) for (const wait of source()) if (this.#isOverdue(wait, now)) overdue.push(wait);
-    return overdue;
+    const reports: (() => void)[] = [];
+    const warnings = new Set<string>();
+    for (const source of this.#sources) {
+      for (const wait of source())
+        if (this.#isOverdue(wait, now)) reports.push(() => this.#report(wait, now, warnings));
+    }
+    for (const [watch, state] of this.#watches) {
+      const since = watch.since ? watch.since() : state.began;
+      if (since === undefined || state.reporting) continue;
+      const { stallWarningMs, timeoutMs } = watch.limits ?? this.#limits;
+      const timedOut = now - since >= timeoutMs;
+      const warns =
+        (watch.repeats || state.warnedAt < since) && now - Math.max(since, state.warnedAt) >= stallWarningMs;
+      if (!timedOut && !warns) continue;
+      reports.push(async () => {
+        if (!this.#watches.has(watch)) return;
+        state.warnedAt = now;
+        state.reporting = true;
+        await (timedOut ? watch.timeOut() : watch.warn(now - since));
+        state.reporting = false;
+      });
+    }
+    return reports;
   }
 
   #isOverdue(wait: Wait, now: number): boolean {
-    const { stallWarningMs, timeoutMs } = this.#runtime.settings;
+    const { stallWarningMs, timeoutMs } = this.#limits;
     wait.since ??= now;
     return now - wait.since >= (wait.warned ? timeoutMs : Math.min(stallWarningMs, timeoutMs));
   }
 
-  #report(wait: Wait, now: number, reported: Set<string>): void {
-    const { progress, settings } = this.#runtime;
+  #report(wait: Wait, now: number, warnings: Set<string>): void {
+    const { timeoutMs } = this.#limits;
     const waited = now - (wait.since ?? now);
-    if (waited >= settings.timeoutMs) {
+    if (waited >= timeoutMs) {
+      // No later sample reports it again while its description is pending.
       wait.since = Infinity;
       withStall(wait, ({ text, pes }) => {
-        // A barrier, or the end of the program, may have been waiting for nothing else.
-        progress.kick();
-        const message = `timed out after ${formatSeconds(settings.timeoutMs)} (timeoutMs): ${text}`;
+        // A barrier, or the end of the program, may have been waiting for nothing but this call.
+        this.#progress?.kick();
+        const message = `timed out after ${formatSeconds(timeoutMs)} (timeoutMs): ${text}`;
         wait.fail(new DistributedError("communication", message, { pes }));
       });
     } else {
       wait.warned = true;
       withStall(wait, ({ text }) => {
-        if (reported.size >= MOST_REPORTS_AT_ONCE || reported.has(text)) return;
-        reported.add(text);
+        if (warnings.size >= MOST_WARNINGS_PER_SAMPLE || warnings.has(text)) return;
+        warnings.add(text);
         this.warn(waited, text);
       });
     }

@@ -22,7 +22,7 @@ export interface Tally {
   readonly sent: number;
   readonly done: number;
   inBarrier: boolean;
-  /** Resolves when this PE's work so far has finished; undefined if it has. Call before each wave. */
+  /** Resolves when this PE's work so far has finished; undefined if it has. Call before each termination-detection round. */
   quiet(): Promise<void> | undefined;
   /** An error that must reject the barrier on every member. */
   takeFault(): DistributedError | undefined;
@@ -45,18 +45,33 @@ export interface BarrierHooks {
   describeUnfinished(): string;
 }
 
-/** All that is kept of a freed team, lest its handlers and what they hold stay alive. */
-export type LastBarrier = Pick<TeamContext, "id" | "epoch" | "passedAt" | "teamPes">;
+const teamsByRuntime = new WeakMap<Runtime, Map<number, TeamContext>>();
 
-/** A team as the layers under it see it. */
+/** The teams of a world that have not been freed, by id. */
+export function teamsOf(runtime: Runtime): Map<number, TeamContext> {
+  const known = teamsByRuntime.get(runtime);
+  if (known) return known;
+  const { teams } = runtime;
+  teamsByRuntime.set(runtime, teams);
+  // Other hooks may use a team, and must find it ended.
+  runtime.onEnd((reason) => teams.forEach((team) => void team.end(reason)), { first: true });
+  runtime.tasks.onAbandoned = (pes, flush) => {
+    for (const team of teams.values()) {
+      if (pes.some((pe) => pe !== runtime.pe && team.teamPes.has(pe))) team.markDirty({ flush });
+    }
+  };
+  return teams;
+}
+
+/** A team as the runtime's layers see it. */
 export class TeamContext implements Tally {
   readonly pe: number;
   readonly size: number;
   /** Barriers passed. */
   epoch = 0;
-  /** What `runtime.barriers` became at the latest of them. */
+  /** What `runtime.barriers` became at the latest of those barriers. */
   passedAt = 0;
-  /** Whether this PE will pass no more of them. */
+  /** Whether this PE will pass no more barriers. */
   pastLastBarrier = false;
   sent = 0;
   done = 0;
@@ -85,7 +100,7 @@ export class TeamContext implements Tally {
   ) {
     this.pe = worldPes.indexOf(runtime.pe);
     this.size = worldPes.length;
-    runtime.teams.set(id, this);
+    teamsOf(runtime).set(id, this);
   }
 
   assertLive(): void {
@@ -110,7 +125,7 @@ export class TeamContext implements Tally {
     return this.teamPes.get(worldPe);
   }
 
-  /** For a parcel: a handle means nothing outside its team. */
+  /** Checks the target of a handle reference: a handle means nothing outside its team. */
   checkReceiver(worldPe: number): void {
     if (this.teamPe(worldPe) !== undefined) return;
     const message = `a handle on team "${this.name}" cannot travel to world PE ${worldPe}, which is not in that team`;
@@ -122,7 +137,7 @@ export class TeamContext implements Tally {
     this.refuseInCallback(name);
   }
 
-  /** For a call that is matched with the other members' by its order, which only the program's own flow has. */
+  /** Collectives are matched by their order, which is the same on all members only outside callbacks. */
   refuseInCallback(name: string): void {
     const callback = currentCallback();
     if (callback === undefined) return;
@@ -168,7 +183,7 @@ export class TeamContext implements Tally {
     return this.unfinished + this.#dirty.size + this.#operations.count === 0 ? undefined : this.#becomeQuiet();
   }
 
-  /** One round is enough, as a handler that begins more also changes the counts, and so brings on another wave. */
+  /** It waits only once: a handler that begins more work changes the counts, and so causes another round. */
   async #becomeQuiet(): Promise<void> {
     const describe = () => ({
       text: `a barrier on team "${this.name}" waits for ${this.barrierHooks?.describeUnfinished()}`,
@@ -194,7 +209,7 @@ export class TeamContext implements Tally {
     this.barrierHooks?.passed();
   }
 
-  /** For a collective that failed halfway. Another member may have passed it, and its messages must not wait for ever. */
+  /** Call when a collective fails halfway. Another member may have passed it, and its messages must not wait for ever. */
   giveUpBarriers(): void {
     this.pastLastBarrier = true;
     this.runtime.onBarrier?.();
@@ -209,9 +224,9 @@ export class TeamContext implements Tally {
     if (this.ended) return;
     this.ended = reason;
     this.pastLastBarrier = true;
-    const { teams, freedTeams } = this.runtime;
+    const { freedTeams } = this.runtime;
     const { id, epoch, passedAt, teamPes } = this;
-    teams.delete(id);
+    teamsOf(this.runtime).delete(id);
     if (freedTeams.push({ id, epoch, passedAt, teamPes }) > FREED_TEAMS_KEPT) freedTeams.shift();
     for (const hook of this.#endHooks.splice(0)) hook(reason);
   }

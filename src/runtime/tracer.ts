@@ -1,7 +1,7 @@
 import type { TraceArgs, TraceWriter } from "../base/trace-writer.ts";
 
-/** Spans that overlap go to further tracks of the same name, and past these to an instant. */
-const MOST_LANES = 16;
+/** Spans that overlap go to further tracks of the same name, and past this many become instants. */
+const MOST_TRACKS = 16;
 
 /** Exists only under the `trace` or `stats` setting, so that each use costs one test when they are off. */
 export class Tracer {
@@ -9,8 +9,8 @@ export class Tracer {
   /** Bytes that one-sided calls moved to and from other PEs without a frame. */
   oneSidedBytes = 0;
   readonly #writer: TraceWriter | undefined;
-  /** For each kind of track, when the last span on each of its virtual channels ended. */
-  readonly #lanes = new Map<string, number[]>();
+  /** For each kind of track, when the last span on each of its tracks ended. */
+  readonly #ends = new Map<string, number[]>();
   #waitingSince: number | undefined;
 
   constructor(writer: TraceWriter | undefined) {
@@ -21,16 +21,16 @@ export class Tracer {
   span(track: "messages" | "transfers" | "collectives" | "waits", name: string, start: number, args?: TraceArgs): void {
     const writer = this.#writer;
     if (!writer) return;
-    const ends = this.#lanes.get(track) ?? [];
-    this.#lanes.set(track, ends);
+    const ends = this.#ends.get(track) ?? [];
+    this.#ends.set(track, ends);
     const free = ends.findIndex((end) => end <= start);
-    const lane = free < 0 ? ends.length : free;
+    const index = free < 0 ? ends.length : free;
     const now = performance.now();
-    if (lane >= MOST_LANES) {
+    if (index >= MOST_TRACKS) {
       writer.instant(writer.track(track), name, now, { ...args, duration_ms: now - start });
     } else {
-      ends[lane] = now;
-      writer.complete(writer.track(lane === 0 ? track : `${track} ${lane + 1}`), name, start, now, args);
+      ends[index] = now;
+      writer.complete(writer.track(index === 0 ? track : `${track} ${index + 1}`), name, start, now, args);
     }
   }
 

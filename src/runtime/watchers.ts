@@ -1,6 +1,7 @@
+import type { Lifetime } from "./lifetime.ts";
 import { MemoryWatches } from "./memory-watches.ts";
-import type { Runtime } from "./runtime.ts";
-import type { Stall, Wait } from "./stalls.ts";
+import type { Scheduler } from "./scheduler.ts";
+import type { Stall, StallTimer, Wait } from "./stalls.ts";
 
 interface Watcher extends Wait {
   /** True once it has settled. */
@@ -9,20 +10,22 @@ interface Watcher extends Wait {
 
 /** Conditions on this PE's memory or state, which the progress engine tests in its passes. */
 export class Watchers {
-  readonly #runtime: Runtime;
+  readonly #lifetime: Lifetime;
+  readonly #scheduler: Scheduler;
   readonly memory = new MemoryWatches();
-  /** Those of `until`. */
+  /** The waits of `until`, whose tests run in each pass. */
   readonly #tested = new Set<Watcher>();
-  /** Those of `until` and of `add`. */
+  /** The waits of `until` and of `add`. */
   readonly #all = new Set<Wait>();
-  /** Those of `during`, which need no tests. */
+  /** The waits of `during`, which need no tests. */
   readonly #promised = new Set<Wait>();
 
-  constructor(runtime: Runtime) {
-    this.#runtime = runtime;
+  constructor(lifetime: Lifetime, scheduler: Scheduler, stalls: StallTimer) {
+    this.#lifetime = lifetime;
+    this.#scheduler = scheduler;
     for (const waits of [this.#all, this.#promised]) {
-      runtime.stalls.addSource(() => waits);
-      runtime.onEnd((reason) => {
+      stalls.addSource(() => waits);
+      lifetime.onEnd((reason) => {
         for (const wait of waits) wait.fail(reason);
       });
     }
@@ -44,7 +47,7 @@ export class Watchers {
   /** Gives a wait on memory its stall reports and its time-out, until `delete`. */
   add(wait: Wait): void {
     this.#all.add(wait);
-    this.#runtime.progress.kick();
+    this.#scheduler.kick();
   }
 
   delete(wait: Wait): void {
@@ -55,7 +58,7 @@ export class Watchers {
   /** Resolves to the first result of `test` that is not undefined, or rejects with what it throws. */
   until<T>(test: () => T | undefined, describe: () => Stall): Promise<T> {
     return new Promise((resolve, reject) => {
-      this.#runtime.assertLive();
+      this.#lifetime.assertLive();
       const fail = (error: unknown) => {
         this.delete(watcher);
         reject(error);
@@ -79,29 +82,24 @@ export class Watchers {
 
   /** Waits for a promise, with the stall reports and the time-out of `until`. */
   async during(promise: Promise<void>, describe: () => Stall): Promise<void> {
-    this.#runtime.assertLive();
+    this.#lifetime.assertLive();
     const outcome = Promise.withResolvers<void>();
     const wait: Wait = { describe, fail: outcome.reject };
     promise.then(outcome.resolve, outcome.reject);
     this.#promised.add(wait);
-    // The progress engine decides whether the process stays alive.
-    this.#runtime.progress.kick();
+    // The progress engine decides, as it next goes to sleep, whether the process stays alive.
+    this.#scheduler.kick();
     try {
       await outcome.promise;
     } finally {
       this.#promised.delete(wait);
-      this.#runtime.progress.kick();
+      this.#scheduler.kick();
     }
   }
 
   /** Call after changing, outside the progress engine, what a test may read. */
   recheck(): void {
-    if (this.#all.size > 0) this.#runtime.progress.kick();
-  }
-
-  /** Call just before sleeping. False if there is no need to sleep. */
-  watchMemory(): boolean {
-    return this.memory.watchAll();
+    if (this.#all.size > 0) this.#scheduler.kick();
   }
 
   /** True if any settled. */

@@ -5,6 +5,7 @@ pub mod comm;
 pub mod containers;
 pub mod memory;
 pub mod pmix;
+pub mod ports;
 pub mod process;
 pub mod registry;
 pub mod rma;

@@ -1,16 +1,15 @@
-//! The world, which owns the registries and wires the services. It starts in three steps between which the launcher exchanges what each returns.
+//! The world, which owns the registries and wires the services.
+//!
+//! It starts in three steps (`Prepared`, `Met`, `World`). Between them, the PEs allgather what the last step gave each.
 
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::collectives::{Collectives, Histories, HistoryService, Team};
-use crate::comm::Comm;
-use crate::comm::progress::{Alarm, Progress, Shared};
-use crate::comm::queues::{FailureService, Queues, port};
+use crate::comm::{Comm, Executor, Queues};
 use crate::containers::array::Array;
 use crate::containers::array::ArrayService;
 use crate::memory::heap::{Heap, HeapFile, HeapSettings};
@@ -20,14 +19,23 @@ use crate::registry::Registry;
 use crate::rma::RegionService;
 use crate::transport::ofi::FabricSettings;
 use crate::transport::ofi::Opened;
-use crate::{Error, Result, bail};
+use crate::{Error, Result, bail, ports};
 
 pub struct World {
     pub comm: Rc<Comm>,
+    pub executor: Executor,
     pub collectives: Rc<Collectives>,
     pub teams: Registry<Team>,
     pub windows: Registry<Window>,
     pub arrays: Registry<Array>,
+}
+
+impl World {
+    /// Drops the tasks, stops the threads and closes the fabric. It waits for no peer.
+    pub fn close(self) {
+        drop(self.executor);
+        self.comm.close();
+    }
 }
 
 pub struct Settings {
@@ -102,32 +110,22 @@ impl Met {
 
     pub fn start(self, addresses: &[&[u8]], wake: Box<dyn Fn() + Send>) -> Result<World> {
         let fabric = self.fabric.map(|fabric| fabric.connect(addresses)).transpose()?;
-        let mut queues = Queues::new(self.host.clone(), fabric, Alarm::new()?);
-        queues.add_service(port::FAILURE, FailureService);
-        queues.add_service(port::REGION, RegionService::new(self.heap.clone(), self.host.clone()));
-        queues.add_service(port::ARRAY, ArrayService::new(self.heap.clone()));
+        let mut queues = Queues::new(self.host.clone(), fabric);
+        queues.add_service(ports::RMA, RegionService::new(self.heap.clone(), self.host.clone()));
+        queues.add_service(ports::ARRAY, ArrayService::new(self.heap.clone()));
         let histories = Histories::default();
-        queues.add_service(port::COLLECTIVES, HistoryService { histories: histories.clone(), host: self.host.clone() });
+        queues
+            .add_service(ports::COLLECTIVES, HistoryService { histories: histories.clone(), host: self.host.clone() });
         let collectives = Collectives::new(histories, self.settings.transport != TransportSetting::Fabric);
-        greet(&mut queues);
-        let shared = Arc::new(Shared::new(queues, self.host, self.settings.survivable));
-        let progress = Progress::start(shared.clone(), self.doorbell, wake)?;
-        let comm = Rc::new(Comm::new(self.heap, shared, progress)?);
+        let comm = Rc::new(Comm::start(self.heap, queues, self.doorbell, self.settings.survivable, wake)?);
         let (teams, windows, arrays) = Default::default();
-        Ok(World { comm, collectives: Rc::new(collectives), teams, windows, arrays })
-    }
-}
-
-/// Lets an endpoint that is a file get rid of it before the program runs. Past a bound, the progress thread goes on
-/// with that, as only it would notice a peer's death.
-fn greet(queues: &mut Queues) {
-    let deadline = Instant::now() + Duration::from_secs(1);
-    while queues.failure().is_none()
-        && queues.fabric().is_ok_and(|fabric| fabric.is_greeting())
-        && Instant::now() < deadline
-    {
-        if !queues.progress() {
-            std::thread::sleep(Duration::from_micros(100));
-        }
+        Ok(World {
+            executor: Executor::new(comm.clone()),
+            comm,
+            collectives: Rc::new(collectives),
+            teams,
+            windows,
+            arrays,
+        })
     }
 }

@@ -3,7 +3,7 @@
 use napi::bindgen_prelude::*;
 use napi_derive::napi;
 use phyllo_core::DType;
-use phyllo_core::comm::Patience;
+use phyllo_core::comm::WaitMode;
 use phyllo_core::containers::array::{self, Array, Batch, Calls, Policy, Scan, Slice};
 use phyllo_kernels::element::Op;
 
@@ -19,7 +19,7 @@ fn spawn<const N: usize, Task: Future<Output = phyllo_core::Result<()>> + 'stati
     with_world(|world| {
         let array = world.arrays.get(array as u64)?;
         let slice = Slice::new(world.comm.clone(), array, size(begin) as u64, size(length) as u64)?;
-        Ok(world.comm.spawn(task(slice)?, Patience::None, lend(buffers))? as f64)
+        Ok(world.executor.spawn(task(slice)?, WaitMode::NoWait, lend(buffers))? as f64)
     })
 }
 

@@ -38,18 +38,23 @@ pub fn collectives_overlap(first: Elements, second: Elements) -> bool {
 /// Starts a step that has no arrays.
 #[napi]
 pub fn collective_scalar() -> Result<()> {
-    with_world(|world| collectives::start(&world.comm, &world.teams, &lend([])))
+    with_world(|world| collectives::start(&world.comm, &world.executor, &world.teams, &lend([])))
 }
 
 #[napi(ts_args_type = "data: ArrayBufferView")]
 pub fn collective_in_place(data: Elements) -> Result<()> {
-    with_world(|world| collectives::start(&world.comm, &world.teams, &lend([Some(&data)])))
+    with_world(|world| collectives::start(&world.comm, &world.executor, &world.teams, &lend([Some(&data)])))
 }
 
 #[napi(ts_args_type = "data: ArrayBufferView, output?: ArrayBufferView, lengths?: ArrayBufferView")]
 pub fn collective_arrays(data: Elements, output: Option<Elements>, lengths: Option<Elements>) -> Result<()> {
     with_world(|world| {
-        collectives::start(&world.comm, &world.teams, &lend([Some(&data), output.as_ref(), lengths.as_ref()]))
+        collectives::start(
+            &world.comm,
+            &world.executor,
+            &world.teams,
+            &lend([Some(&data), output.as_ref(), lengths.as_ref()]),
+        )
     })
 }
 

@@ -6,6 +6,7 @@ pub mod comm;
 pub mod compression;
 pub mod elements;
 pub mod error;
+pub mod exchange;
 pub mod fabric;
 pub mod memory;
 pub mod pmix;

@@ -6,7 +6,7 @@ use phyllo_core::DType;
 use phyllo_core::rma::{self, Direction, Layout, Shape};
 use phyllo_kernels::element::{Atomic, Op};
 
-use crate::comm::patience;
+use crate::comm::wait_mode;
 use crate::elements::{Elements, lend};
 use crate::world::with_world;
 
@@ -22,7 +22,7 @@ pub fn region_transfer(window: i64, part: u32, put: bool, local: Elements, wait:
         let shape = Shape { block: bytes(0), count: number(1), local: layout(2), remote: layout(4) };
         let direction = if put { Direction::Put } else { Direction::Get };
         let task = rma::transfer(world.comm.clone(), direction, part, shape);
-        Ok(world.comm.spawn(task, patience(wait), lend([Some(&local)]))? as f64)
+        Ok(world.executor.spawn(task, wait_mode(wait), lend([Some(&local)]))? as f64)
     })
 }
 
@@ -35,6 +35,7 @@ pub fn region_atomic(window: i64, part: u32, offset: i64, dtype: u32, op: u32, w
         let atomic =
             Atomic { dtype, op: Op::from_code(op, dtype)?, operand: registers[0].get(), expected: registers[1].get() };
         let offset = crate::memory::size(offset).saturating_mul(dtype.width());
-        Ok(world.comm.spawn(rma::atomic(world.comm.clone(), part, offset, atomic), patience(wait), lend([]))? as f64)
+        Ok(world.executor.spawn(rma::atomic(world.comm.clone(), part, offset, atomic), wait_mode(wait), lend([]))?
+            as f64)
     })
 }

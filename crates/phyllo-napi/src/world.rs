@@ -132,7 +132,9 @@ pub fn world_start(addresses: Vec<Elements>, wake: Function<(), ()>) -> Result<(
             bail!(Runtime, "the world was closed while it opened");
         };
         let wake = Box::new(move || _ = wake.call((), ThreadsafeFunctionCallMode::NonBlocking));
-        replace_stage(Stage::Open(met.start(&addresses.iter().map(Elements::bytes).collect::<Vec<_>>(), wake)?));
+        let world = met.start(&addresses.iter().map(Elements::bytes).collect::<Vec<_>>(), wake)?;
+        world.comm.exchange.set(crate::exchange::area());
+        replace_stage(Stage::Open(world));
         Ok(())
     })
 }
@@ -151,7 +153,7 @@ pub fn world_finish() -> Result<()> {
 pub fn world_close() -> Result<()> {
     guard(|| {
         if let Stage::Open(world) = replace_stage(Stage::Closed) {
-            world.comm.close();
+            world.close();
         }
         Ok(())
     })

@@ -10,8 +10,8 @@ use super::registers::Registers;
 use super::signature::{SCALAR, Signature};
 use super::tree::Level;
 use crate::Result;
-use crate::comm::queues::Queues;
-use crate::comm::{Buffers, Comm, Patience};
+use crate::comm::Queues;
+use crate::comm::{Buffers, Comm, Executor, WaitMode};
 use crate::transport::{MAX_BODY, VirtualChannel};
 use phyllo_kernels::reduce::Reduction;
 use phyllo_kernels::span::Span;
@@ -39,6 +39,7 @@ struct Express {
 #[inline]
 pub fn start(
     comm: &Rc<Comm>,
+    executor: &Executor,
     registers: Registers<'_>,
     team: Rc<Team>,
     signature: Signature,
@@ -55,24 +56,29 @@ pub fn start(
     if comm.try_inline(team.by_rank.is_one_island(), |queues| express.advance(&team, queues))? {
         return express.finish(registers, &team, buffers).map(|()| 0);
     }
-    continue_as_task(comm, team, express, buffers)
+    continue_as_task(comm, executor, team, express, buffers)
 }
 
 #[inline(never)]
-fn continue_as_task(comm: &Rc<Comm>, team: Rc<Team>, mut express: Express, buffers: &Buffers<'_>) -> Result<u64> {
+fn continue_as_task(
+    comm: &Rc<Comm>,
+    executor: &Executor,
+    team: Rc<Team>,
+    mut express: Express,
+    buffers: &Buffers<'_>,
+) -> Result<u64> {
     let owner = comm.clone();
     let rest = async move {
         let advance = || {
             if express.advance(&team, &mut owner.queues())? {
                 return Ok(Some(()));
             }
-            owner.awaits_team(team.context);
             team.history.check().map(|()| None)
         };
-        owner.until(advance).await?;
+        owner.until_delivered(team.context, advance).await?;
         owner.with_buffers(|buffers| express.finish(Registers::of(&owner), &team, &buffers))
     };
-    comm.spawn(rest, Patience::Brief, *buffers)
+    executor.spawn(rest, WaitMode::Spin, *buffers)
 }
 
 impl Express {

@@ -4,7 +4,7 @@
 use super::signature::{LARGE, Signature};
 use super::tree::Level;
 use super::{Call, Team};
-use crate::comm::queues::port;
+use crate::comm::port;
 use crate::transport::{MAX_BODY, Tag};
 use crate::{Error, Kind, Result};
 use phyllo_kernels::span::Span;
@@ -42,7 +42,7 @@ pub fn corrupt(pe: u32) -> Error {
 impl Team {
     #[inline]
     pub(super) fn tag(&self, stream: Stream) -> Tag {
-        Tag { port: port::TEAM, context: self.context, step: stream as u32 }
+        Tag { port: port::MAILBOX, context: self.context, step: stream as u32 }
     }
 }
 
@@ -99,10 +99,9 @@ impl Call {
                     return Ok(Some(std::mem::take(&mut message)));
                 }
             }
-            self.comm.awaits_team(self.team.context);
-            Ok(None)
+            self.team.history.check().map(|()| None)
         };
-        self.until(arrived).await
+        self.comm.until_delivered(self.team.context, arrived).await
     }
 
     /// At each level, swaps messages with the other side and has `merge` add theirs to ours. Both include the header.

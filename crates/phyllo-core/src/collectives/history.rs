@@ -12,8 +12,9 @@ use super::Team;
 use super::header::{Stream, corrupt};
 use super::signature::Signature;
 use crate::comm::Comm;
-use crate::comm::queues::port::{self, Replies, Service};
+use crate::comm::{Replies, Service};
 use crate::memory::host::Host;
+use crate::ports;
 use crate::transport::{MAX_BODY, Tag};
 use crate::{Error, Kind, Result};
 
@@ -126,14 +127,14 @@ impl Team {
 
     /// Asks every member for its report.
     pub fn inquire(&self, comm: &Comm) -> Result<()> {
-        let ask = |&pe: &u32| comm.request(pe, port::COLLECTIVES, &self.context.to_le_bytes()).map(|(_, reply)| reply);
+        let ask = |&pe: &u32| comm.request(pe, ports::COLLECTIVES, &self.context.to_le_bytes()).map(|(_, reply)| reply);
         self.inquiry.replace(self.pes.iter().map(ask).collect::<Result<_>>()?);
         Ok(())
     }
 
     /// The reports that have come since the last call, by rank.
     pub fn answers(&self, comm: &Comm) -> Vec<Option<String>> {
-        comm.queues().progress();
+        comm.progress();
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
         self.inquiry.borrow().iter().map(|reply| reply.take().ok()?.map(text)).collect()
     }
@@ -147,7 +148,7 @@ impl Team {
         let (context, count) = (self.context.to_le_bytes(), [culprits.len() as u8]);
         let mut body = [&context[..], &count, bytemuck::cast_slice(culprits), message.as_bytes()].concat();
         body.truncate(MAX_BODY);
-        let tag = Tag { port: port::COLLECTIVES, context: 0, step: ABANDON };
+        let tag = Tag { port: ports::COLLECTIVES, context: 0, step: ABANDON };
         self.pes.iter().try_for_each(|&pe| {
             comm.post(pe, tag, &body)?;
             comm.post(pe, self.tag(Stream::Wake), &[])

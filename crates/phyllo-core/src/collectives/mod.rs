@@ -42,8 +42,8 @@ use self::push::Harbour;
 use self::registers::Registers;
 use self::signature::{Collective, SECOND, Signature};
 use self::tree::Tree;
-use crate::comm::queues::Reply;
-use crate::comm::{Buffers, Comm, Patience};
+use crate::comm::Reply;
+use crate::comm::{Buffers, Comm, Executor, WaitMode};
 use crate::memory::heap::Block;
 use crate::registry::Registry;
 use crate::{Result, bail};
@@ -124,7 +124,7 @@ pub fn leave(comm: &Comm, team: &Team) {
     if team.history.check().is_err() {
         state.quarantine.borrow_mut().extend(team.berths.take_blocks());
     }
-    comm.queues().mailbox.forget_team(team.context);
+    comm.queues().mailbox.forget(team.context);
     state.histories.forget(team.context);
 }
 
@@ -157,7 +157,7 @@ pub fn note(comm: &Comm, teams: &Registry<Team>, label: String) -> Result<()> {
 
 /// Starts the step that the registers describe, and leaves its task's number there.
 #[inline]
-pub fn start(comm: &Rc<Comm>, teams: &Registry<Team>, buffers: &Buffers<'_>) -> Result<()> {
+pub fn start(comm: &Rc<Comm>, executor: &Executor, teams: &Registry<Team>, buffers: &Buffers<'_>) -> Result<()> {
     let registers = Registers::of(comm);
     let (team, signature) = (teams.get(registers.team())?, registers.signature());
     let collective = signature.collective()?;
@@ -170,9 +170,9 @@ pub fn start(comm: &Rc<Comm>, teams: &Registry<Team>, buffers: &Buffers<'_>) -> 
     }
     let combines = matches!(collective, Collective::Barrier | Collective::Allreduce);
     registers.set_task(if combines && signature.bytes()? <= express::MOST_BYTES {
-        express::start(comm, registers, team, signature, buffers)?
+        express::start(comm, executor, registers, team, signature, buffers)?
     } else {
-        start_task(comm, team, collective, signature, *buffers)?
+        start_task(comm, executor, team, collective, signature, *buffers)?
     });
     Ok(())
 }
@@ -180,6 +180,7 @@ pub fn start(comm: &Rc<Comm>, teams: &Registry<Team>, buffers: &Buffers<'_>) -> 
 #[inline(never)]
 fn start_task(
     comm: &Rc<Comm>,
+    executor: &Executor,
     team: Rc<Team>,
     collective: Collective,
     signature: Signature,
@@ -193,13 +194,13 @@ fn start_task(
     // Each kind has a future of its own, since a small one is quicker to box.
     macro_rules! spawn {
         ($step:expr) => {
-            comm.spawn(async move { $step.await.map(|outcome| call.finish(outcome)) }, Patience::Brief, buffers)
+            executor.spawn(async move { $step.await.map(|outcome| call.finish(outcome)) }, WaitMode::Spin, buffers)
         };
     }
     if signature.is_faulty() || collective == Collective::Named {
         spawn!(call.agree())
     } else if collective == Collective::Pair {
-        comm.spawn(async move { call.swap_with_pair().await }, Patience::Brief, buffers)
+        executor.spawn(async move { call.swap_with_pair().await }, WaitMode::Spin, buffers)
     } else if collective.carries_parts() {
         if signature.has(SECOND) {
             spawn!(call.deliver_parts(collective))

@@ -32,7 +32,7 @@ impl Call {
         let untimed = self.pace.untimed_bytes.get() + bytes;
         self.pace.untimed_bytes.set(if untimed < STRIDE_BYTES { untimed } else { 0 });
         if untimed >= STRIDE_BYTES && !self.may_run_on() {
-            self.comm.pause().await;
+            self.comm.yield_now().await;
             self.begin_run();
         }
     }
@@ -41,20 +41,10 @@ impl Call {
     /// and so keeps the thread for the rest of its run, unless a handler or another PE needs it.
     #[inline]
     pub(super) async fn until<T>(&self, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        let linger = || {
-            let mut queues = self.comm.queues();
-            queues.progress();
-            queues.failure().is_none() && !queues.has_messages()
-        };
-        let look = || loop {
-            if let Some(value) = ready()? {
-                return Ok(Some(value));
-            }
-            self.team.history.check()?;
-            if self.comm.host.oversubscribed || !self.may_run_on() || !linger() {
-                return Ok(None);
-            }
-        };
+        let mut test = || ready()?.map_or_else(|| self.team.history.check().map(|()| None), |value| Ok(Some(value)));
+        let left =
+            || self.pace.running_since.get().map_or(Duration::ZERO, |at| LONGEST_RUN.saturating_sub(at.elapsed()));
+        let look = || self.comm.spin_until(left(), &mut test);
         self.comm.until(look).await
     }
 }

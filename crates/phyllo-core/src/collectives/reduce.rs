@@ -34,7 +34,7 @@ impl Call {
     #[inline]
     pub(super) fn with_data<R>(&self, range: &Range<usize>, user: impl FnOnce(Span<'_>) -> Result<R>) -> Result<R> {
         if self.signature.has(SCALAR) {
-            return user(self.comm.exchange.span().slice(0, SCALAR_BYTES)?.slice(range.start, range.len())?);
+            return user(self.comm.exchange.get().slice(0, SCALAR_BYTES)?.slice(range.start, range.len())?);
         }
         self.with(&Memory::Lent(DATA), range, user)
     }

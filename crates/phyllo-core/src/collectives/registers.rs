@@ -4,7 +4,9 @@ use std::cell::Cell;
 
 use super::header::Outcome;
 use super::signature::Signature;
-use crate::comm::{Comm, REGISTERS};
+use crate::comm::Comm;
+
+const REGISTERS: usize = 16;
 
 /// Scalar data is in the first two.
 pub const SCALAR_BYTES: usize = 16;

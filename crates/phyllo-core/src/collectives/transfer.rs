@@ -162,7 +162,7 @@ impl Call {
                 if work == 0 && !own.is_empty() {
                     let piece = take_front(&mut own, IDLE_COPY);
                     self.copy_now(source, &piece, target, at + piece.start - first)?;
-                    self.comm.queues().progress();
+                    self.comm.progress();
                     work = piece.len();
                 }
                 Ok((work > 0).then_some(work))

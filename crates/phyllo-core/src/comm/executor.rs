@@ -1,185 +1,199 @@
-//! Operations that wait for peers, written as futures and stepped by the JavaScript thread.
+//! Runs tasks: operations that wait, written as futures.
 //!
-//! There are no wakers: JavaScript steps every task that it has not parked until it sleeps, and any event wakes it.
-//! It lends a task its typed arrays anew for each step, so Rust never keeps a pointer into JavaScript's memory.
+//! The main thread steps them from JavaScript, which lends a task its typed arrays anew for each step, so Rust keeps no
+//! pointer into JavaScript's memory. A task is stepped after every event, unless it is parked until its waker is called.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::pin::Pin;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Waker};
+use std::rc::Rc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::Comm;
-use super::spin::Spin;
-use crate::comm::queues::FAILED_WORLDS;
+use super::backoff::{self, Backoff};
+use super::communicator::Comm;
+use super::progress::Engine;
+use super::queues::FAILED_WORLDS;
+use super::task::{Awaiting, Buffers};
 use crate::registry::next_id;
 use crate::{Result, bail};
-use phyllo_kernels::span::Span;
 
-type Task = Pin<Box<dyn Future<Output = Result<()>>>>;
-
-/// The typed arrays of a task; those that it has no use for are empty.
-pub type Buffers<'a> = [Span<'a>; 4];
-
-/// How long a step may wait for the task to finish.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
-    None,
-    /// Some microseconds, and only while no message waits for JavaScript.
-    Brief,
-    /// Some milliseconds, for calls that block.
-    Blocking,
-    /// None, and a task that waits only for a frame of its team is parked.
-    Parking,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Step {
-    Done,
-    Waiting,
-    /// Not done, but it got further.
-    Working,
-    /// It is where it was, but other traffic moved meanwhile.
-    Serving,
-    /// It waits only for an earlier task of this PE's, so a stall would be that one's.
-    Queued,
-    /// It needs no step until `take_woken` gives its number.
-    Parked,
-}
-
-pub(super) struct Executor {
-    pending: RefCell<FxHashMap<u64, Task>>,
-    /// Empty outside a step.
-    buffers: Cell<Buffers<'static>>,
-    pub worked: Cell<bool>,
-    /// Set by a task that wants JavaScript to take a turn.
-    pub paused: Cell<bool>,
-    /// Set by a task that waits for an earlier one.
-    pub queued: Cell<bool>,
-    /// Set by a task that waits for nothing but a frame of this team.
-    pub awaited_team: Cell<Option<u64>>,
-}
-
-impl Default for Executor {
-    fn default() -> Self {
-        let (pending, worked, paused, queued, awaited_team) = Default::default();
-        Executor { pending, buffers: Cell::new([Span::EMPTY; 4]), worked, paused, queued, awaited_team }
+phyllo_kernels::coded_enum! {
+    "wait-mode",
+    /// How a step may wait for its task to finish.
+    pub enum WaitMode {
+        NoWait,
+        /// For some microseconds, and only while no message waits for JavaScript.
+        Spin,
+        /// For some milliseconds, in a call that blocks.
+        Block,
+        /// Not at all, and a task that waits only for its waker is parked.
+        Park,
     }
+}
+
+phyllo_kernels::coded_enum! {
+    "step",
+    /// How a step ended.
+    pub enum Step {
+        Done,
+        /// Nothing happened.
+        Waiting,
+        /// The task got further.
+        Advanced,
+        /// The task is where it was, but other traffic moved.
+        OthersAdvanced,
+        /// The task waits only for an earlier one of this PE, so a stall would be that one's.
+        Queued,
+        /// The task needs no step until `take_woken` gives its number.
+        Parked,
+    }
+}
+
+// The states of a `TaskWaker`.
+const POLLED: u8 = 0;
+const WOKEN: u8 = 1;
+const PARKED: u8 = 2;
+
+struct TaskWaker {
+    id: u64,
+    state: AtomicU8,
+    woken: Arc<Mutex<Vec<u64>>>,
+    /// Weak, as the mailbox inside the engine holds wakers.
+    engine: Weak<Engine>,
+}
+
+impl Wake for TaskWaker {
+    fn wake(self: Arc<Self>) {
+        if self.state.swap(WOKEN, SeqCst) == PARKED {
+            self.woken.lock().push(self.id);
+        }
+        if let Some(engine) = self.engine.upgrade() {
+            engine.notify();
+        }
+    }
+}
+
+type TaskFuture = Pin<Box<dyn Future<Output = Result<()>>>>;
+
+struct Task {
+    future: TaskFuture,
+    state: Arc<TaskWaker>,
+    waker: Waker,
+}
+
+pub struct Executor {
+    comm: Rc<Comm>,
+    tasks: RefCell<FxHashMap<u64, Task>>,
+    /// The numbers of the parked tasks that have been woken.
+    woken: Arc<Mutex<Vec<u64>>>,
 }
 
 impl Executor {
-    pub fn clear(&self) {
-        self.pending.take();
+    pub fn new(comm: Rc<Comm>) -> Executor {
+        Executor { comm, tasks: RefCell::default(), woken: Arc::default() }
     }
-}
 
-/// Takes the buffers back when a step ends, even by a panic.
-struct Loan<'a>(&'a Cell<Buffers<'static>>);
-
-impl Drop for Loan<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.0.set([Span::EMPTY; 4]);
-    }
-}
-
-impl Comm {
     /// Takes a task's first step. Returns its number, or 0 if it has finished already.
     #[inline]
     pub fn spawn(
         &self,
-        task: impl Future<Output = Result<()>> + 'static,
-        patience: Patience,
+        future: impl Future<Output = Result<()>> + 'static,
+        mode: WaitMode,
         buffers: Buffers<'_>,
     ) -> Result<u64> {
         // A task on mapped memory finishes in its first step, so a loop of them would never see a failure.
         if FAILED_WORLDS.load(Relaxed) != 0 {
-            self.check(&self.queues())?;
+            self.comm.engine.check(&self.comm.queues())?;
         }
-        let mut task: Task = Box::pin(task);
-        if self.drive(&mut task, patience, buffers)? == Step::Done {
-            return Ok(0);
-        }
-        let id = next_id();
-        self.executor.pending.borrow_mut().insert(id, task);
-        Ok(id)
+        let mut future: TaskFuture = Box::pin(future);
+        // Most tasks end here, and need no waker. The others get theirs in the next step, which always follows.
+        let done = self.drive(&mut future, Waker::noop(), mode, buffers)? == Step::Done;
+        Ok(if done { 0 } else { self.insert(future) })
     }
 
-    /// A task that finishes or fails is gone.
-    pub fn step(&self, id: u64, patience: Patience, buffers: Buffers<'_>) -> Result<Step> {
-        let Some(mut task) = self.executor.pending.borrow_mut().remove(&id) else {
+    fn insert(&self, future: TaskFuture) -> u64 {
+        let (id, engine) = (next_id(), Arc::downgrade(&self.comm.engine));
+        let state = Arc::new(TaskWaker { id, state: POLLED.into(), woken: self.woken.clone(), engine });
+        self.tasks.borrow_mut().insert(id, Task { future, waker: state.clone().into(), state });
+        id
+    }
+
+    /// A task that finishes or fails is dropped.
+    pub fn step(&self, id: u64, mode: WaitMode, buffers: Buffers<'_>) -> Result<Step> {
+        let Some(mut task) = self.tasks.borrow_mut().remove(&id) else {
             bail!(Runtime, "this operation has ended");
         };
-        let step = self.drive(&mut task, patience, buffers)?;
-        if step != Step::Done {
-            self.executor.pending.borrow_mut().insert(id, task);
+        if mode == WaitMode::Park {
+            task.state.state.store(POLLED, SeqCst);
         }
-        let parks = |context| self.queues().mailbox.park(context, id);
-        let idle = patience == Patience::Parking && step == Step::Waiting;
-        Ok(if idle && self.executor.awaited_team.get().is_some_and(parks) { Step::Parked } else { step })
+        let step = self.drive(&mut task.future, &task.waker, mode, buffers)?;
+        let parked = (mode, step, self.comm.task.awaiting.get()) == (WaitMode::Park, Step::Waiting, Awaiting::Waker)
+            && task.state.state.compare_exchange(POLLED, PARKED, SeqCst, SeqCst).is_ok();
+        if step != Step::Done {
+            self.tasks.borrow_mut().insert(id, task);
+        }
+        Ok(if parked { Step::Parked } else { step })
     }
 
     /// A parked task that needs steps again. It may have been cancelled since.
     pub fn take_woken(&self) -> Option<u64> {
-        self.queues().mailbox.take_woken()
+        self.woken.lock().pop()
     }
 
     pub fn cancel(&self, id: u64) {
-        self.executor.pending.borrow_mut().remove(&id);
+        self.tasks.borrow_mut().remove(&id);
     }
 
-    /// Lends the running task its typed arrays. One that JavaScript has detached meanwhile is empty.
-    #[inline]
-    pub fn with_buffers<R>(&self, user: impl for<'a> FnOnce(Buffers<'a>) -> R) -> R {
-        user(self.executor.buffers.get())
-    }
-
-    fn drive(&self, task: &mut Task, patience: Patience, buffers: Buffers<'_>) -> Result<Step> {
-        let tasks = &self.executor;
-        // SAFETY: the loan ends with this call, and `with_buffers` lets no span escape its closure.
-        tasks.buffers.set(unsafe { std::mem::transmute::<Buffers<'_>, Buffers<'static>>(buffers) });
-        let _loan = Loan(&tasks.buffers);
-        let limit = match patience {
-            Patience::None | Patience::Parking => Duration::ZERO,
-            Patience::Brief => super::spin::BRIEF,
-            Patience::Blocking => Duration::from_millis(20),
+    fn drive(&self, future: &mut TaskFuture, waker: &Waker, mode: WaitMode, buffers: Buffers<'_>) -> Result<Step> {
+        let Comm { task, engine, host, .. } = &*self.comm;
+        let limit = match mode {
+            WaitMode::NoWait | WaitMode::Park => Duration::ZERO,
+            WaitMode::Spin => backoff::SPIN,
+            WaitMode::Block => backoff::BLOCK,
         };
-        let mut spin = Spin::new(limit, self.host.oversubscribed);
-        let mut step = Step::Waiting;
+        let (mut backoff, mut step) = (Backoff::new(limit, host.oversubscribed), Step::Waiting);
         // Another task's work must not pass for this one's, which would hide its stall.
-        tasks.worked.set(false);
-        loop {
-            tasks.paused.set(false);
-            tasks.awaited_team.set(None);
-            if let Poll::Ready(result) = task.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-                // The task may leave frames in a backlog, which a parked progress thread would never see.
-                if self.host.uses_fabric || tasks.worked.take() {
-                    self.shared.renew_lease();
+        task.advanced.set(false);
+        task.may_park.set(mode == WaitMode::Park);
+        task.lend(buffers, || {
+            loop {
+                task.awaiting.set(Awaiting::Waker);
+                if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(waker)) {
+                    // The task may leave frames in a backlog, which a sleeping progress thread would never see.
+                    if host.uses_fabric || task.advanced.get() {
+                        engine.renew_lease();
+                    }
+                    return result.map(|()| Step::Done);
                 }
-                return result.map(|()| Step::Done);
+                engine.renew_lease();
+                let mut worked = task.advanced.take();
+                if worked {
+                    step = Step::Advanced;
+                } else if task.awaiting.get() == Awaiting::EarlierTask && step != Step::Advanced {
+                    step = Step::Queued;
+                }
+                if limit.is_zero() {
+                    return Ok(step);
+                }
+                let mut queues = self.comm.queues();
+                worked |= engine.progress_on_main(&mut queues);
+                engine.check(&queues)?;
+                let interrupted =
+                    mode == WaitMode::Spin && (task.awaiting.get() == Awaiting::Turn || queues.has_messages());
+                drop(queues);
+                if worked && step == Step::Waiting {
+                    step = Step::OthersAdvanced;
+                }
+                if interrupted || !backoff.snooze(worked) {
+                    return Ok(step);
+                }
             }
-            self.shared.renew_lease();
-            let (mut worked, queued) = (tasks.worked.take(), tasks.queued.take());
-            if worked {
-                step = Step::Working;
-            } else if queued && step != Step::Working {
-                step = Step::Queued;
-            }
-            let mut interrupted = limit.is_zero();
-            if !interrupted {
-                let mut queues = self.queues();
-                worked |= queues.progress();
-                self.check(&queues)?;
-                interrupted = patience == Patience::Brief && (tasks.paused.get() || queues.has_messages());
-            }
-            if worked && step == Step::Waiting {
-                step = Step::Serving;
-            }
-            if interrupted || !spin.again(worked) {
-                return Ok(step);
-            }
-        }
+        })
     }
 }

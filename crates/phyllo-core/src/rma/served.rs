@@ -8,10 +8,11 @@ use bytemuck::{Pod, Zeroable, bytes_of};
 
 use super::{Direction, Shape};
 use crate::comm::Comm;
-use crate::comm::queues::port::{self, Replies, Service};
+use crate::comm::{Replies, Service};
 use crate::memory::heap::{BlockId, Heap};
 use crate::memory::host::Host;
 use crate::memory::window::Part;
+use crate::ports;
 use crate::transport::{MAX_BODY, Tag};
 use crate::{DType, Error, Kind, Result};
 use phyllo_kernels::element::{Atomic, Op};
@@ -47,7 +48,7 @@ pub async fn transfer(comm: &Comm, direction: Direction, part: Part, shape: Shap
                 let data = Span::of(&mut frame[size_of::<Request>()..]);
                 comm.with_buffers(|[source, ..]| shape.copy((source, shape.local), (data, shape.packed())))?;
             }
-            in_flight.push_back((comm.request(part.pe, port::REGION, &frame)?.1, shape));
+            in_flight.push_back((comm.request(part.pe, ports::RMA, &frame)?.1, shape));
         }
         let Some((reply, shape)) = in_flight.pop_front() else { return Ok(()) };
         let mut data = comm.receive(reply).await?;
@@ -63,7 +64,7 @@ pub async fn atomic(comm: &Comm, part: Part, offset: usize, atomic: Atomic) -> R
     let (dtype, op, mut shape) = (dtype as u16, op as u16, Shape::zeroed());
     shape.remote.offset = offset;
     let request = Request { block: part.block(), shape, operand, expected, action: ATOMIC, dtype, op };
-    let answer = comm.receive(comm.request(part.pe, port::REGION, bytes_of(&request))?.1).await?;
+    let answer = comm.receive(comm.request(part.pe, ports::RMA, bytes_of(&request))?.1).await?;
     bytemuck::try_pod_read_unaligned(&answer).map_err(|_| corrupt(part.pe))
 }
 

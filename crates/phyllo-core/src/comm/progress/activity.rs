@@ -5,13 +5,14 @@
 
 use std::time::{Duration, Instant};
 
-/// More than a few cache misses, and less than a system call that moves data.
+/// How much slower a poll must be to count: more than a few cache misses, and less than a system call that moves data.
 const MARGIN: Duration = Duration::from_micros(1);
 /// Guesses alone keep the thread awake for no longer than this, however noisy the machine.
-const TRUST: Duration = Duration::from_millis(25);
+const LONGEST_GUESS: Duration = Duration::from_millis(25);
 
 pub struct Activity {
     last_work: Instant,
+    /// The last work that a poll reported, as opposed to a guess.
     last_certain: Instant,
     /// What a poll takes when it finds nothing.
     empty_poll: Duration,
@@ -36,13 +37,13 @@ impl Activity {
         self.warm = false;
     }
 
-    /// For a poll of the fabric that reported nothing.
+    /// Times a poll of the fabric that reported nothing.
     pub fn note_poll(&mut self, start: Instant, end: Instant) {
         let warm = std::mem::replace(&mut self.warm, true);
-        if warm && end - start > 2 * self.empty_poll + MARGIN && end - self.last_certain < TRUST {
+        if warm && end - start > 2 * self.empty_poll + MARGIN && end - self.last_certain < LONGEST_GUESS {
             self.last_work = end;
         }
-        // It creeps up, since more connections make every poll slower.
+        // The estimate creeps up, since more connections make every poll slower.
         self.empty_poll = (end - start).min(self.empty_poll + self.empty_poll / 16 + Duration::from_nanos(1));
     }
 }

@@ -8,13 +8,13 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 #[derive(Default)]
 pub struct Affinity {
-    /// The thread's own cores, while it has the main thread's.
+    /// The thread's own cores, saved while it keeps to the main thread's.
     own: Option<CpuSet>,
 }
 
 impl Affinity {
-    /// Only speed depends on this, so a refusal changes nothing.
-    pub fn take_main_threads(&mut self, wanted: bool) {
+    /// Only speed depends on the affinity, so errors are ignored.
+    pub fn share_main_cores(&mut self, wanted: bool) {
         if wanted && self.own.is_none() {
             self.own = sched_getaffinity(None).ok();
             let _ = sched_getaffinity(Some(getpid())).and_then(|cores| sched_setaffinity(None, &cores));

@@ -1,12 +1,11 @@
 //! What JavaScript last saw of the memory that it waits on, so that it is woken only when there is something new.
 
-use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use crate::{Result, bail};
-use phyllo_kernels::span::Span;
+use phyllo_kernels::span::{ConstSpan, Span, Volatile};
 
 /// Memory is compared in blocks of this many bytes, and a block that differs in lines.
 const BLOCK: usize = 2048;
@@ -14,7 +13,7 @@ const LINE: usize = 128;
 
 #[derive(Default)]
 pub struct Watch {
-    /// The count of `Queues::events`.
+    /// `Engine::events` when the main thread went to sleep.
     pub events: u64,
     /// Offsets in the heap, with the bytes seen there. Writes by the fabric, or through `local`, give no other sign.
     ranges: Vec<(usize, Vec<u8>)>,
@@ -25,8 +24,8 @@ impl Watch {
         self.ranges.clear();
     }
 
-    /// `seen` has the values that JavaScript tested. A read here instead might give a value that it never saw.
-    pub fn add(&mut self, heap: Span<'_>, elements: Span<'_>, seen: &[u8]) -> Result<()> {
+    /// `seen` has the values that JavaScript tested. Reading them again here could miss a change made since that test.
+    pub fn add(&mut self, heap: Span<'_>, elements: Span<'_>, seen: ConstSpan<'_>) -> Result<()> {
         let offset = elements.start().addr().get().wrapping_sub(heap.start().addr().get());
         if elements.len() != seen.len() || heap.slice(offset, seen.len()).is_err() {
             bail!(Tensor, "only elements of this PE's heap can be watched");
@@ -40,19 +39,21 @@ impl Watch {
     }
 
     pub fn has_changed(&self, heap: Span<'_>) -> bool {
-        let is_same = |now: Span<'_>, seen: &[u8]| now.with_bytes(|now| now == seen);
-        self.ranges.iter().any(|(offset, seen)| !heap.slice(*offset, seen.len()).is_ok_and(|now| is_same(now, seen)))
+        self.ranges.iter().any(|(offset, seen)| !heap.slice(*offset, seen.len()).is_ok_and(|now| now.equals(seen)))
     }
 }
 
 /// The pieces of a range in which two spans differ.
 fn differing(a: Span<'_>, b: Span<'_>, range: Range<usize>, piece: usize) -> impl Iterator<Item = Range<usize>> {
     let pieces = range.clone().step_by(piece).map(move |start| start..range.end.min(start + piece));
-    pieces.filter(move |piece| a.with_bytes(|a| b.with_bytes(|b| a[piece.clone()] != b[piece.clone()])))
+    pieces.filter(move |piece| match (a.slice(piece.start, piece.len()), b.slice(piece.start, piece.len())) {
+        (Ok(a), Ok(b)) => !a.equals(b),
+        _ => true,
+    })
 }
 
 /// Copies each element that differs to `seen`, with one atomic read. Lists their indices in `changed`, and counts them.
-pub fn refresh(width: usize, elements: Span<'_>, seen: Span<'_>, changed: &[Cell<u16>]) -> Result<usize> {
+pub fn refresh(width: usize, elements: Span<'_>, seen: Span<'_>, changed: &[Volatile<u16>]) -> Result<usize> {
     if elements.len() != seen.len() || elements.len() / width > changed.len().min(1 << 16) {
         bail!(Tensor, "the watched elements and their copy differ in length");
     }
@@ -61,10 +62,13 @@ pub fn refresh(width: usize, elements: Span<'_>, seen: Span<'_>, changed: &[Cell
     for Range { start, end } in blocks.flat_map(|block| differing(elements, seen, block, LINE)) {
         let (now, before) = (elements.slice(start, end - start)?, seen.slice(start, end - start)?);
         macro_rules! copy_changes {
-            ($atom:ty) => {
-                for (index, (atom, cell)) in (start / width..).zip(now.atoms::<$atom>()?.iter().zip(before.cells()?)) {
+            ($atom:ty, $value:ty) => {
+                for (index, (atom, cell)) in
+                    (start / width..).zip(now.atoms::<$atom>()?.iter().zip(before.elements::<$value>()?))
+                {
                     let value = atom.load(Acquire);
-                    if cell.replace(value) != value {
+                    if cell.get() != value {
+                        cell.set(value);
                         changed[count].set(index as u16);
                         count += 1;
                     }
@@ -72,10 +76,10 @@ pub fn refresh(width: usize, elements: Span<'_>, seen: Span<'_>, changed: &[Cell
             };
         }
         match width {
-            1 => copy_changes!(AtomicU8),
-            2 => copy_changes!(AtomicU16),
-            4 => copy_changes!(AtomicU32),
-            _ => copy_changes!(AtomicU64),
+            1 => copy_changes!(AtomicU8, u8),
+            2 => copy_changes!(AtomicU16, u16),
+            4 => copy_changes!(AtomicU32, u32),
+            _ => copy_changes!(AtomicU64, u64),
         }
     }
     Ok(count)
@@ -89,8 +93,8 @@ mod tests {
     fn only_the_watched_element_of_the_heap_counts() {
         let (mut memory, mut elsewhere, mut watch) = ([0u16; 4], [0u16], Watch::default());
         let heap = Span::of(&mut memory);
-        assert!(watch.add(heap, Span::of(&mut elsewhere), &[0, 0]).is_err());
-        watch.add(heap, heap.slice(2, 2).unwrap(), &[0, 0]).unwrap();
+        assert!(watch.add(heap, Span::of(&mut elsewhere), (&[0, 0]).into()).is_err());
+        watch.add(heap, heap.slice(2, 2).unwrap(), (&[0, 0]).into()).unwrap();
         heap.write(4, &[1]).unwrap();
         assert!(!watch.has_changed(heap));
         heap.write(3, &[1]).unwrap();
@@ -99,9 +103,10 @@ mod tests {
 
     #[test]
     fn a_refresh_lists_each_change_once() {
-        let (mut now, mut seen, changed) = ([0u32; 100], [0u32; 100], vec![Cell::new(0); 100]);
+        let (mut now, mut seen, mut changed) = ([0u32; 100], [0u32; 100], [0; 100]);
+        let changed = Volatile::from_mut_slice(&mut changed);
         (now[3], now[99]) = (7, 8);
-        let counts = [(); 2].map(|()| refresh(4, Span::of(&mut now), Span::of(&mut seen), &changed).unwrap());
+        let counts = [(); 2].map(|()| refresh(4, Span::of(&mut now), Span::of(&mut seen), changed).unwrap());
         assert_eq!((counts, changed[0].get(), changed[1].get(), seen), ([2, 0], 3, 99, now));
     }
 }

@@ -34,7 +34,7 @@ impl Backlog {
         self.queues.entry(pe).or_default().push_back((tag, body));
     }
 
-    /// True if any frame went.
+    /// Sends each peer's frames until `try_send` refuses one. True if any frame went.
     pub fn drain(&mut self, mut try_send: impl FnMut(u32, Tag, &[u8]) -> Result<bool>) -> Result<bool> {
         let mut any = false;
         for (&pe, queue) in &mut self.queues {

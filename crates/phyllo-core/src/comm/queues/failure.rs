@@ -1,4 +1,4 @@
-//! A world's failure, and the sign of it for calls on mapped memory, which never look at the command queues.
+//! A world's failure, and a global count of failures for calls on mapped memory, which never lock the command queues.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;

@@ -1,32 +1,31 @@
-//! The command queues over both transports: routing, backlogs, the mailbox and the services.
-//! One lock guards it all, held by the JavaScript thread or the progress thread.
+//! The command queues over both transports: sending, backlogs, and the routing of frames by port.
+//! One lock guards them, which no thread holds for longer than a poll.
 
 mod backlog;
-mod direct;
-mod fabric;
 mod failure;
 mod mailbox;
-pub mod port;
+mod requests;
 mod transports;
 
 use std::sync::Arc;
-use std::time::Instant;
+
+use phyllo_kernels::span::{ConstSpan, Span};
 
 use self::backlog::Backlog;
-pub use self::fabric::FailureService;
 pub use self::failure::FAILED_WORLDS;
 use self::failure::Failure;
 use self::mailbox::Mailbox;
 pub use self::mailbox::Reply;
-use self::port::{Replies, Service};
+use self::requests::{Job, Requests};
 use self::transports::Transports;
-use crate::comm::progress::Alarm;
+use super::service::{Service, port};
 use crate::memory::host::Host;
-use crate::transport::ofi::Fabric;
-use crate::transport::{MAX_BODY, Rest, Tag, VirtualChannel};
-use crate::{Error, Result, bail};
+use crate::transport::ofi::{Fabric, Ticket, Work, decode_notice, encode_notice};
+use crate::transport::{MAX_BODY, Rest, Tag, Transport, VirtualChannel};
+use crate::{Error, Kind, Result, bail};
 
-const POLLS_A_CLOCK_READ: u64 = 64;
+/// Busy senders cannot keep a poll from returning.
+pub const FRAMES_PER_POLL: usize = 64;
 
 /// What this PE has sent to others.
 #[derive(Clone, Copy, Default)]
@@ -36,73 +35,62 @@ pub struct Traffic {
 }
 
 pub struct Queues {
-    pub transports: Transports,
-    pub traffic: Traffic,
-    /// Counts what a task could be waiting for, so that JavaScript never sleeps through any of it.
-    pub events: u64,
-    /// Counts the calls of `progress`.
-    pub polls: u64,
-    pub alarm: Arc<Alarm>,
-    backlogs: [Backlog; 2],
     pub mailbox: Mailbox,
-    services: [Option<Box<dyn Service>>; port::COUNT],
-    replies: Replies,
-    deferring: bool,
+    pub traffic: Traffic,
+    pub(super) host: Arc<Host>,
+    /// Counts whatever a task could be waiting for, so that the main thread sleeps through none of it.
+    pub(super) events: u64,
+    /// Counts the calls of `poll`.
+    pub(super) polls: u64,
+    requests: Requests,
+    pub transports: Transports,
+    /// By virtual channel.
+    backlogs: [Backlog; 2],
     failure: Option<Failure>,
 }
 
 impl Queues {
-    pub fn new(host: Arc<Host>, fabric: Option<Fabric>, alarm: Alarm) -> Queues {
-        Queues {
-            mailbox: Mailbox::default(),
-            transports: Transports::new(host, fabric),
-            traffic: Traffic::default(),
-            events: 0,
-            polls: 0,
-            alarm: Arc::new(alarm),
-            backlogs: Default::default(),
-            services: Default::default(),
-            replies: Replies::default(),
-            deferring: false,
-            failure: None,
-        }
+    pub fn new(host: Arc<Host>, fabric: Option<Fabric>) -> Queues {
+        let (mailbox, traffic, requests, backlogs) = Default::default();
+        let transports = Transports::new(host.clone(), fabric);
+        Queues { mailbox, traffic, host, events: 0, polls: 0, requests, transports, backlogs, failure: None }
     }
 
     pub fn add_service(&mut self, port: u8, service: impl Service + 'static) {
-        self.services[usize::from(port)] = Some(Box::new(service));
+        self.requests.add_service(port, Box::new(service));
+    }
+
+    pub(super) fn close(&mut self) {
+        self.requests.clear();
+        self.transports.fabric = None;
     }
 
     /// Never waits: a frame without credit is copied to the backlog.
     #[inline]
-    pub fn send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: &[u8]) -> Result<()> {
-        if !self.try_send(pe, channel, tag, body)? {
-            self.count(pe, body.len());
+    pub fn send<'b>(
+        &mut self,
+        pe: u32,
+        channel: VirtualChannel,
+        tag: Tag,
+        body: impl Into<ConstSpan<'b>>,
+    ) -> Result<()> {
+        let body = body.into();
+        self.host.check_pe(pe)?;
+        if body.len() > MAX_BODY {
+            bail!(Runtime, "a frame of {} bytes is over the limit of {MAX_BODY}", body.len());
+        }
+        self.count(pe, body.len());
+        let blocked = self.failure.is_some() || self.backlogs[channel as usize].holds(pe);
+        let sent = if blocked { Ok(false) } else { self.transports.try_send(pe, channel, tag, body) };
+        if self.or_fail(sent) != Some(true) {
             self.backlogs[channel as usize].push(pe, tag, body.to_vec());
         }
         Ok(())
     }
 
-    /// False, with nothing sent, while the virtual channel has no credit.
-    #[inline]
-    pub fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: &[u8]) -> Result<bool> {
-        self.transports.host.check_pe(pe)?;
-        if body.len() > MAX_BODY {
-            bail!(Runtime, "a frame of {} bytes is over the limit of {MAX_BODY}", body.len());
-        }
-        if self.failure.is_some() || self.backlogs[channel as usize].holds(pe) {
-            return Ok(false);
-        }
-        let sent = self.transports.try_send(pe, channel, tag, body);
-        let sent = self.or_fail(sent).unwrap_or(false);
-        if sent {
-            self.count(pe, body.len());
-        }
-        Ok(sent)
-    }
-
     #[inline]
     fn count(&mut self, pe: u32, bytes: usize) {
-        if pe != self.transports.host.pe {
+        if pe != self.host.pe {
             self.traffic.frames += 1;
             self.traffic.bytes += bytes as u64;
         }
@@ -112,55 +100,126 @@ impl Queues {
         self.backlogs[channel as usize].bytes()
     }
 
-    /// Serves the native channel and retries the backlogs. True if anything happened.
+    /// Whether frames wait for credit, whose return nothing signals.
+    pub(super) fn has_backlog(&self) -> bool {
+        self.backlogs.iter().any(|backlog| !backlog.is_empty())
+    }
+
+    pub fn fabric(&mut self) -> Result<&mut Fabric> {
+        match &mut self.transports.fabric {
+            Some(fabric) => Ok(fabric),
+            None => bail!(Runtime, "this world has no open fabric"),
+        }
+    }
+
+    /// Starts the read, write or atomic that `prepare` gives. None while there is no room for it.
+    pub fn start_on_fabric(
+        &mut self,
+        pe: u32,
+        prepare: impl FnOnce(&mut Fabric) -> Result<Work>,
+    ) -> Result<Option<Ticket>> {
+        if self.failure.is_some() || !self.fabric()?.has_room(pe) {
+            return Ok(None);
+        }
+        let work = prepare(self.fabric()?)?;
+        let bytes = match &work {
+            Work::Write(.., range) | Work::Signal(.., range, _) | Work::Read(.., range) => range.len(),
+            _ => 8,
+        };
+        self.count(pe, bytes);
+        let ticket = self.fabric()?.start(pe, work);
+        Ok(self.or_fail(ticket))
+    }
+
+    /// Drives the transports, routes the frames that have come, and retries the backlogs. It runs no service.
+    /// True if anything happened.
     #[inline]
-    pub fn progress(&mut self) -> bool {
+    pub(super) fn poll(&mut self) -> bool {
+        self.polls += 1;
+        self.attempt(|queues| {
+            let mut worked = queues.transports.poll()? | queues.route_frames()?;
+            for channel in [VirtualChannel::Native, VirtualChannel::Messages] {
+                let backlog = &mut queues.backlogs[channel as usize];
+                if !backlog.is_empty() {
+                    worked |=
+                        backlog.drain(|pe, tag, body| queues.transports.try_send(pe, channel, tag, body.into()))?;
+                }
+            }
+            Ok(worked)
+        })
+    }
+
+    /// Runs `work` unless the job has failed. Its error fails the job, and its `true` counts as an event.
+    #[inline]
+    fn attempt(&mut self, work: impl FnOnce(&mut Queues) -> Result<bool>) -> bool {
         if self.failure.is_some() {
             return false;
         }
-        self.polls += 1;
-        if self.polls.is_multiple_of(POLLS_A_CLOCK_READ) {
-            self.alarm.postpone();
-        }
-        let worked = self.try_progress();
+        let worked = work(self);
         let worked = self.or_fail(worked).unwrap_or(true);
         self.events += u64::from(worked);
         worked
     }
 
     #[inline]
-    fn try_progress(&mut self) -> Result<bool> {
-        let Queues { transports, mailbox, services, replies, deferring, .. } = self;
-        let mut served = false;
-        let mut deliver = |source: u32, tag: Tag, body: &[u8]| {
-            if tag.port <= port::REPLY {
-                mailbox.deliver(source, tag, body);
-                return Ok(());
+    fn route_frames(&mut self) -> Result<bool> {
+        for count in 0..FRAMES_PER_POLL {
+            let Some(frame) = self.transports.receive()? else { return Ok(count > 0) };
+            match frame.tag.port {
+                port::MAILBOX => self.mailbox.deliver(frame.source, frame.tag, frame.body()),
+                port::REPLY => self.mailbox.deliver_reply(frame.source, frame.tag, frame.body()),
+                port::FAILURE => return Err(decode_notice(frame.source, frame.body())),
+                _ => {
+                    self.requests.push(frame)?;
+                    continue;
+                }
             }
-            served = true;
-            match services.get_mut(usize::from(tag.port)) {
-                Some(Some(service)) => service.serve(source, tag, body, replies),
-                _ => bail!(Communication, "PE {source} sent a corrupt frame, for the unknown port {}", tag.port),
-            }
-        };
-        let mut worked = transports.poll(&mut deliver)?;
-        if served || *deferring {
-            *deferring = false;
-            for service in services.iter_mut().flatten() {
-                *deferring |= service.resume(replies)?;
-            }
-            for (pe, tag, body) in std::mem::take(&mut self.replies.0) {
-                self.send(pe, VirtualChannel::Native, tag, &body)?;
-                worked = true;
-            }
+            self.transports.release(frame)?;
         }
-        for channel in [VirtualChannel::Native, VirtualChannel::Messages] {
-            let backlog = &mut self.backlogs[channel as usize];
-            if !backlog.is_empty() {
-                worked |= backlog.drain(|pe, tag, body| self.transports.try_send(pe, channel, tag, body))?;
+        Ok(true)
+    }
+
+    /// The oldest request whose service is not running, with that service. Both return by `finish_job`.
+    #[inline]
+    pub(super) fn take_job(&mut self) -> Option<Job> {
+        if self.failure.is_some() { None } else { self.requests.take_job() }
+    }
+
+    /// Frees the request's place in its transport, and sends the service's replies.
+    pub(super) fn finish_job(&mut self, job: Job, outcome: Result<()>) {
+        let Job { request, service, replies } = job;
+        self.requests.return_service(request.tag.port, service);
+        self.attempt(|queues| {
+            outcome?;
+            queues.transports.release(request)?;
+            for (pe, tag, body) in replies.0 {
+                queues.send(pe, VirtualChannel::Native, tag, &body)?;
             }
+            // A burst of requests is served without driving the provider again for each.
+            if !queues.requests.has_job() {
+                queues.route_frames()?;
+            }
+            Ok(true)
+        });
+    }
+
+    /// As `Mailbox::take`, but it also looks for the frame itself, and lends it to `user` where it lies.
+    #[inline]
+    pub fn take_with<R>(&mut self, source: u32, tag: Tag, mut user: impl FnMut(&[u8]) -> R) -> Option<R> {
+        if let Some(body) = self.mailbox.take(source, tag) {
+            return Some(user(&body));
         }
-        Ok(worked)
+        let (mut result, mut blocked, held) = (None, false, self.transports.holds(source));
+        let offered = self.transports.shm.offer_next(source, |found, body| {
+            blocked = held || found != tag;
+            result = (!blocked).then(|| user(body));
+            !blocked
+        });
+        if self.or_fail(offered)? && !blocked && !held {
+            return result;
+        }
+        self.poll();
+        self.mailbox.take(source, tag).map(|body| user(&body))
     }
 
     #[inline]
@@ -168,35 +227,38 @@ impl Queues {
         self.failure.is_none() && self.transports.has_messages()
     }
 
-    /// Offers batches of messages with their source, after a flag that is set for those from the fabric.
-    pub fn take_messages(&mut self, accept: impl FnMut(bool, u32, &[u8]) -> bool) {
-        let taken = self.transports.take_messages(accept);
+    /// Copies batches of messages to `inbox`, each after two u32s (source and length) and padded to 8 bytes.
+    /// Returns the bytes used.
+    pub(super) fn take_messages(&mut self, inbox: Span<'_>) -> usize {
+        let (mut end, both) = (0, self.host.uses_fabric && self.host.local_peers().len() > 1);
+        let taken = self.transports.take_messages(|from_fabric, source, body| {
+            // Local peers leave room for the fabric, so that they cannot starve it.
+            let limit = if both && !from_fabric { inbox.len() / 2 } else { inbox.len() };
+            let next = end + 8 + body.len().next_multiple_of(8);
+            let accepted = next <= limit
+                && inbox.write(end, bytemuck::bytes_of(&[source, body.len() as u32])).is_ok()
+                && inbox.write(end + 8, body).is_ok();
+            if accepted {
+                end = next;
+            }
+            accepted
+        });
         self.or_fail(taken);
+        end
     }
 
-    /// Arms the doorbell, and says how the progress thread may wait.
-    pub fn rest(&mut self) -> Rest {
-        let rest = self.transports.rest();
-        self.or_fail(rest).unwrap_or(Rest::NotYet)
-    }
-
-    /// Whether something waits that no signal will announce: returning credit, or a service's lock.
-    pub fn needs_polling(&self) -> bool {
-        self.deferring || self.backlogs.iter().any(|backlog| !backlog.is_empty())
-    }
-
-    /// Gives the time of the next call, if one is needed.
-    pub fn tick(&mut self, now: Instant) -> Option<Instant> {
-        let next = self.transports.fabric.as_mut()?.tick(now);
-        self.or_fail(next)
+    /// Arms the doorbell, and says what the progress thread may sleep on.
+    pub(super) fn prepare_wait(&mut self) -> Rest {
+        let wait = if self.requests.has_job() { Ok(Rest::NotYet) } else { self.transports.rest() };
+        self.or_fail(wait).unwrap_or(Rest::NotYet)
     }
 
     /// The first failure stands, and nothing is sent or served after it.
-    pub fn fail(&mut self, error: Error) {
+    pub(super) fn fail(&mut self, error: Error) {
         if self.failure.is_none() {
             self.failure = Some(Failure::new(error));
             self.events += 1;
-            self.transports.host.own().ring();
+            self.host.own().ring();
         }
     }
 
@@ -206,7 +268,27 @@ impl Queues {
     }
 
     #[inline]
-    pub fn or_fail<T>(&mut self, result: Result<T>) -> Option<T> {
+    pub(super) fn check(&self) -> Result<()> {
+        self.failure().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    #[inline]
+    fn or_fail<T>(&mut self, result: Result<T>) -> Option<T> {
         result.map_err(|error| self.fail(error)).ok()
+    }
+
+    /// In a job that uses the fabric, tells the other PEs why it has failed, as far as they can be reached.
+    pub(super) fn announce(&mut self, failure: &Error) {
+        let (Some(fabric), host) = (&mut self.transports.fabric, &self.host) else { return };
+        let notice = match failure.kind {
+            Kind::Network => failure.clone(),
+            _ => Error::new(Kind::Network, format!("PE {} failed: {failure}", host.pe)).blaming([host.pe]),
+        };
+        fabric.announce(&notice);
+        let (tag, body) = (Tag { port: port::FAILURE, ..Tag::default() }, encode_notice(&notice));
+        for peer in host.local_peers().iter().filter(|peer| peer.pe != host.pe && host.mapped(peer.pe).is_some()) {
+            // A peer whose ring is full learns of the failure when this PE goes.
+            let _ = self.transports.shm.try_send(peer.pe, VirtualChannel::Native, tag, &body);
+        }
     }
 }

@@ -2,25 +2,41 @@
 
 use std::sync::Arc;
 
+use phyllo_kernels::span::ConstSpan;
+
 use crate::Result;
 use crate::memory::host::Host;
 use crate::transport::ofi::Fabric;
 use crate::transport::shm::Shm;
-use crate::transport::{Deliver, Rest, Tag, Transport, VirtualChannel};
+use crate::transport::{Rest, Tag, Transport, VirtualChannel};
+
+pub struct Frame {
+    pub source: u32,
+    pub tag: Tag,
+    body: Vec<u8>,
+}
+
+impl Frame {
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+}
 
 pub struct Transports {
-    pub(super) host: Arc<Host>,
+    frames: std::collections::VecDeque<Frame>,
+    lent: Vec<u32>,
+    host: Arc<Host>,
     pub shm: Shm,
     pub fabric: Option<Fabric>,
 }
 
 impl Transports {
     pub(super) fn new(host: Arc<Host>, fabric: Option<Fabric>) -> Transports {
-        Transports { shm: Shm::new(host.clone()), fabric, host }
+        Transports { frames: Default::default(), lent: Vec::new(), shm: Shm::new(host.clone()), fabric, host }
     }
 
     #[inline]
-    pub(super) fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: &[u8]) -> Result<bool> {
+    pub(super) fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: ConstSpan<'_>) -> Result<bool> {
         match &mut self.fabric {
             Some(fabric) if self.host.mapped(pe).is_none() => fabric.try_send(pe, channel, tag, body),
             _ => self.shm.try_send(pe, channel, tag, body),
@@ -28,7 +44,30 @@ impl Transports {
     }
 
     #[inline]
-    pub(super) fn poll(&mut self, deliver: Deliver<'_>) -> Result<bool> {
+    pub(super) fn holds(&self, source: u32) -> bool {
+        self.lent.contains(&source) || self.frames.iter().any(|frame| frame.source == source)
+    }
+
+    pub(super) fn receive(&mut self) -> Result<Option<Frame>> {
+        let frame = self
+            .frames
+            .iter()
+            .position(|frame| !self.lent.contains(&frame.source))
+            .and_then(|at| self.frames.remove(at));
+        self.lent.extend(frame.as_ref().map(|frame| frame.source));
+        Ok(frame)
+    }
+
+    pub(super) fn release(&mut self, frame: Frame) -> Result<()> {
+        self.lent.retain(|&source| source != frame.source);
+        Ok(())
+    }
+
+    pub(super) fn poll(&mut self) -> Result<bool> {
+        let deliver = &mut |source, tag, body: &[u8]| {
+            self.frames.push_back(Frame { source, tag, body: body.to_vec() });
+            Ok(())
+        };
         let mut worked = self.shm.poll(deliver)?;
         if let Some(fabric) = &mut self.fabric {
             worked |= fabric.poll(deliver)?;

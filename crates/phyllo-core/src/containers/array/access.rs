@@ -13,7 +13,8 @@ use std::sync::atomic::fence;
 use super::frame::{self, EXCLUSIVE, Header, LOCK, SHARED, UNLOCK};
 use super::{Array, Policy, Slice};
 use crate::comm::Comm;
-use crate::comm::queues::{Reply, port};
+use crate::comm::Reply;
+use crate::ports;
 use crate::registry::next_id;
 use crate::transport::Tag;
 use crate::{Result, bail};
@@ -63,7 +64,7 @@ impl<'a> Access<'a> {
     /// Waits for the turn. An operation that is `indivisible` also takes the global lock, if there is one.
     pub async fn begin(&mut self, indivisible: bool) -> Result<()> {
         let (turns, turn) = (&self.array.turns, self.turn);
-        self.comm.queue(|| turns.borrow().front() == Some(&turn)).await?;
+        self.comm.until_first(|| turns.borrow().front() == Some(&turn)).await?;
         self.indivisible = indivisible;
         if indivisible && self.array.policy == Policy::GlobalLock {
             self.acquire_all().await?;
@@ -152,9 +153,9 @@ impl<'a> Access<'a> {
 
     fn request(&self, part: usize, frame: &[u8]) -> Result<(u64, Reply)> {
         let pe = self.array.parts()[part].pe;
-        let request = self.comm.request(pe, port::ARRAY, frame)?;
+        let request = self.comm.request(pe, ports::ARRAY, frame)?;
         if pe == self.comm.host.pe {
-            self.comm.queues().progress();
+            self.comm.progress();
         }
         Ok(request)
     }
@@ -173,7 +174,7 @@ impl<'a> Access<'a> {
         self.spent += work;
         if self.spent > BUDGET {
             self.spent = work;
-            self.comm.pause().await;
+            self.comm.yield_now().await;
         }
     }
 
@@ -208,10 +209,10 @@ fn release(comm: &Comm, array: &Array, grants: Vec<Grant>) {
     for Grant { part, request } in grants {
         let header = Header { first: request, ..Header::new(array, part, UNLOCK) };
         // The PE exists and the frame is small, so this cannot fail.
-        let _ = comm.post(array.parts()[part].pe, Tag { port: port::ARRAY, ..Tag::default() }, &header.frame(0));
+        let _ = comm.post(array.parts()[part].pe, Tag { port: ports::ARRAY, ..Tag::default() }, &header.frame(0));
     }
     if any {
-        comm.queues().progress();
+        comm.progress();
     }
 }
 

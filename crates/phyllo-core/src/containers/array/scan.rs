@@ -37,7 +37,7 @@ pub async fn scan(slice: Slice, Scan { op, writes, mean_after }: Scan) -> Result
         if writes {
             whole(&piece, Op::Store, Local::Unraced(memory)).await?;
         }
-        slice.comm.pause().await;
+        slice.comm.yield_now().await;
     }
     slice.comm.registers()[0].set(carry.unwrap_or(0));
     Ok(())

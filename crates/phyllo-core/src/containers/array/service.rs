@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::frame::{self, EXCLUSIVE, Header, LOCK, UNLOCK, UNLOCKED};
-use crate::comm::queues::port::{Replies, Service};
+use crate::comm::{Replies, Service};
 use crate::memory::heap::{BlockId, Heap};
 use crate::transport::Tag;
 use crate::{Error, Kind, Result};

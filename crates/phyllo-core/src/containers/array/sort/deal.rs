@@ -132,7 +132,7 @@ impl<T: Element> Hand<'_, '_, T> {
 pub async fn in_pieces<T>(comm: &Comm, cells: &[Cell<T>], mut work: impl FnMut(&[Cell<T>])) {
     for (number, piece) in cells.chunks(PIECE).enumerate() {
         if number > 0 {
-            comm.pause().await;
+            comm.yield_now().await;
         }
         work(piece);
     }

@@ -35,7 +35,7 @@ impl<'a, T: Element + Ord + Default> Sorter<'a, T> {
             self.unpaused += cells.len();
             if self.unpaused > PIECE / 2 {
                 self.unpaused = cells.len();
-                self.comm.pause().await;
+                self.comm.yield_now().await;
             }
             if cells.len() <= MOST_KEYS {
                 self.sort_cached(cells);
@@ -72,7 +72,7 @@ impl<'a, T: Element + Ord + Default> Sorter<'a, T> {
         let mut dealt = Dealt::new(comm, cells, order, &Buckets::Digit(digit), None).await?;
         for start in (0..run.len()).step_by(PIECE) {
             dealt.take(run.slice(start, PIECE.min(run.len() - start))?)?;
-            comm.pause().await;
+            comm.yield_now().await;
         }
         let mut end = 0;
         let runs = dealt.lengths.iter().map(|length| length * size_of::<T>()).map(|bytes| {

@@ -1,0 +1,7 @@
+//! The ports of the services, which `world.rs` wires.
+
+use crate::comm::port::FIRST_SERVICE;
+
+pub const RMA: u8 = FIRST_SERVICE;
+pub const ARRAY: u8 = FIRST_SERVICE + 1;
+pub const COLLECTIVES: u8 = FIRST_SERVICE + 2;
