@@ -73,7 +73,8 @@ export class Collector {
     this.#generation++;
     this.#growth = 0;
     // In proportion to what is live, so that the collections' total cost stays linear in what is allocated.
-    this.#limit = Math.min(Math.max(LEAST_GROWTH, liveBytes / 2, scriptBytes), this.#mostGrowth);
+    // Not all of `scriptBytes` counts, as it still includes what the objects that were just found held.
+    this.#limit = Math.min(Math.max(LEAST_GROWTH, liveBytes / 2, scriptBytes / 2), this.#mostGrowth);
   }
 
   #found(root: Root): void {

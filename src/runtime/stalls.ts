@@ -67,6 +67,7 @@ export class StallTimer {
   readonly #watches = new Map<Watch, WatchState>();
   #intervalMs: number;
   #timer: Timer;
+  #closed = false;
 
   constructor(pe: number, limits: StallLimits, progress?: Progress) {
     this.#pe = pe;
@@ -84,13 +85,7 @@ export class StallTimer {
   watch(watch: Watch): () => void {
     this.#watches.set(watch, { began: performance.now(), warnedAt: -Infinity, reporting: false });
     const intervalMs = intervalFor(watch.limits ?? this.#limits);
-    if (intervalMs < this.#intervalMs) {
-      const keepsAlive = this.#timer.hasRef();
-      clearInterval(this.#timer);
-      this.#intervalMs = intervalMs;
-      this.#timer = setInterval(this.#sample, intervalMs);
-      this.keepAlive(keepsAlive);
-    }
+    if (intervalMs < this.#intervalMs) this.#sampleEvery(intervalMs);
     return () => void this.#watches.delete(watch);
   }
 
@@ -103,8 +98,7 @@ export class StallTimer {
   close(): void {
     clearInterval(this.#timer);
     this.#watches.clear();
-    // No later `watch` can ask for less, and so start the timer again.
-    this.#intervalMs = 0;
+    this.#closed = true;
   }
 
   /** Samples a wait that blocks JavaScript, during which no timer can run. */
@@ -117,7 +111,19 @@ export class StallTimer {
     fs().writeSync(2, `phyllo: PE ${this.#pe} has stalled for ${formatSeconds(waitedMs)}: ${text}\n`);
   }
 
+  #sampleEvery(intervalMs: number): void {
+    if (intervalMs === this.#intervalMs || this.#closed) return;
+    const keepsAlive = this.#timer.hasRef();
+    clearInterval(this.#timer);
+    this.#intervalMs = intervalMs;
+    this.#timer = setInterval(this.#sample, intervalMs);
+    this.keepAlive(keepsAlive);
+  }
+
   readonly #sample = async (): Promise<void> => {
+    // The interval grows again here, and not as a watch stops, so that a series of short watches shares one timer.
+    const limits = [this.#limits, ...this.#watches.keys().map((watch) => watch.limits ?? this.#limits)];
+    this.#sampleEvery(Math.min(...limits.map(intervalFor)));
     if (this.#dueReports().length === 0) return;
     // If this PE was the busy one, what it waits for may have come long ago.
     await this.#progress?.nextPass();

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::Acquire;
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
 use crate::{Result, bail};
 use phyllo_kernels::span::{ConstSpan, Span, Volatile};
@@ -82,6 +82,8 @@ pub fn refresh(width: usize, elements: Span<'_>, seen: Span<'_>, changed: &[Vola
             _ => copy_changes!(AtomicU64, u64),
         }
     }
+    // Orders the caller's later reads after the comparisons too, as an unchanged element may satisfy a wait.
+    fence(Acquire);
     Ok(count)
 }
 
