@@ -2,7 +2,7 @@ import { expect, test } from "bun:test";
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { DistributedError } from "../src/base/errors.ts";
-import { decode } from "../src/codec/index.ts";
+import { deserialize } from "../src/codec/index.ts";
 import { FLOAT64, HANDLE } from "../src/codec/wire.ts";
 import { Inbox } from "../src/messages/inbox.ts";
 import { Outbox } from "../src/messages/outbox.ts";
@@ -19,20 +19,20 @@ function framesOf(records) {
   const box = new Outbox({ opened() {}, submit }, 0);
   const tally = { sent: 0 };
   let inRuns = 0;
-  for (const { route, call, payload, object } of records) {
+  for (const { id, call, payload, object } of records) {
     if (object) {
-      box.putArgument(route << 8, object);
+      box.putArgument(id << 8, object);
       continue;
     }
     const numbered = call === wire.NO_CALL ? 0 : wire.NUMBERED;
     const [a, b = 0, c = 0] = payload;
     const count = Array.isArray(payload) && !numbered ? payload.length : 0;
-    const runHead = (route << 8) | (wire.SEND_RUN + count);
+    const runHead = (id << 8) | (wire.SEND_RUN + count);
     if (count >= 1 && count <= 3) {
       if (!box.addToRun(runHead, count, a, b, c)) box.beginRun(runHead, tally, count, a, b, c);
       inRuns++;
-    } else if (Array.isArray(payload)) box.putNumbers((route << 8) | numbered | wire.SEND_NUMBERS, call, payload);
-    else box.putBytes((route << 8) | numbered | wire.SEND_VALUE, call, payload);
+    } else if (Array.isArray(payload)) box.putNumbers((id << 8) | numbered | wire.SEND_NUMBERS, call, payload);
+    else box.putBytes((id << 8) | numbered | wire.SEND_VALUE, call, payload);
   }
   box.close();
   expect(tally.sent).toBe(inRuns);
@@ -48,26 +48,28 @@ function read(frames) {
     expect(end).toBeLessThanOrEqual(bytes.buffer === buffer ? limit : bytes.length);
     return bytes.slice(start, end);
   };
-  const numbersCall = (_, route, call, words, start, count) => {
+  const numbersCall = (_, id, call, words, start, count) => {
     expect(8 * (start + count)).toBeLessThanOrEqual(limit);
-    records.push({ route, call, payload: [...words.subarray(start, start + count)] });
+    records.push({ id, call, payload: [...words.subarray(start, start + count)] });
   };
-  const inbox = new Inbox(buffer, 0, {
+  const sink = {
     numbersCall,
-    numbersRun(source, route, words, start, count, repeats) {
-      for (let i = 0; i < repeats; i++) numbersCall(source, route, wire.NO_CALL, words, start + i * count, count);
+    numbersRun(source, id, words, start, count, repeats) {
+      for (let i = 0; i < repeats; i++) numbersCall(source, id, wire.NO_CALL, words, start + i * count, count);
     },
-    objectsRun(_, route, run) {
-      records.push({ route, object: run.next() });
+    objectsRun(_, id, run) {
+      records.push({ id, object: run.next() });
       return 1;
     },
-    value: (_, route, call, ...bytes) => records.push({ route, call, payload: bytesOf(...bytes) }),
+    value: (_, id, call, ...bytes) => records.push({ id, call, payload: bytesOf(...bytes) }),
     replyValue: (_source, _call, _failed, ...bytes) => bytesOf(...bytes),
-    route() {},
+    bind() {},
     passed() {},
+    probe() {},
     replyNumber() {},
     marker() {},
-  });
+  };
+  const inbox = new Inbox(buffer, 0, sink, sink);
   for (const frame of frames) {
     new Uint32Array(buffer).set([3, frame.length]);
     new Uint8Array(buffer).set(frame, 8);
@@ -81,10 +83,10 @@ function read(frames) {
 const recordsOf = (sizes) =>
   fc.array(
     fc.record({
-      route: fc.nat(wire.MOST_ROUTES - 1),
+      id: fc.nat(wire.MAX_BINDINGS - 1),
       call: fc.integer({ min: wire.NO_CALL, max: 3 }),
       payload: fc.oneof(
-        fc.array(fc.double(), { maxLength: wire.MOST_NUMBERS }),
+        fc.array(fc.double(), { maxLength: wire.MAX_NUMBERS }),
         sizes.map((length) => new Uint8Array(length).fill(length)),
       ),
     }),
@@ -99,7 +101,7 @@ test("records of any size come out as they went in", () => {
 
 test("runs of like sends come out one by one, whatever lies between them", () => {
   const send = fc.record({
-    route: fc.nat(1),
+    id: fc.nat(1),
     call: fc.constantFrom(wire.NO_CALL, wire.NO_CALL, 7),
     payload: fc.array(fc.double(), { maxLength: 4 }),
   });
@@ -116,9 +118,9 @@ test("runs of like sends come out one by one, whatever lies between them", () =>
 /** As `read`, with the objects that travelled alone decoded too. */
 const readObjects = (frames) =>
   read(frames).map((record) => {
-    const { route, payload } = record;
+    const { id, payload } = record;
     if (!(payload instanceof Uint8Array)) return record;
-    return { route, object: decode(payload, 0, payload.length, { source: 3, borrowed: null }) };
+    return { id, object: deserialize(payload, 0, payload.length, { source: 3, borrowed: null }) };
   });
 
 const field = fc.oneof(
@@ -134,14 +136,14 @@ const likeObjects = fc
     fc.array(fc.array(field, { minLength: 3, maxLength: 3 }), { minLength: 1, maxLength: 8 }),
     fc.integer({ min: 1, max: 60 }),
   )
-  .map(([route, keys, rows, repeats]) =>
+  .map(([id, keys, rows, repeats]) =>
     rows.flatMap((row) =>
-      new Array(repeats).fill({ route, object: Object.fromEntries(keys.map((key, i) => [key, row[i]])) }),
+      new Array(repeats).fill({ id, object: Object.fromEntries(keys.map((key, i) => [key, row[i]])) }),
     ),
   );
 
 test("runs of like objects come out one by one, whatever lies between them", () => {
-  const numbers = fc.record({ route: fc.nat(1), call: fc.constantFrom(wire.NO_CALL, 7), payload: fc.constant([1, 2]) });
+  const numbers = fc.record({ id: fc.nat(1), call: fc.constantFrom(wire.NO_CALL, 7), payload: fc.constant([1, 2]) });
   const between = fc.array(
     numbers.map((record) => ({ ...record })),
     { maxLength: 2 },
@@ -160,7 +162,7 @@ test("runs of like objects come out one by one, whatever lies between them", () 
 });
 
 const particles = (count) =>
-  Array.from({ length: count }, (_, id) => ({ route: 1, object: { id, name: "ion", up: true } }));
+  Array.from({ length: count }, (_, index) => ({ id: 1, object: { id: index, name: "ion", up: true } }));
 
 test("each further like object takes a word a value", () => {
   const bytesOf = (count) => framesOf(particles(count))[0].length;
@@ -168,7 +170,7 @@ test("each further like object takes a word a value", () => {
 });
 
 test("an object does not join a run by a key that it inherits", () => {
-  const records = [...particles(3), { route: 1, object: { id: 3, name: "ion" } }];
+  const records = [...particles(3), { id: 1, object: { id: 3, name: "ion" } }];
   let frames: unknown;
   Object.prototype.up = true;
   try {
@@ -197,14 +199,14 @@ test("a damaged run of objects gives objects or a communication error, and ends"
 });
 
 test("damage that looks like a handle in a run is not unpacked", () => {
-  const [frame] = framesOf([0.5, 1.5].map((x) => ({ route: 1, object: { x } })));
+  const [frame] = framesOf([0.5, 1.5].map((x) => ({ id: 1, object: { x } })));
   frame.set([HANDLE, 0, 0, 1], frame.indexOf(FLOAT64));
   expect(() => read([frame])).toThrow("a value from PE 3 is corrupt: it has a handle where none can be");
 });
 
 test("a truncated frame is an error that names its sender", () => {
   for (const call of [2, wire.NO_CALL]) {
-    const [frame] = framesOf([{ route: 1, call, payload: [1, 2, 3] }]);
+    const [frame] = framesOf([{ id: 1, call, payload: [1, 2, 3] }]);
     for (let length = 1; length < frame.length; length++) {
       expect(() => read([frame.slice(0, length)])).toThrow("PE 3 sent a corrupt frame");
     }

@@ -1,13 +1,13 @@
-// Taking heap memory. What looks like a lack of it may be garbage, so that is reclaimed before an allocation fails.
+// The steps that every `create` shares. A full heap may hold garbage, so that is reclaimed before an allocation fails.
 import { DistributedError } from "../base/errors.ts";
 import type { Steps } from "../collectives/index.ts";
-import { SharedObject } from "../messages/shared-object.ts";
+import { releaseDisposedHandles } from "../messages/object-table.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 
-/** The ways to find memory, the gentler first. A handle out of scope may still be reachable from a stale stack slot. */
+/** Tried in order. A collection alone may miss a handle that has left its scope, since a stale stack slot can keep it. */
 const REMEDIES: readonly ((runtime: Runtime) => void)[] = [
   (runtime) => runtime.collector.collect(),
-  (runtime) => SharedObject.releaseAllDisposed(runtime),
+  releaseDisposedHandles,
 ];
 
 function lacksMemory(error: unknown, runtime: Runtime): boolean {
@@ -42,4 +42,15 @@ export async function allocateTogether<T>(runtime: Runtime, steps: Steps, attemp
     await steps.barrier();
   }
   return attempt();
+}
+
+/** Ends a collective `create` with a barrier, after which every member knows the object. If that fails, releases it. */
+export async function finishCreate<H extends { release(): void }>(steps: Steps, handle: H): Promise<H> {
+  try {
+    await steps.barrier();
+    return handle;
+  } catch (error) {
+    handle.release();
+    throw error;
+  }
 }

@@ -21,13 +21,13 @@ export function holds({ test, operand }: Condition, element: Scalar): boolean {
   return (COMPARISONS.get(test) as (element: Scalar, operand: Scalar) => boolean)(element, operand);
 }
 
-/** Whether it is met by a rising value (1), by a falling one (-1), or has no place in an order (0). */
+/** 1 for a lower bound, which a rising value meets; -1 for an upper bound; and 0 for a condition that is no bound. */
 function direction({ test, operand }: Condition): number {
   if (test === "==" || test === "!=" || Number.isNaN(operand)) return 0;
   return test[0] === ">" ? 1 : -1;
 }
 
-/** Of two that a rising value meets, whether `a` is met sooner. */
+/** Of two lower bounds, whether a rising value meets `a` before `b`. */
 function soonerRising(a: Condition, b: Condition): boolean {
   return a.operand < b.operand || (a.operand === b.operand && a.test === ">=" && b.test === ">");
 }
@@ -36,12 +36,12 @@ function soonerFalling(a: Condition, b: Condition): boolean {
   return a.operand > b.operand || (a.operand === b.operand && a.test === "<=" && b.test === "<");
 }
 
-/** The unmet conditions on one element, kept so that a new value finds those that it meets without a look at the rest. */
+/** The unmet conditions on one element, indexed so that a new value finds each that it meets in logarithmic time. */
 export class Conditions<C extends Condition> {
   #size = 0;
-  /** Most elements have only one, which then needs no collection. */
+  /** The first condition, kept apart because most elements have no other. */
   #lone: C | undefined;
-  /** By direction. */
+  /** A heap for each `direction`, with the bound that is met first on top. */
   #bounds: Map<number, PriorityQueue<C>> | undefined;
   /** By operand: the tests for equality, and the bounds that no value meets. */
   #equal: Map<Scalar, Set<C>> | undefined;
@@ -63,7 +63,7 @@ export class Conditions<C extends Condition> {
     if (this.#equal?.get(condition.operand)?.size === 0) this.#equal.delete(condition.operand);
   }
 
-  /** Calls `settle` on each that the value meets, and `settle` must delete it. */
+  /** Calls `settle` on each condition that the value meets. `settle` must delete that condition. */
   settleFor(value: Scalar, settle: (condition: C) => void): void {
     if (this.#lone && holds(this.#lone, value)) settle(this.#lone);
     if (this.#size === 0) return;

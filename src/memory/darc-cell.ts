@@ -7,9 +7,10 @@ import type { Team } from "../collectives/team.ts";
 import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, type Resource, SharedObject } from "../messages/shared-object.ts";
 import { asCallback } from "../runtime/callback.ts";
+import type { Collector } from "../runtime/collector.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
+import { finishCreate } from "./allocation.ts";
 import { FairLock } from "./fair-lock.ts";
-import { publish } from "./publish.ts";
 
 /** What a Darc takes beside its value. */
 export interface DarcOptions<T> {
@@ -22,7 +23,7 @@ export interface DarcOptions<T> {
 
 export type DarcObject<T> = SharedObject<DarcCell<T>>;
 
-/** One PE's value of a Darc of any form. */
+/** One PE's value of a Darc of any class. */
 export class DarcCell<T> implements Resource {
   readonly bytes = 0;
   readonly lock = new FairLock();
@@ -32,7 +33,7 @@ export class DarcCell<T> implements Resource {
     readonly team: TeamContext,
     public value: T,
     onDrop: DarcOptions<T>["onDrop"],
-    /** Makes a handle of its form. */
+    /** Makes a handle of the class that the Darc was created as. */
     readonly handle: (object: DarcObject<T>) => { release(): void },
   ) {
     this.finalize = onDrop && (() => this.#run(onDrop));
@@ -62,6 +63,24 @@ export class DarcCell<T> implements Resource {
   }
 }
 
+/** Collections for Darcs take at most one part in this many of the time. */
+const COLLECTION_SHARE = 10;
+const MIN_COLLECTION_MS = 2;
+let nextCollectionAt: number | undefined;
+
+/**
+ * A Darc's value may be of any size, on any member, and goes only when every member has found its handles to be garbage.
+ * With no bytes to count, a loop that makes Darcs prompts collections by the clock.
+ */
+function collectDarcsIfDue(collector: Collector): void {
+  const began = performance.now();
+  if (nextCollectionAt !== undefined) {
+    if (began < nextCollectionAt) return;
+    collector.collect();
+  }
+  nextCollectionAt = began + COLLECTION_SHARE * Math.max(performance.now() - began, MIN_COLLECTION_MS);
+}
+
 export async function createDarc<T, H extends { release(): void }>(
   team: Team,
   name: string,
@@ -76,10 +95,9 @@ export async function createDarc<T, H extends { release(): void }>(
     if (onDrop === undefined || typeof onDrop === "function") return "";
     throw new DistributedError("configuration", `onDrop must be a function, but is ${show(onDrop)}`);
   };
-  return collective(context, `${name}.create`, check, async (steps) => {
-    const darc = handle(SharedObject.collective(context, new DarcCell(context, value, onDrop, handle)));
-    await publish(steps, darc);
-    return darc;
+  return collective(context, `${name}.create`, check, (steps) => {
+    collectDarcsIfDue(context.runtime.collector);
+    return finishCreate(steps, handle(SharedObject.collective(context, new DarcCell(context, value, onDrop, handle))));
   });
 }
 

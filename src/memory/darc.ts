@@ -1,11 +1,11 @@
 import { show } from "../base/format.ts";
-import { PACK, type Parcel } from "../codec/index.ts";
+import { type HandleRef, PACK } from "../codec/index.ts";
 import type { Team } from "../collectives/team.ts";
 import { Handle } from "../messages/handle.ts";
 import { HANDLE_TYPES } from "../messages/shared-object.ts";
 import { createDarc, type DarcCell, type DarcObject, type DarcOptions } from "./darc-cell.ts";
 
-/** What every form of Darc has. */
+/** What every class of Darc has. */
 export abstract class DarcHandle<T> implements Disposable {
   readonly #handle: Handle<DarcCell<T>>;
 
@@ -40,8 +40,8 @@ export abstract class DarcHandle<T> implements Disposable {
   }
 
   /** @internal */
-  [PACK](): Parcel {
-    return this.object.parcel(HANDLE_TYPES.darc);
+  [PACK](): HandleRef {
+    return this.object.reference(HANDLE_TYPES.darc);
   }
 
   /** @internal */

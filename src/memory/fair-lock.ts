@@ -2,7 +2,7 @@ import { Queue } from "../base/queue.ts";
 
 interface Claim {
   readonly exclusive: boolean;
-  /** Resolves when it waits no longer. */
+  /** Resolves when the lock is granted, or the request withdrawn. */
   readonly turn: PromiseWithResolvers<void>;
   state: "waiting" | "holding" | "over";
 }

@@ -1,10 +1,9 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import type { Team } from "../collectives/team.ts";
-import { OWN } from "../messages/channel.ts";
 import { Handle } from "../messages/handle.ts";
-import { Mail } from "../messages/mail.ts";
-import type { Route } from "../messages/route.ts";
+import { defineInternal } from "../messages/message-layer.ts";
+import type { RemoteHandler } from "../messages/remote-handler.ts";
 import { SharedObject } from "../messages/shared-object.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { DarcHandle } from "./darc.ts";
@@ -70,7 +69,7 @@ export class LocalRwDarc<T> extends LockedDarc<T> {
   protected async acquire({ resource: { lock }, team }: DarcObject<T>, exclusive: boolean): Promise<() => void> {
     const claim = lock.claim(exclusive);
     const release = () => lock.giveUp(claim);
-    // Watching gives stall reports and a time-out, as when a body asks for the lock that it holds.
+    // The wait needs a stall report and a time-out, since a body that asks for its own lock would never get it.
     const describe = () => ({ text: "a LocalRwDarc waits for its lock, which a body on this PE holds", pes: [] });
     try {
       if (claim.state === "waiting") await team.runtime.watchers.during(claim.turn.promise, describe);
@@ -83,29 +82,24 @@ export class LocalRwDarc<T> extends LockedDarc<T> {
 }
 
 const [READ, WRITE, RELEASE] = [0, 1, 2];
-const lockRoutes = new WeakMap<TeamContext, Route>();
+const lockServers = new WeakMap<TeamContext, RemoteHandler>();
 let requests = 0;
 
-/** The message by which the PE that keeps a Darc's lock grants it. After a time-out, a release withdraws the request. */
-function lockRoute(team: TeamContext): Route {
-  const known = lockRoutes.get(team);
-  if (known) return known;
-  // By ticket, as the Darc may have been dropped by the time a release is read.
-  const releases = new Map<unknown, () => void>();
-  const serve = (key: unknown, request: unknown, ticket: unknown) => {
+/** The handler by which a Darc's home PE grants its lock. After a time-out, a release withdraws the request. */
+function defineLockServer(team: TeamContext): RemoteHandler {
+  // Keyed by the request's ticket, as the Darc may have been dropped by the time a release arrives.
+  const releases = new Map<number, () => void>();
+  return defineInternal(team, "a GlobalRwDarc's lock", (key: number, request: number, ticket: number) => {
     if (request === RELEASE) {
       releases.get(ticket)?.();
       return void releases.delete(ticket);
     }
-    const lock = SharedObject.find<DarcCell<unknown>>(team, key as number)?.resource.lock;
+    const lock = SharedObject.find<DarcCell<unknown>>(team, key)?.resource.lock;
     if (!lock) return;
     const claim = lock.claim(request === WRITE);
     releases.set(ticket, () => lock.giveUp(claim));
     return claim.turn.promise;
-  };
-  const route = Mail.of(team.runtime).forTeam(team).define(`${OWN}a GlobalRwDarc's lock`, serve);
-  lockRoutes.set(team, route);
-  return route;
+  });
 }
 
 /** A Darc with one lock over the whole team. One of its PEs grants the lock, and does so only while it awaits. */
@@ -117,18 +111,18 @@ export class GlobalRwDarc<T> extends LockedDarc<T> {
   /** Collective, with a barrier. */
   static create<T>(team: Team, value: T, options?: DarcOptions<T>): Promise<GlobalRwDarc<T>> {
     return createDarc(team, "GlobalRwDarc", value, options, (object) => {
-      lockRoute(object.team);
+      lockServers.getOrInsertComputed(object.team, defineLockServer);
       return new GlobalRwDarc(object);
     });
   }
 
   /** @internal */
   protected async acquire({ team, key }: DarcObject<T>, exclusive: boolean): Promise<() => void> {
-    const [route, keeper] = [lockRoute(team), key % team.size];
+    const [server, home] = [lockServers.get(team) as RemoteHandler, key % team.size];
     const ticket = ++requests * team.size + team.pe;
-    const release = () => team.ended || route.notifyAtOnce(keeper, [key, RELEASE, ticket]);
+    const release = () => team.ended || server.notifyAtOnce(home, [key, RELEASE, ticket]);
     try {
-      await route.call(keeper, [key, exclusive ? WRITE : READ, ticket]);
+      await server.call(home, [key, exclusive ? WRITE : READ, ticket]);
     } catch (error) {
       release();
       throw error;

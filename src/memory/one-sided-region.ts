@@ -1,14 +1,14 @@
 import { checkCount, DTYPES, type DType, type Elements, elementType } from "../base/dtype.ts";
 import { checkNoMore } from "../base/options.ts";
-import { PACK, type Parcel, registerHandleType } from "../codec/index.ts";
+import { type HandleRef, PACK, registerHandleType } from "../codec/index.ts";
 import type { Team } from "../collectives/team.ts";
 import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import { allocateAlone } from "./allocation.ts";
+import { CALLS } from "./region-calls.ts";
 import { RegionBase, RegionHandle } from "./region-handle.ts";
 import { RegionMemory } from "./region-memory.ts";
-import { PLANS } from "./region-tasks.ts";
 import type * as types from "./region-types.ts";
 import { Window } from "./window.ts";
 
@@ -18,7 +18,7 @@ type Methods = Record<string, (...args: unknown[]) => unknown>;
 
 /** A region of one part, with what a PE needs to reach it for the first time. */
 class OneSidedMemory extends RegionMemory {
-  /** The team that it was made on, the element type, the length, the owner, and then the window's description in u32s. */
+  /** What its handles carry: the team that it was made on, the element type, length and owner, and the window's address. */
   readonly fields: readonly number[];
 
   constructor(world: TeamContext, window: Window, fields: readonly number[]) {
@@ -40,6 +40,7 @@ class OneSidedMemory extends RegionMemory {
   }
 }
 
+/** A handle to a region of one part, whose calls take no PE. */
 class OneSidedHandle extends RegionBase {
   readonly dtype: DType;
   readonly length: number;
@@ -55,7 +56,7 @@ class OneSidedHandle extends RegionBase {
   }
 
   static {
-    for (const name of Object.keys(PLANS).flatMap((name) => [name, `${name}Sync`])) {
+    for (const name of Object.keys(CALLS).flatMap((name) => [name, `${name}Sync`])) {
       (OneSidedHandle.prototype as unknown as Methods)[name] = function (this: OneSidedHandle, offset, a, b, c) {
         return (this.#region as unknown as Methods)[name](0, offset, a, b, c);
       };
@@ -86,9 +87,9 @@ class OneSidedHandle extends RegionBase {
     this.#region[Symbol.dispose]();
   }
 
-  [PACK](): Parcel {
+  [PACK](): HandleRef {
     const object = RegionHandle.objectOf(this.#region);
-    return object.parcel(HANDLE_TYPES.oneSidedRegion, (object.resource as OneSidedMemory).fields);
+    return object.reference(HANDLE_TYPES.oneSidedRegion, (object.resource as OneSidedMemory).fields);
   }
 
   [Bun.inspect.custom](): string {

@@ -1,14 +1,14 @@
 // The native tasks that reach a region's parts. Each is one object with no closures, since between hosts all that a
 // call does before it sends adds to the round trip.
 import type { AnyElements, DType, Value } from "../base/dtype.ts";
-import { OPERATIONS } from "../base/operations.ts";
+import { OP, OPERATIONS } from "../base/operations.ts";
 import { native } from "../native/index.ts";
 import type { Stall } from "../runtime/stalls.ts";
-import { Patience, type Task } from "../runtime/tasks.ts";
-import type { RegionMemory } from "./region-memory.ts";
+import { Patience } from "../runtime/tasks.ts";
+import type { Access, RegionMemory } from "./region-memory.ts";
 import { MOST_TAKEN_BYTES } from "./window.ts";
 
-/** In elements. */
+/** `count` blocks of `block` elements each: where they lie in the caller's array, and where in the region. */
 export interface Shape {
   readonly block: number;
   readonly count: number;
@@ -18,18 +18,11 @@ export interface Shape {
   readonly stride: number;
 }
 
-export interface Access<T> extends Task<T> {
-  /** Whether mapped memory finishes it at once. */
-  readonly immediate: boolean;
-  /** Copies a small source, so that the program may reuse it while the call is pending. */
-  takeSource?(): void;
-}
-
 function stall(name: string, pe: number): Stall {
   return { text: `${name} on a region waits for PE ${pe}`, pes: [pe] };
 }
 
-/** A put, or a get, which gives its target. */
+/** A put or a get. The result of a get is its target. */
 export class Transfer<D extends DType, T> implements Access<T> {
   readonly immediate: boolean;
 
@@ -73,7 +66,9 @@ export class Transfer<D extends DType, T> implements Access<T> {
   }
 
   finish(): T {
-    return (this.name === "put" ? undefined : this.local) as T;
+    if (this.name === "get") return this.local as T;
+    this.memory.wrote(this.part, this.shape.offset);
+    return undefined as T;
   }
 
   describe(): Stall {
@@ -81,7 +76,7 @@ export class Transfer<D extends DType, T> implements Access<T> {
   }
 }
 
-/** An atomic, which gives the element's previous value. */
+/** An atomic operation. Its result is the element's previous value. */
 export class Update<D extends DType> implements Access<Value<D> | undefined> {
   readonly immediate: boolean;
 
@@ -109,6 +104,7 @@ export class Update<D extends DType> implements Access<Value<D> | undefined> {
   }
 
   finish(): Value<D> | undefined {
+    if (this.op !== OP.load) this.memory.wrote(this.part, this.offset);
     return this.memory.team.runtime.registers.get(0, this.memory.type);
   }
 
@@ -117,7 +113,9 @@ export class Update<D extends DType> implements Access<Value<D> | undefined> {
   }
 }
 
-/** An atomic that gives nothing. */
+/** An atomic operation with no result. */
 export class Store<D extends DType> extends Update<D> {
-  override finish(): undefined {}
+  override finish(): undefined {
+    super.finish();
+  }
 }

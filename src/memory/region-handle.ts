@@ -1,36 +1,27 @@
-import {
-  type AnyElements,
-  checkOperand,
-  type DType,
-  type Elements,
-  type ElementType,
-  type Value,
-} from "../base/dtype.ts";
+import type { AnyElements, DType, Elements, ElementType, Value } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { notArrayLike } from "../base/not-array-like.ts";
 import { OP } from "../base/operations.ts";
-import { PACK, type Parcel } from "../codec/index.ts";
+import { type HandleRef, PACK } from "../codec/index.ts";
 import { collective } from "../collectives/index.ts";
 import { Handle } from "../messages/handle.ts";
 import { HANDLE_TYPES, type SharedObject } from "../messages/shared-object.ts";
-import { native } from "../native/index.ts";
-import { FAILED_WORLDS } from "./failed-worlds.ts";
-import { fence } from "./fence.ts";
+import type { MappedPart } from "./mapped-part.ts";
+import { atomic, CALLS, type MakeTask, put } from "./region-calls.ts";
 import type { RegionMemory } from "./region-memory.ts";
-import { atomic, PLANS, type Plan, put } from "./region-tasks.ts";
 import type { Comparison, Signal } from "./region-types.ts";
 import { waitUntil } from "./wait-until.ts";
-import { loadSmall, storeSmall } from "./wide.ts";
 
 type Memory = RegionMemory<DType>;
 type Scalar = Value<DType>;
+type Method = (this: RegionHandle, pe: number, offset: number, a: never, b: never, c: never) => unknown;
 
 export const RegionBase = notArrayLike("a region", "Use get, put, load or store, or `local` for this PE's part.");
 
 /**
- * A handle to a region. Every call has a general form, made from `PLANS`. The commonest `Sync` calls first try the
- * part's typed array, which is several times quicker than a native call, and leave every unusual case to that form.
+ * A handle to a region. Every call has a general form that runs a native task from `CALLS`. The commonest calls first
+ * try the target's `MappedPart`, and leave every unusual case, bad arguments too, to the general form.
  */
 export class RegionHandle extends RegionBase {
   readonly dtype: DType;
@@ -38,9 +29,8 @@ export class RegionHandle extends RegionBase {
   readonly #handle: Handle<Memory>;
   readonly #memory: Memory;
   readonly #type: ElementType;
-  readonly #watchFlags: Int32Array[];
-  readonly #bits: (Float64Array | undefined)[];
-  #views: (Elements | undefined)[];
+  /** Emptied when the handle is released, so that the direct paths need not check that. */
+  #mapped: (MappedPart | undefined)[];
   #local: Elements | undefined;
 
   constructor(object: SharedObject<Memory>) {
@@ -51,30 +41,22 @@ export class RegionHandle extends RegionBase {
     this.#handle = new Handle(object, "region");
     this.#memory = memory;
     this.#type = memory.type;
-    this.#watchFlags = memory.watchFlags;
-    this.#bits = memory.bits;
-    this.#views = memory.views;
+    this.#mapped = memory.mapped;
+    memory.logName = 65_599 * (object.team.id % 2 ** 32) + object.key;
   }
 
   static {
-    const methods = RegionHandle.prototype as unknown as Record<string, (...args: never[]) => unknown>;
-    for (const [name, plan] of Object.entries(PLANS)) {
-      methods[`${name}Sync`] ??= function (
-        this: RegionHandle,
-        pe: number,
-        offset: number,
-        a: never,
-        b: never,
-        c: never,
-      ) {
-        return this.#block(plan, pe, offset, a, b, c);
+    const methods = RegionHandle.prototype as unknown as Record<string, Method>;
+    for (const [name, makeTask] of Object.entries(CALLS)) {
+      methods[`${name}Sync`] ??= function (pe, offset, a, b, c) {
+        return this.#block(makeTask, pe, offset, a, b, c);
       };
-      const sync = methods[`${name}Sync`] as (pe: number, offset: number, ...rest: never[]) => unknown;
-      methods[name] = function (this: RegionHandle, pe: number, offset: number, a: never, b: never, c: never) {
+      const sync = methods[`${name}Sync`];
+      methods[name] = function (pe, offset, a, b, c) {
         const memory = this.#memory;
         try {
-          if (this.#views[pe] !== undefined) return memory.team.runtime.settled(sync.call(this, pe, offset, a, b, c));
-          return memory.start(plan(this.#handle.object.resource, pe, offset, a, b, c));
+          if (this.#mapped[pe] !== undefined) return memory.team.runtime.settled(sync.call(this, pe, offset, a, b, c));
+          return memory.start(makeTask(this.#handle.object.resource, pe, offset, a, b, c));
         } catch (error) {
           return Promise.reject(error);
         }
@@ -102,72 +84,39 @@ export class RegionHandle extends RegionBase {
   }
 
   loadSync(pe: number, offset: number): Scalar {
-    const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined || FAILED_WORLDS[0] !== 0) return this.#block(PLANS.load, pe, offset) as Scalar;
-    const bits = this.#bits[pe];
-    const value = (bits && loadSmall(bits, offset)) ?? view[offset];
-    fence();
-    return value;
+    return this.#partWith(pe, offset, 1)?.load(offset) ?? (this.#block(CALLS.load, pe, offset) as Scalar);
   }
 
   storeSync(pe: number, offset: number, value: unknown): void {
-    const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined) return void this.#block(PLANS.store, pe, offset, value);
-    const bits = this.#bits[pe];
-    if (!(bits && storeSmall(bits, offset, value))) view[offset] = checkOperand(this.#type, value);
-    fence();
-    this.#wrote(pe);
+    if (!this.#partWith(pe, offset, 1)?.store(offset, value)) this.#block(CALLS.store, pe, offset, value);
   }
 
   fetchAddSync(pe: number, offset: number, value: unknown): Scalar {
-    const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined || this.#type.float || FAILED_WORLDS[0] !== 0)
-      return this.#block(PLANS.fetchAdd, pe, offset, value) as Scalar;
-    const previous = Atomics.add(view as Int32Array, offset, checkOperand(this.#type, value) as number);
-    this.#wrote(pe);
-    return previous;
+    const part = this.#partWith(pe, offset, 1);
+    return part?.add(offset, value) ?? (this.#block(CALLS.fetchAdd, pe, offset, value) as Scalar);
   }
 
   swapSync(pe: number, offset: number, value: unknown): Scalar {
-    const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined || this.#type.float || FAILED_WORLDS[0] !== 0)
-      return this.#block(PLANS.swap, pe, offset, value) as Scalar;
-    const previous = Atomics.exchange(view as Int32Array, offset, checkOperand(this.#type, value) as number);
-    this.#wrote(pe);
-    return previous;
+    return this.#partWith(pe, offset, 1)?.swap(offset, value) ?? (this.#block(CALLS.swap, pe, offset, value) as Scalar);
   }
 
   compareExchangeSync(pe: number, offset: number, expected: unknown, value: unknown): Scalar {
-    const [view, type] = [this.#viewWith(pe, offset, 1), this.#type];
-    if (view === undefined || type.float || FAILED_WORLDS[0] !== 0)
-      return this.#block(PLANS.compareExchange, pe, offset, expected, value) as Scalar;
-    const [from, to] = [checkOperand(type, expected) as number, checkOperand(type, value) as number];
-    const previous = Atomics.compareExchange(view as Int32Array, offset, from, to);
-    this.#wrote(pe);
-    return previous;
+    const previous = this.#partWith(pe, offset, 1)?.compareExchange(offset, expected, value);
+    return previous ?? (this.#block(CALLS.compareExchange, pe, offset, expected, value) as Scalar);
   }
 
   putSync(pe: number, offset: number, source: AnyElements, sourceOffset?: number, length?: number): void {
-    // An empty source may be a detached one, which `set` refuses.
     const whole = sourceOffset === undefined && length === undefined && source instanceof this.#type.Array;
-    const view = whole && source.length > 0 ? this.#viewWith(pe, offset, source.length) : undefined;
-    if (view === undefined) return void this.#block(PLANS.put, pe, offset, source, sourceOffset, length);
-    view.set(source as never, offset);
-    fence();
-    this.#wrote(pe);
+    // An empty source may be a detached one, which the general form refuses.
+    const part = whole && source.length > 0 ? this.#partWith(pe, offset, source.length) : undefined;
+    if (!part?.put(offset, source as Elements)) this.#block(CALLS.put, pe, offset, source, sourceOffset, length);
   }
 
   getSync(pe: number, offset: number, target: number | AnyElements, targetOffset?: number, length?: number): Elements {
     const whole = targetOffset === undefined && length === undefined && target instanceof this.#type.Array;
-    const view = whole && target.length > 0 ? this.#viewWith(pe, offset, target.length) : undefined;
-    if (view === undefined || FAILED_WORLDS[0] !== 0)
-      return this.#block(PLANS.get, pe, offset, target, targetOffset, length) as Elements;
-    const into = target as Elements;
-    // For a few elements, making a subarray costs more than copying them. But this PE's part may overlap the target.
-    const copied = into.length <= 8 && !this.#memory.isOwn(pe) && copyNumbers(view, offset, into);
-    if (!copied) into.set(view.subarray(offset, offset + into.length) as never);
-    fence();
-    return into;
+    const part = whole && target.length > 0 ? this.#partWith(pe, offset, target.length) : undefined;
+    if (part?.get(offset, target as Elements, this.#memory.isOwn(pe))) return target as Elements;
+    return this.#block(CALLS.get, pe, offset, target, targetOffset, length) as Elements;
   }
 
   putWithSignalSync(pe: number, offset: number, source: AnyElements, signal: Signal): void {
@@ -195,7 +144,7 @@ export class RegionHandle extends RegionBase {
   }
 
   release(): void {
-    this.#views = [];
+    this.#mapped = [];
     this.#handle.release();
   }
 
@@ -215,31 +164,28 @@ export class RegionHandle extends RegionBase {
     });
   }
 
-  [PACK](): Parcel {
-    return this.#handle.object.parcel(HANDLE_TYPES.region);
+  [PACK](): HandleRef {
+    return this.#handle.object.reference(HANDLE_TYPES.region);
   }
 
   [Bun.inspect.custom](): string {
     return `Region<${this.dtype}>(${this.length} on each of ${this.#memory.owners.length} PEs)`;
   }
 
-  #viewWith(pe: number, offset: number, length: number): Elements | undefined {
-    const view = typeof pe === "number" ? this.#views[pe] : undefined;
-    const inside =
-      view !== undefined && typeof offset === "number" && offset >>> 0 === offset && offset + length <= view.length;
-    return inside ? view : undefined;
+  /** A PE's mapped part, if it holds so many elements from `offset`. */
+  #partWith(pe: number, offset: number, length: number): MappedPart | undefined {
+    const part = typeof pe === "number" ? this.#mapped[pe] : undefined;
+    if (part === undefined || typeof offset !== "number") return undefined;
+    return offset >>> 0 === offset && offset + length <= part.view.length ? part : undefined;
   }
 
-  #wrote(pe: number): void {
-    if (this.#watchFlags[pe][0] !== 0) native.nudge(this.#memory.owners[pe]);
+  /** The general form of a `Sync` call. */
+  #block(makeTask: MakeTask, pe: number, offset: number, a?: unknown, b?: unknown, c?: unknown): unknown {
+    const task = makeTask(this.#handle.object.resource, pe, offset, a as never, b as never, c as never);
+    return this.#memory.team.runtime.tasks.runSync(task);
   }
 
-  #block(plan: Plan, pe: number, offset: number, a?: unknown, b?: unknown, c?: unknown): unknown {
-    const access = plan(this.#handle.object.resource, pe, offset, a as never, b as never, c as never);
-    return this.#memory.team.runtime.tasks.runSync(access);
-  }
-
-  /** Checks both halves before either starts. */
+  /** The tasks of a put and of its signal. Both are checked before either starts. */
   #signalled(pe: number, offset: number, source: AnyElements, signal: Signal) {
     const memory = this.#handle.object.resource;
     const data = put(memory, pe, offset, source);
@@ -254,14 +200,4 @@ export class RegionHandle extends RegionBase {
     }
     return { data, add: atomic(flags, target, signal.offset, OP.add, signal.add), flags };
   }
-}
-
-/** False at a NaN, whose bits would not survive as a number. */
-function copyNumbers(from: Elements, offset: number, into: Elements): boolean {
-  for (let index = 0; index < into.length; index++) {
-    const value = from[offset + index];
-    if (Number.isNaN(value)) return false;
-    into[index] = value;
-  }
-  return true;
 }

@@ -1,18 +1,26 @@
 import { checkCount, type DType, type Elements, type ElementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import type { Resource } from "../messages/shared-object.ts";
+import type { Task } from "../runtime/tasks.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
-import type { Access } from "./region-access.ts";
+import { MappedPart } from "./mapped-part.ts";
 import type { Window } from "./window.ts";
+import { logWrite } from "./write-log.ts";
 
-/** A region on one PE: its window, and the native tasks that reach its parts. All its handles share this. */
+/** A native task that reaches a part of a region. */
+export interface Access<T> extends Task<T> {
+  /** Whether it finishes at once, in mapped memory. */
+  readonly immediate: boolean;
+  /** Copies a small source, so that the program may reuse it while the call is pending. */
+  takeSource?(): void;
+}
+
+/** A region on one PE: its window, and the ways to its parts. All this PE's handles to the region share it. */
 export class RegionMemory<D extends DType = DType> implements Resource {
-  /** By part, once used, where JavaScript may work on it directly: while no pair uses libfabric and nothing is traced. */
-  readonly views: (Elements<D> | undefined)[];
-  /** By part, beside `views`, for the 64-bit integers alone: the same bytes as f64s. */
-  readonly bits: (Float64Array | undefined)[];
-  /** By part, beside `views`: set while its PE sleeps in `waitUntil`. */
-  readonly watchFlags: Int32Array[];
+  /** By part, from its first use, if JavaScript may work on it directly: no pair uses libfabric, and nothing is traced. */
+  readonly mapped: (MappedPart | undefined)[];
+  /** Names the region in write logs. Its first handle sets it. */
+  logName = 0;
 
   /** `owners` has the world PE of each part. */
   constructor(
@@ -22,9 +30,7 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     readonly length: number,
     readonly owners: readonly number[],
   ) {
-    this.views = new Array(owners.length).fill(undefined);
-    this.bits = new Array(owners.length).fill(undefined);
-    this.watchFlags = new Array(owners.length).fill(undefined);
+    this.mapped = new Array(owners.length).fill(undefined);
   }
 
   get bytes(): number {
@@ -67,7 +73,7 @@ export class RegionMemory<D extends DType = DType> implements Resource {
   }
 
   close(): void {
-    this.views.fill(undefined);
+    this.mapped.fill(undefined);
   }
 
   drop(): void {
@@ -85,12 +91,20 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     const owner = this.owners[part];
     if (runtime.tracer) {
       if (!this.isOwn(part)) runtime.tracer.oneSidedBytes += elements * this.type.width;
-    } else if (!runtime.usesFabric && !this.views[part]) {
-      this.watchFlags[part] = runtime.localPeers.control(owner).watching;
+    } else if (!runtime.usesFabric && !this.mapped[part]) {
       const view = this.window.mappedView(this.type, part, this.length);
-      this.views[part] = view;
-      if (this.type.big) this.bits[part] = new Float64Array(view.buffer);
+      this.mapped[part] = new MappedPart(view, this.type, owner, this.#controlOf(owner), this.logName);
     }
     return runtime.isMapped(owner);
+  }
+
+  /** Call after native code has written to a part. */
+  wrote(part: number, offset: number): void {
+    const owner = this.owners[part];
+    if (this.team.runtime.isMapped(owner)) logWrite(this.#controlOf(owner), this.logName, offset);
+  }
+
+  #controlOf(owner: number): Int32Array {
+    return new Int32Array(this.team.runtime.localPeers.control(owner).watching.buffer);
   }
 }

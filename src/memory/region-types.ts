@@ -50,7 +50,9 @@ type Calls<D extends DType, At extends unknown[]> = {
 };
 
 /** As in node:fs: `put` returns a promise, and `putSync` blocks. */
-type Twins<C> = { [K in keyof C]: C[K] extends (...args: infer A) => infer R ? (...args: A) => Promise<R> : never } & {
+type BothForms<C> = {
+  [K in keyof C]: C[K] extends (...args: infer A) => infer R ? (...args: A) => Promise<R> : never;
+} & {
   [K in keyof C & string as `${K}Sync`]: C[K];
 };
 
@@ -71,8 +73,8 @@ interface Memory<D extends DType> extends Disposable {
 }
 
 /** Memory of the same length on every PE of a team, which any of them reads and writes. Offsets count elements. */
-export type Region<D extends DType> = Twins<Calls<D, [pe: number, offset: number]>> &
-  Twins<{
+export type Region<D extends DType> = BothForms<Calls<D, [pe: number, offset: number]>> &
+  BothForms<{
     /** Not collective. A put, and then an addition on the same PE: whoever sees the signal sees the data. */
     putWithSignal(pe: number, offset: number, source: AnyElements<D>, signal: Signal): void;
   }> &
@@ -83,7 +85,7 @@ export type Region<D extends DType> = Twins<Calls<D, [pe: number, offset: number
   };
 
 /** Memory on one PE, which whoever holds a handle reads and writes. Only its owner has `local` and `waitUntil`. */
-export type OneSidedRegion<D extends DType> = Twins<Calls<D, [offset: number]>> &
+export type OneSidedRegion<D extends DType> = BothForms<Calls<D, [offset: number]>> &
   Memory<D> & {
     /** The world PE that has the memory. */
     readonly owner: number;

@@ -6,7 +6,7 @@ import type { Team } from "../collectives/team.ts";
 import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
 import { contextOf } from "../runtime/team-context.ts";
-import { publish } from "./publish.ts";
+import { finishCreate } from "./allocation.ts";
 import { RegionHandle } from "./region-handle.ts";
 import { RegionMemory } from "./region-memory.ts";
 import type * as types from "./region-types.ts";
@@ -28,8 +28,7 @@ export const Region = {
       const window = await Window.create(context, steps, length * type.width, true);
       const memory = new RegionMemory(context, window, type, length, context.worldPes);
       const region = new RegionHandle(SharedObject.collective(context, memory));
-      await publish(steps, region);
-      return region as unknown as Region<D>;
+      return (await finishCreate(steps, region)) as unknown as Region<D>;
     });
   },
   /** Lets `instanceof` recognise a region. */

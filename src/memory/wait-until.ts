@@ -2,8 +2,8 @@ import { checkOperand, type DType, type Value } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import type { Handle } from "../messages/handle.ts";
+import { loadElement } from "./atomics.ts";
 import { COMPARISONS } from "./conditions.ts";
-import { fence } from "./fence.ts";
 import type { RegionMemory } from "./region-memory.ts";
 import type { Comparison } from "./region-types.ts";
 import { WatchedRange } from "./watched-range.ts";
@@ -25,9 +25,8 @@ export async function waitUntil(
   }
   const checked = checkOperand(type, value);
   const operand = type.name === "f32" ? Math.fround(checked as number) : checked;
-  const element = memory.localView(offset, 1)[0];
-  fence();
-  if (compare(element, operand)) return team.runtime.fairly(element);
+  const element = loadElement(memory.localView(offset, 1), 0, type);
+  if (element !== undefined && compare(element, operand)) return team.runtime.fairly(element);
 
   return new Promise((resolve, reject) => WatchedRange.of(handle, offset).add(offset, test, operand, resolve, reject));
 }

@@ -1,29 +1,30 @@
-// A write to memory gives no sign of which element it changed. So the elements that `waitUntil` waits on are compared
-// with a copy, a range at a time, and only the conditions on those that differ are tested.
-import type { Elements } from "../base/dtype.ts";
+// Finds the `waitUntil`s that writes have satisfied. The awaited elements are compared with a copy, a range at a time,
+// and only the conditions on those that differ are tested. The write log says which ranges to compare first.
+import type { Elements, ElementType } from "../base/dtype.ts";
 import type { Handle } from "../messages/handle.ts";
 import { native } from "../native/index.ts";
 import type { MemoryWatch } from "../runtime/memory-watches.ts";
+import type { Runtime } from "../runtime/runtime.ts";
 import type { Stall, Wait } from "../runtime/stalls.ts";
 import type { Watchers } from "../runtime/watchers.ts";
+import { loadElement } from "./atomics.ts";
 import { type Condition, Conditions, holds, type Scalar } from "./conditions.ts";
-import { fence } from "./fence.ts";
 import type { RegionMemory } from "./region-memory.ts";
 import type { Comparison } from "./region-types.ts";
+import { RANGE_ELEMENTS, rangeTag, WriteLog } from "./write-log.ts";
 
-const RANGE_ELEMENTS = 2048;
 const changed = new Uint16Array(RANGE_ELEMENTS);
 /** By handle, since a wait ends with the handle that it was made on, and then by the range's number. */
 const ranges = new WeakMap<Handle<RegionMemory>, Map<number, WatchedRange>>();
+const logs = new WeakMap<Runtime, WriteLog<WatchedRange>>();
 
 /** Copies the elements that differ to `seen`. Returns their count, and leaves their indices in `changed`. */
-function refresh(view: Elements, seen: Elements): number {
-  const first = view[0];
+function refresh(view: Elements, seen: Elements, type: ElementType): number {
   // One element is not worth a native call, unless it is a NaN, whose bits would not survive as a number.
-  if (view.length > 1 || Number.isNaN(first)) return native.refreshElements(view, seen, changed);
-  fence();
-  if (Object.is(first, seen[0])) return 0;
-  seen[0] = first;
+  const only = view.length === 1 ? loadElement(view, 0, type) : undefined;
+  if (only === undefined || Number.isNaN(only)) return native.refreshElements(view, seen, changed);
+  if (Object.is(only, seen[0])) return 0;
+  seen[0] = only;
   changed[0] = 0;
   return 1;
 }
@@ -62,6 +63,9 @@ export class WatchedRange implements MemoryWatch {
   next: MemoryWatch = this;
   readonly #handle: Handle<RegionMemory>;
   readonly #watchers: Watchers;
+  readonly #type: ElementType;
+  readonly #log: WriteLog<WatchedRange>;
+  readonly #tag: number;
   readonly #waits = new Set<ElementWait>();
   /** By offset in the region. */
   readonly #conditions = new Map<number, Conditions<ElementWait>>();
@@ -79,10 +83,14 @@ export class WatchedRange implements MemoryWatch {
     const memory = handle.object.resource;
     this.#handle = handle;
     this.#watchers = memory.team.runtime.watchers;
+    this.#type = memory.type;
+    this.#log = logs.getOrInsertComputed(memory.team.runtime, (runtime) => new WriteLog(runtime));
+    this.#tag = rangeTag(memory.logName, offset);
     this.#begin = offset;
     this.#view = memory.localView(offset, 1);
     this.#seen = this.#view.slice();
     this.#watchers.memory.add(this);
+    this.#log.add(this.#tag, this);
   }
 
   lastSeen(offset: number): Scalar {
@@ -101,10 +109,10 @@ export class WatchedRange implements MemoryWatch {
     this.#waits.add(wait);
     this.#conditions.getOrInsertComputed(offset, () => new Conditions()).add(wait);
     this.#watchers.add(wait);
-    // If the copy is old, the element could return to that value unnoticed, so the wait starts from a fresh one.
+    // A copy that meets the condition is out of date, and would hide the element's return to that value.
     const index = offset - this.#begin;
     if (!holds(wait, this.#seen[index])) return;
-    refresh(this.#liveView().subarray(index, index + 1), this.#seen.subarray(index, index + 1));
+    refresh(this.#liveView().subarray(index, index + 1), this.#seen.subarray(index, index + 1), this.#type);
     this.#settleAt(offset);
   }
 
@@ -117,13 +125,22 @@ export class WatchedRange implements MemoryWatch {
     if (conditions.size === 0) this.#conditions.delete(wait.offset);
     if (this.#waits.size > 0) return;
     this.#watchers.memory.delete(this);
+    this.#log.delete(this.#tag, this);
     ranges.get(this.#handle)?.delete(Math.floor(this.#begin / RANGE_ELEMENTS));
   }
 
   check(): boolean {
+    let any = this.#compare();
+    const written = this.#log.take();
+    if (written) for (const range of written) any = range.#compare() || any;
+    return any;
+  }
+
+  /** True if any wait has settled. */
+  #compare(): boolean {
     const before = this.#waits.size;
     try {
-      const count = refresh(this.#liveView(), this.#seen);
+      const count = refresh(this.#liveView(), this.#seen, this.#type);
       for (let index = 0; index < count; index++) this.#settleAt(this.#begin + changed[index]);
     } catch (error) {
       for (const wait of this.#waits) wait.fail(error);
@@ -151,6 +168,7 @@ export class WatchedRange implements MemoryWatch {
     });
   }
 
+  /** Goes from watching one element to watching its whole range. */
   #widen(): void {
     const memory = this.#handle.object.resource;
     const begin = this.#begin - (this.#begin % RANGE_ELEMENTS);

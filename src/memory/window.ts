@@ -22,7 +22,7 @@ export function heapElements<D extends DType>(runtime: Runtime, type: ElementTyp
   return new type.Array(buffer);
 }
 
-/** A closure made in `heapElements` could keep the buffer alive. */
+/** The buffer's own finalizer frees it. This is no closure of `heapElements`, as that could keep the buffer alive. */
 function freesItself(): void {}
 
 function checkViewable(bytes: number, advice: string): void {
@@ -30,7 +30,7 @@ function checkViewable(bytes: number, advice: string): void {
   throw new DistributedError("tensor", `a typed array holds at most 4 GiB, not ${formatBytes(bytes)}. ${advice}`);
 }
 
-/** Heap memory with a part on each of some PEs, which the others can reach. */
+/** As an MPI window: heap memory with a part on each of some PEs, which the others can reach. */
 export class Window {
   /** Native code's number for it. */
   readonly id: number;
@@ -71,6 +71,7 @@ export class Window {
     }
   }
 
+  /** What other PEs need to reach this PE's part. */
   describe(rma: boolean): Uint8Array {
     return native.windowDescribe(this.id, rma);
   }
@@ -98,7 +99,7 @@ export class Window {
     return new type.Array(piece);
   }
 
-  /** The start of a part that is reached by mapped memory. Never let users have it: it does not hold the memory. */
+  /** The first 2 GiB of a part in mapped memory. Users must never get this view, as it does not keep the allocation. */
   mappedView<D extends DType>(type: ElementType<D>, part: number, length: number): Elements<D> {
     const buffer = native.windowMapped(this.id, part, Math.min(length * type.width, MOST_VIEW_BYTES / 2));
     this.#mapped.push(buffer);
@@ -112,7 +113,7 @@ export class Window {
     this.#pieces = [];
   }
 
-  /** Once the world has ended, users' views stay as they are, so that results can still be read. */
+  /** Frees this PE's part. If the world has ended, users' views stay as they are, so that results can still be read. */
   free(): void {
     for (const buffer of this.#mapped.splice(0)) detach(buffer);
     if (this.#runtime.ended) return;

@@ -2,10 +2,11 @@ import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { contextOf } from "../runtime/team-context.ts";
 import type { TeamLike } from "../runtime/team-like.ts";
-import type { Handler } from "./channel.ts";
-import { Mail } from "./mail.ts";
-import type { Route } from "./route.ts";
+import type { HandlerFunction } from "./local-handler.ts";
+import { messagesOf } from "./message-layer.ts";
+import type { RemoteHandler } from "./remote-handler.ts";
 
+/** Types that travel as they are, so that `Sendable` need not look inside them. */
 type Whole = Disposable | TeamLike | Date | Error | ArrayBuffer | ArrayBufferView;
 
 /** `T` as a message can carry it: functions and symbols, at any depth, become `never`. */
@@ -36,7 +37,7 @@ export interface ActiveMessage<A extends unknown[], R> {
   sendAll(...args: A): boolean;
 }
 
-const routes = new WeakMap<object, Route>();
+const remoteHandlers = new WeakMap<object, RemoteHandler>();
 
 /**
  * Defines a handler whose parameters allow a function or a symbol. Neither can travel, so the message's methods do not
@@ -46,8 +47,8 @@ export function activeMessage<A extends unknown[], R>(
   team: TeamLike,
   name: string,
   handler: (...args: A) => R,
-  // Generic code cannot show that its values are sendable, and so must get the other form. This matches only where it
-  // is certain that they are not.
+  // Generic code cannot show that its values are sendable, and must get the other overload. So this one matches only
+  // where it is certain that they are not.
   ...none: [A] extends [Arguments<A>] ? [never] : []
 ): ActiveMessage<Arguments<A>, Awaited<R>>;
 /**
@@ -59,52 +60,70 @@ export function activeMessage<A extends unknown[], R>(
   name: string,
   handler: (...args: A) => R,
 ): ActiveMessage<A, Awaited<R>>;
-export function activeMessage(team: TeamLike, name: string, handler: Handler, ..._: unknown[]): object {
+export function activeMessage(team: TeamLike, name: string, handler: HandlerFunction, ..._: unknown[]): object {
   const context = contextOf(team);
-  const route = Mail.of(context.runtime).forTeam(context).define(name, handler);
+  const remote = messagesOf(context).define(name, handler);
   context.runtime.handlersDefined++;
-  // Only counted and spread, `args` need not be allocated. These stay short, so that the engine inlines them.
+  // The JIT allocates no array for `args` while it is only counted and spread, and inlines these while they stay short.
   const message: ActiveMessage<unknown[], unknown> = {
-    call: (pe, ...args) => (args.length > 3 ? callAny(route, pe, ...args) : callFew(route, pe, args.length, ...args)),
-    callAll: (...args) => route.callAll(args),
-    send: (pe, ...args) => (args.length > 3 ? sendAny(route, pe, ...args) : sendFew(route, pe, args.length, ...args)),
-    sendAll: (...args) => route.sendAll(args),
+    call: (pe, ...args) => (args.length > 3 ? callAny(remote, pe, ...args) : callFew(remote, pe, args.length, ...args)),
+    callAll: (...args) => remote.callAll(args),
+    send: (pe, ...args) => (args.length > 3 ? sendAny(remote, pe, ...args) : sendFew(remote, pe, args.length, ...args)),
+    sendAll: (...args) => remote.sendAll(args),
   };
-  routes.set(message, route);
+  remoteHandlers.set(message, remote);
   return message;
 }
 
-const sendAny = (route: Route, pe: number, ...args: unknown[]): boolean => route.send(pe, args);
-const callAny = (route: Route, pe: number, ...args: unknown[]): Promise<unknown> => route.call(pe, args);
+const sendAny = (remote: RemoteHandler, pe: number, ...args: unknown[]): boolean => remote.send(pe, args);
+const callAny = (remote: RemoteHandler, pe: number, ...args: unknown[]): Promise<unknown> => remote.call(pe, args);
 
 function areNumbers(count: number, a: unknown, b: unknown, c: unknown): boolean {
   return typeof a === "number" && (count < 2 || typeof b === "number") && (count < 3 || typeof c === "number");
 }
 
-/** For up to three arguments. It adds to a run itself, as the engine inlines calls only four deep. */
-function sendFew(route: Route, pe: number, count: number, a?: unknown, b?: unknown, c?: unknown): boolean {
+/** `send` for up to three arguments. It calls the outbox itself, as the JIT inlines calls only four deep. */
+function sendFew(remote: RemoteHandler, pe: number, count: number, a?: unknown, b?: unknown, c?: unknown): boolean {
   const added =
     areNumbers(count, a, b, c) &&
-    route.boxOf(pe)?.addToRun(route.runHead + count, count, a as number, b as number, c as number);
-  return added ? route.outboxes.accepting : sendOutsideRun(route, pe, count, a, b, c);
+    remote.boxOf(pe)?.addToRun(remote.runHead + count, count, a as number, b as number, c as number);
+  return added ? remote.outboxes.accepting : sendOutsideRun(remote, pe, count, a, b, c);
 }
 
-function sendOutsideRun(route: Route, pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean {
-  if (areNumbers(count, a, b, c)) return route.beginRun(pe, count, a as number, b as number, c as number);
-  return count === 1 && !Array.isArray(a) ? route.sendBare(pe, a) : route.send(pe, listOf(count, a, b, c));
+function sendOutsideRun(remote: RemoteHandler, pe: number, count: number, a: unknown, b: unknown, c: unknown): boolean {
+  if (areNumbers(count, a, b, c)) return remote.beginRun(pe, count, a as number, b as number, c as number);
+  return count === 1 && !Array.isArray(a) ? remote.sendBare(pe, a) : remote.send(pe, listOf(count, a, b, c));
 }
 
-function callFew(route: Route, pe: number, count: number, a?: unknown, b?: unknown, c?: unknown): Promise<unknown> {
-  if (!areNumbers(count, a, b, c)) return route.call(pe, listOf(count, a, b, c));
-  return route.callFew(pe, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
+function callFew(
+  remote: RemoteHandler,
+  pe: number,
+  count: number,
+  a?: unknown,
+  b?: unknown,
+  c?: unknown,
+): Promise<unknown> {
+  if (!areNumbers(count, a, b, c)) return remote.call(pe, listOf(count, a, b, c));
+  return remote.callFew(pe, count, a as number, (b ?? 0) as number, (c ?? 0) as number);
 }
 
 function listOf(count: number, a: unknown, b: unknown, c: unknown): unknown[] {
   return count === 0 ? [] : count === 1 ? [a] : count === 2 ? [a, b] : [a, b, c];
 }
 
-export function routeOf(message: object): Route {
-  const route = routes.get(message);
-  if (route) return route;
+export function remoteHandlerOf(message: object): RemoteHandler {
+  const remote = remoteHandlers.get(message);
+  if (remote) return remote;
   throw new DistributedError("configuration", `expected the result of activeMessage(), but got ${show(message)}`);
 }
+
+/** Makes a message's handler, which must not be async, own the handles in its arguments instead of borrowing them. */
+export function keepHandles(message: object): void {
+  const { team, name } = remoteHandlerOf(message);
+  messagesOf(team).entry(name).keepsHandles = true;
+}
+
+// SHIM
+export const routeOf = (message: object) => ({
+  teamMail: { channel: (name: string) => messagesOf(remoteHandlerOf(message).team).entry(name) },
+});

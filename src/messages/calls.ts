@@ -1,20 +1,35 @@
 import { show } from "../base/format.ts";
-import { type Borrowed, decode } from "../codec/index.ts";
+import { type Borrowed, deserialize } from "../codec/index.ts";
 import { currentCallback } from "../runtime/callback.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { Stall, Wait } from "../runtime/stalls.ts";
-import { titleOf } from "./channel.ts";
-import { giveBack } from "./handle.ts";
-import { corrupt } from "./inbox.ts";
-import type { TeamMail } from "./team-mail.ts";
+import type { TeamContext } from "../runtime/team-context.ts";
+import type { ReplySink } from "./inbox.ts";
+import { titleOf } from "./local-handler.ts";
+import { corrupt } from "./wire.ts";
 
-/** Who is asking. A marker has no team, as barriers do not count it. */
+/** Where one team's calls are counted. */
+export interface CallLedger {
+  readonly team: TeamContext;
+  /** By world PE: the calls that await its reply. */
+  readonly callsTo: Uint32Array;
+  /** Makes the next flush and `waitAll` send that PE a marker. */
+  addSendTarget(worldPe: number): void;
+}
+
+/** What makes a request: a remote handler, or a completion scope. */
 export interface Caller {
-  readonly teamMail: TeamMail | undefined;
+  /** A completion scope has none, as barriers do not count its markers. */
+  readonly ledger: CallLedger | undefined;
   readonly name: string;
   /** The start of a stall report: `call "ping" on team "world"`. */
   readonly label: string;
   readonly isFlush?: boolean;
+}
+
+/** Releases the handles that arrived in a message or a reply, and empties the list. */
+export function releaseBorrowed(handles: Borrowed[]): void {
+  for (const handle of handles.splice(0)) handle.release();
 }
 
 /** The call whose promise is being made. One executor serves all, at a quarter of the cost of `withResolvers`. */
@@ -32,7 +47,7 @@ export class PendingCall implements Wait {
   /** True once its promise has settled. One that timed out keeps its number until the reply comes. */
   over = false;
   readonly byHandler = currentCallback() !== undefined;
-  /** Those in its result, if any. */
+  /** The handles in its result, if any. */
   handles: Borrowed[] | undefined;
   readonly promise: Promise<unknown>;
   resolve!: (value: unknown) => void;
@@ -57,19 +72,19 @@ export class PendingCall implements Wait {
     if (this.calls.conclude(this)) this.reject(error);
   }
 
-  /** For a result that the program will never see. */
+  /** Releases the handles in a result that the program will never see. */
   discard(): void {
-    const release = () => giveBack(this.handles ?? []);
+    const release = () => releaseBorrowed(this.handles ?? []);
     this.promise.then(release, release);
   }
 }
 
 /** The requests of this PE that await a reply. */
-export class Calls {
-  /** By world PE: the answers that handlers wait for. */
+export class Calls implements ReplySink {
+  /** By world PE: how many of its replies this PE's handlers wait for. These are the edges that deadlock probes follow. */
   readonly awaitedByHandlers: Int32Array;
-  /** How many of those are to flushes. */
-  handlersFlushes = 0;
+  /** How many of those replies are to flushes. */
+  flushesByHandlers = 0;
   readonly #runtime: Runtime;
   #slots: (PendingCall | undefined)[] = [];
   #free: number[] = [];
@@ -99,32 +114,32 @@ export class Calls {
     this.#runtime.openCalls++;
     if (call.byHandler) this.#countForHandler(call, 1);
     if (this.#runtime.tracer) call.began = performance.now();
-    const { teamMail } = caller;
-    if (teamMail) {
-      teamMail.team.sent++;
-      teamMail.team.unfinished++;
-      teamMail.callsTo[worldPe]++;
+    const { ledger } = caller;
+    if (ledger) {
+      ledger.team.sent++;
+      ledger.team.unfinished++;
+      ledger.callsTo[worldPe]++;
     }
     return call;
   }
 
-  /** For a call that never went out. */
+  /** Rejects a call whose request never left. */
   withdraw(call: PendingCall, error: unknown): void {
     this.#take(call.worldPe, call.id).fail(error);
   }
 
-  /** False if it was over already. */
+  /** Marks a call as over. False if it was already. */
   conclude(call: PendingCall): boolean {
     if (call.over) return false;
     call.over = true;
     this.#runtime.openCalls--;
     if (call.byHandler) this.#countForHandler(call, -1);
-    const { teamMail, label } = call.caller;
-    if (teamMail) {
-      // It has timed out. From here on it is owed as a send is, until its reply comes.
-      if (this.#slots[call.id] === call) teamMail.noteSend(call.worldPe);
-      teamMail.team.unfinished--;
-      teamMail.callsTo[call.worldPe]--;
+    const { ledger, label } = call.caller;
+    if (ledger) {
+      // A call that still has its slot has timed out. Until its reply comes, waits must cover it as they do a send.
+      if (this.#slots[call.id] === call) ledger.addSendTarget(call.worldPe);
+      ledger.team.unfinished--;
+      ledger.callsTo[call.worldPe]--;
     }
     this.#runtime.tracer?.span("messages", label, call.began, { to: call.worldPe });
     return true;
@@ -139,7 +154,7 @@ export class Calls {
     const call = this.#take(source, id);
     const arrived = this.#arrived;
     try {
-      const value = decode(bytes, start, end, { source, borrowed: arrived });
+      const value = deserialize(bytes, start, end, { source, borrowed: arrived });
       if (failed) call.fail(remoteError(value, source, call.caller.name));
       else if (this.conclude(call)) {
         if (arrived.length > 0) call.handles = arrived.splice(0);
@@ -149,19 +164,19 @@ export class Calls {
       call.fail(error);
     }
     // The reply came after a time-out, or could be read only in part.
-    if (arrived.length > 0) giveBack(arrived);
+    if (arrived.length > 0) releaseBorrowed(arrived);
   }
 
   #countForHandler({ worldPe, caller }: PendingCall, change: number): void {
     this.awaitedByHandlers[worldPe] += change;
-    if (caller.isFlush) this.handlersFlushes += change;
+    if (caller.isFlush) this.flushesByHandlers += change;
   }
 
   #take(source: number, id: number): PendingCall {
     const call = this.#slots[id];
     if (call?.worldPe !== source) throw corrupt(source, "it answers no call");
     this.#slots[id] = undefined;
-    if (call.caller.teamMail) call.caller.teamMail.team.done++;
+    if (call.caller.ledger) call.caller.ledger.team.done++;
     // A burst of calls leaves no large tables behind.
     if (this.#free.push(id) === this.#slots.length && this.#slots.length > 1024) [this.#slots, this.#free] = [[], []];
     return call;

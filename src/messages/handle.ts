@@ -1,14 +1,17 @@
 import { DistributedError } from "../base/errors.ts";
-import type { Arrival, Borrowed } from "../codec/index.ts";
-import { type Anchor, RELEASED } from "./anchor.ts";
+import type { Arrival } from "../codec/index.ts";
+import { HandleCount } from "./local-handles.ts";
 import type { Resource, SharedObject } from "./shared-object.ts";
 
-/** One hold on a shared object: what regions, arrays and Darcs are built on. */
+/** What a released handle has in place of its object's count. */
+const RELEASED = new HandleCount(false);
+
+/** One counted reference to a shared object: what the program's regions, arrays and Darcs are built on. */
 export class Handle<R extends Resource> {
   readonly #object: SharedObject<R>;
   readonly #noun: string;
   readonly #handlersBefore: number;
-  #anchor: Anchor;
+  #count: HandleCount;
   #disposed = false;
 
   /** `noun` is for errors: "region". */
@@ -16,55 +19,50 @@ export class Handle<R extends Resource> {
     this.#object = object;
     this.#noun = noun;
     this.#handlersBefore = object.team.runtime.handlersDefined;
-    this.#anchor = object.retain();
+    this.#count = object.local.retain();
   }
 
   get live(): boolean {
-    return this.#anchor.usable;
+    return this.#count.usable;
   }
 
   /** Throws if this handle was released, the object freed, or the world has ended. */
   get object(): SharedObject<R> {
     if (this.live) return this.#object;
     this.#object.team.assertLive();
-    const fate =
-      this.#anchor.handles === 0
-        ? `this handle to a ${this.#noun} has been released. A handler must clone() a handle in its arguments to keep it.`
-        : `this ${this.#noun} has been freed`;
-    throw new DistributedError("runtime", fate);
+    if (this.#count.handles > 0) throw new DistributedError("runtime", `this ${this.#noun} has been freed`);
+    const hint =
+      this.#count === RELEASED
+        ? "A handler must clone() a handle in its arguments to keep it."
+        : "Its `using` scope has ended. Declare it with `const`, or define the handlers that use it within that scope.";
+    throw new DistributedError("runtime", `this handle to a ${this.#noun} has been released. ${hint}`);
   }
 
   /** Does nothing the second time. */
   release(): void {
-    const anchor = this.#anchor;
-    if (anchor.handles === 0) return;
-    this.#anchor = RELEASED;
-    this.#object.release(anchor, this.#disposed);
+    const count = this.#count;
+    if (count.handles === 0) return;
+    this.#count = RELEASED;
+    this.#object.local.release(count, this.#disposed);
+    // A sleeping `waitUntil` on this handle must now reject.
+    this.#object.team.runtime.watchers.recheck();
   }
 
   /**
    * The end of a `using` scope. The handle stays usable, as handlers may close over it, and goes when it is garbage.
-   * It may be taken sooner only if no handler was defined while it was in scope.
+   * It may be released sooner only if no handler was defined while it was in scope.
    */
   dispose(): void {
-    if (this.#disposed || !this.live || this.#handlersBefore !== this.#object.team.runtime.handlersDefined) return;
+    const object = this.#object;
+    if (this.#disposed || !this.live || this.#handlersBefore !== object.team.runtime.handlersDefined) return;
     this.#disposed = true;
-    this.#object.dispose(this.#anchor);
+    this.#count.disposed++;
+    if (object.resource.finalize) object.table.releaseAtBarrier(object);
   }
 }
 
-/** For unpacking: lists the handle, for whoever may have to give it back. */
+/** Lists a handle that has just been deserialized among those that its receiver only borrows. */
 export function lend<H extends { release(): void }>(object: SharedObject<Resource>, handle: H, arrival: Arrival): H {
-  arrival.borrowed?.push({
-    release() {
-      object.holdForViews();
-      handle.release();
-    },
-  });
+  arrival.borrowed?.push({ release: () => object.local.releaseSparingViews(handle) });
   return handle;
-}
-
-/** Releases handles that arrived, and empties the list. */
-export function giveBack(handles: Borrowed[]): void {
-  for (const handle of handles.splice(0)) handle.release();
 }

@@ -1,24 +1,30 @@
-import { DistributedError } from "../base/errors.ts";
 import { MAX_VALUE_BYTES, RunReader } from "../codec/index.ts";
 import * as wire from "./wire.ts";
+import { corrupt } from "./wire.ts";
 
-/** Takes the records. What it is lent is overwritten once it returns. `call` is a call's number or NO_CALL. */
+/**
+ * Takes the records other than replies. The arrays that it is lent are overwritten once it returns. `id` is that of a
+ * binding, and `call` is a call's number or NO_CALL.
+ */
 export interface Sink {
-  numbersCall(source: number, route: number, call: number, words: Float64Array, start: number, count: number): void;
+  numbersCall(source: number, id: number, call: number, words: Float64Array, start: number, count: number): void;
   /** `repeats` sends of `count` numbers each. */
-  numbersRun(source: number, route: number, words: Float64Array, start: number, count: number, repeats: number): void;
+  numbersRun(source: number, id: number, words: Float64Array, start: number, count: number, repeats: number): void;
   /** Takes between one and `most` sends from `run`, and returns how many. */
-  objectsRun(source: number, route: number, run: RunReader, most: number): number;
-  value(source: number, route: number, call: number, bytes: Uint8Array, start: number, end: number): void;
-  route(source: number, route: number, announcement: wire.Announcement): void;
+  objectsRun(source: number, id: number, run: RunReader, most: number): number;
+  value(source: number, id: number, call: number, bytes: Uint8Array, start: number, end: number): void;
+  bind(source: number, id: number, team: number, group: number, name: string): void;
   passed(source: number, team: number, epoch: number): void;
-  probe(origin: number, round: number): void;
-  replyNumber(source: number, call: number, value: number | undefined): void;
-  replyValue(source: number, call: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void;
+  probe(initiator: number, round: number): void;
   marker(source: number, call: number, settled: boolean, team: number, group: number): void;
 }
 
-/** A detached payload that is still arriving. */
+export interface ReplySink {
+  replyNumber(source: number, call: number, value: number | undefined): void;
+  replyValue(source: number, call: number, failed: boolean, bytes: Uint8Array, start: number, end: number): void;
+}
+
+/** An out-of-line payload that is still arriving. */
 interface Assembly {
   readonly head: number;
   readonly call: number;
@@ -26,26 +32,24 @@ interface Assembly {
   filled: number;
 }
 
-export function corrupt(source: number, problem: string): DistributedError {
-  return new DistributedError("communication", `PE ${source} sent a corrupt frame: ${problem}`, { pes: [source] });
-}
-
 /** Splits frames into records. Each frame follows two u32s, its source and its length, and is padded to 8 bytes. */
 export class Inbox {
   readonly #sink: Sink;
+  readonly #replies: ReplySink;
   readonly #bytes: Uint8Array;
   readonly #i32: Int32Array;
   readonly #f64: Float64Array;
   readonly #objects: RunReader;
   readonly #assemblies = new Map<number, Assembly>();
-  // These three count words.
+  // Positions in the buffer, in words: the next record, the end of its frame, and the end of the last frame.
   #at = 0;
   #frameEnd = 0;
   #end = 0;
   #source = 0;
 
-  constructor(buffer: ArrayBuffer, byteOffset: number, sink: Sink) {
+  constructor(buffer: ArrayBuffer, byteOffset: number, sink: Sink, replies: ReplySink) {
     this.#sink = sink;
+    this.#replies = replies;
     this.#bytes = new Uint8Array(buffer, byteOffset);
     this.#i32 = new Int32Array(buffer, byteOffset);
     this.#f64 = new Float64Array(buffer, byteOffset);
@@ -56,7 +60,7 @@ export class Inbox {
     return this.#at < this.#end;
   }
 
-  /** The buffer now holds this many new bytes. */
+  /** Call when the buffer has been filled with this many new bytes. */
   fill(bytes: number): void {
     this.#at = this.#frameEnd = 0;
     this.#end = bytes >>> 3;
@@ -71,11 +75,11 @@ export class Inbox {
       const head = i32[2 * at];
       const length = i32[2 * at + 1];
       const start = at + (head & wire.NUMBERED ? 2 : 1);
-      const next = head & wire.DETACHED ? start : start + ((length + 7) >>> 3);
+      const next = head & wire.OUT_OF_LINE ? start : start + ((length + 7) >>> 3);
       if (length < 0 || next > this.#frameEnd) throw corrupt(this.#source, "a record is cut short");
       this.#at = next;
       const kind = head & 0xff;
-      const few = length <= 8 * wire.MOST_NUMBERS && (length & 7) === 0;
+      const few = length <= 8 * wire.MAX_NUMBERS && (length & 7) === 0;
       if (kind > wire.SEND_RUN && kind <= wire.SEND_RUN + 3) {
         left -= this.#readRun(head, start, length, left) - 1;
       } else if (kind === wire.SEND_NUMBERS && few) {
@@ -87,7 +91,7 @@ export class Inbox {
       } else if (kind === wire.SEND_OBJECTS) {
         left -= this.#readObjects(head, start, length, left) - 1;
       } else if (kind === wire.REPLY_NUMBER && (length === 0 || length === 8)) {
-        this.#sink.replyNumber(this.#source, this.#f64[at + 1], length === 0 ? undefined : this.#f64[start]);
+        this.#replies.replyNumber(this.#source, this.#f64[at + 1], length === 0 ? undefined : this.#f64[start]);
       } else this.#record(head, head & wire.NUMBERED ? this.#f64[at + 1] : wire.NO_CALL, start, length);
     }
   }
@@ -108,7 +112,7 @@ export class Inbox {
     return repeats;
   }
 
-  /** As `#readRun`. The record is met again until the reader has finished it. */
+  /** As `#readRun`. `read` comes back to the record until all its objects have been taken. */
   #readObjects(head: number, start: number, length: number, most: number): number {
     const run = this.#objects;
     if (length === 0 || length % 8 !== 0) throw corrupt(this.#source, "a run of sends is cut short");
@@ -144,7 +148,7 @@ export class Inbox {
   }
 
   #expectPayload(head: number, call: number, length: number): void {
-    if (this.#at !== this.#frameEnd) throw corrupt(this.#source, "records follow a detached payload");
+    if (this.#at !== this.#frameEnd) throw corrupt(this.#source, "records follow an out-of-line payload");
     if (length === 0 || length > MAX_VALUE_BYTES) throw corrupt(this.#source, `a payload claims ${length} bytes`);
     this.#assemblies.set(this.#source, { head, call, bytes: new Uint8Array(length), filled: 0 });
   }
@@ -152,13 +156,13 @@ export class Inbox {
   #record(head: number, call: number, start: number, length: number): void {
     const kind = head & 0xff;
     const f64 = this.#f64;
-    if (head & wire.DETACHED) this.#expectPayload(head & ~wire.DETACHED, call, length);
+    if (head & wire.OUT_OF_LINE) this.#expectPayload(head & ~wire.OUT_OF_LINE, call, length);
     else if ((kind === wire.MARK_STARTED || kind === wire.MARK_SETTLED) && length === 16) {
       this.#sink.marker(this.#source, call, kind === wire.MARK_SETTLED, f64[start], f64[start + 1]);
-    } else if (kind === wire.ROUTE && length >= wire.ROUTE_HEAD_BYTES) {
+    } else if (kind === wire.BIND && length >= wire.BIND_HEAD_BYTES) {
       const { buffer, byteOffset } = this.#bytes;
-      const name = Buffer.from(buffer, byteOffset + 8 * start, length).toString("utf16le", wire.ROUTE_HEAD_BYTES);
-      this.#sink.route(this.#source, head >>> 8, { team: f64[start], group: f64[start + 1], name });
+      const name = Buffer.from(buffer, byteOffset + 8 * start, length).toString("utf16le", wire.BIND_HEAD_BYTES);
+      this.#sink.bind(this.#source, head >>> 8, f64[start], f64[start + 1], name);
     } else if (kind === wire.PASSED && length === 16) {
       this.#sink.passed(this.#source, f64[start], f64[start + 1]);
     } else if (kind === wire.PROBE && length === 16) {
@@ -171,7 +175,7 @@ export class Inbox {
     if (kind === wire.SEND_VALUE || kind === wire.CALL_VALUE) {
       this.#sink.value(this.#source, head >>> 8, call, bytes, start, end);
     } else if (kind === wire.REPLY_VALUE || kind === wire.REPLY_ERROR) {
-      this.#sink.replyValue(this.#source, call, kind === wire.REPLY_ERROR, bytes, start, end);
+      this.#replies.replyValue(this.#source, call, kind === wire.REPLY_ERROR, bytes, start, end);
     } else throw corrupt(this.#source, `no record has kind ${kind} and ${end - start} bytes`);
   }
 }

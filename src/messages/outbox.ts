@@ -1,48 +1,57 @@
-import { encodeInto, type Parcel, plainCopy, type Root, RunWriter } from "../codec/index.ts";
+import { type HandleRef, plainCopy, type Root, RunWriter, serializeInto } from "../codec/index.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
-import type { Outboxes } from "./outboxes.ts";
-import { DETACHED, MOST_NUMBERS, NO_CALL, SEND_OBJECTS, SEND_RUN, SEND_VALUE } from "./wire.ts";
+import { MAX_NUMBERS, NO_CALL, OUT_OF_LINE, SEND_OBJECTS, SEND_RUN, SEND_VALUE } from "./wire.ts";
 
 const FIRST_WORDS = 128;
-const MOST_WORDS = 4096;
-/** A value is encoded in place if at least this much is free. */
+const MAX_WORDS = 4096;
+/** A value is serialized in place if at least this much is free. */
 const VALUE_ROOM_WORDS = 32;
-/** After a run of one object, this many begin no run: on unlike objects the attempts would cost a quarter more time. */
+/** When no object joins a run, this many sends begin none. On unlike objects the attempts would cost a quarter more. */
 const RUN_PAUSE = 15;
 
-/** Empty between values. A getter that sends does no harm, as the codec adds to it only once no getter can run. */
-const packed: Parcel[] = [];
+/** Collects the handle references of one value. The codec fills it only when no getter can run and re-enter `send`. */
+const collectedRefs: HandleRef[] = [];
 
-/** The batch for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
+/** Where an outbox's batches go. */
+export interface BatchSink {
+  /** Called at an outbox's first record. The sink must `close` it within a turn of the event loop. */
+  opened(box: Outbox): void;
+  /** Sends the first `length` bytes. `words` is the same memory, unless it is an out-of-line payload. */
+  submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void;
+  /** Offers one record to the eager path. False if it must wait for a batch. */
+  sendAlone(worldPe: number, words: Int32Array, length: number): boolean;
+}
+
+/** Aggregates the records for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
 export class Outbox {
-  // Not # names, whose longer bytecode would keep `addToRun` from being compiled into its callers.
+  // `private` is used instead of #, whose longer bytecode would keep the JIT from inlining `addToRun`.
   // The three views are public for `RunWriter`.
   bytes = new Uint8Array(8 * FIRST_WORDS);
   i32 = new Int32Array(this.bytes.buffer);
   f64 = new Float64Array(this.bytes.buffer);
   private used = 0;
-  /** In words, and 0 while the box is closed, so that one test covers both. */
+  /** The capacity in words, or 0 while the box is closed, so that one test finds both a full box and a closed one. */
   private room = 0;
-  /** The last record's, if that is a run which may still grow, and else 0. */
+  /** The head of the last record if that is a run which may still grow, and else 0. */
   private runHead = 0;
   #runStart = 0;
-  /** If the run is one of numbers. */
+  /** Set for a run of numbers: the team that counts its sends. */
   #runTeam: TeamContext | undefined;
-  /** If the run is one of objects. Its header is always up to date, and says SEND_VALUE while it has only one. */
+  /** Set for a run of objects. Such a run's header is always up to date, and says SEND_VALUE until a second one joins. */
   private objects: RunWriter | undefined;
   private pause = 0;
-  readonly #owner: Outboxes;
+  readonly #sink: BatchSink;
   readonly #worldPe: number;
 
-  constructor(owner: Outboxes, worldPe: number) {
-    this.#owner = owner;
+  constructor(sink: BatchSink, worldPe: number) {
+    this.#sink = sink;
     this.#worldPe = worldPe;
   }
 
-  /** False, with nothing written, unless all are numbers. */
+  /** False, with nothing written, unless the values are all numbers and few enough. */
   putNumbers(head: number, call: number, values: readonly unknown[]): boolean {
     const count = values.length;
-    if (count > MOST_NUMBERS) return false;
+    if (count > MAX_NUMBERS) return false;
     if (this.used + count + 2 > this.room) this.makeRoom(count + 2);
     const f64 = this.f64;
     const start = this.used + (call === NO_CALL ? 1 : 2);
@@ -105,23 +114,23 @@ export class Outbox {
     f64[used + 2] = a;
     f64[used + 3] = b;
     f64[used + 4] = c;
-    if (closed && this.#owner.sendAlone(this.#worldPe, i32, 16 + 8 * count)) return;
+    if (closed && this.#sink.sendAlone(this.#worldPe, i32, 16 + 8 * count)) return;
     if (closed) this.makeRoom(5);
     this.endRun();
     this.used = used + 2 + count;
   }
 
-  /** Throws, with nothing written, if it cannot travel. */
+  /** Throws, with nothing written, if the value cannot travel. */
   putValue(head: number, call: number, value: unknown, root: Root): void {
-    this.#encode(head, call, value, root === "args" ? value : plainCopy(value), root);
+    this.#serialize(head, call, value, root === "args" ? value : plainCopy(value), root);
   }
 
   /** `putValue` for the only argument of a send, with no kind in `head`. Like objects share a record. */
   putArgument(head: number, value: unknown): void {
-    // First, as a getter may write to this box.
+    // The copy comes before any look at this box, since a getter may write to the box.
     const plain = plainCopy(value);
     if (plain && this.runHead === (head | SEND_OBJECTS) && this.extendRun(plain)) return;
-    const start = this.#encode(head | SEND_VALUE, NO_CALL, value, plain, "args[0]");
+    const start = this.#serialize(head | SEND_VALUE, NO_CALL, value, plain, "args[0]");
     if (this.pause > 0) this.pause--;
     else if (plain && start !== undefined) this.#beginObjects(head, plain, start);
   }
@@ -146,28 +155,28 @@ export class Outbox {
   }
 
   /** Returns where the payload starts, if it was written in place and has no handles. */
-  #encode(head: number, call: number, value: unknown, plain: unknown, root: Root): number | undefined {
+  #serialize(head: number, call: number, value: unknown, plain: unknown, root: Root): number | undefined {
     if (this.used + VALUE_ROOM_WORDS > this.room) this.makeRoom(VALUE_ROOM_WORDS);
     const start = 8 * (this.used + (call === NO_CALL ? 1 : 2));
-    const end = encodeInto(plain ?? value, packed, this.bytes, start, root, plain !== undefined);
-    const parcels = packed.length === 0 ? undefined : packed.splice(0);
-    if (parcels) for (const parcel of parcels) parcel.checkTarget?.(this.#worldPe);
+    const end = serializeInto(plain ?? value, collectedRefs, this.bytes, start, root, plain !== undefined);
+    const refs = collectedRefs.length === 0 ? undefined : collectedRefs.splice(0);
+    if (refs) for (const ref of refs) ref.checkTarget?.(this.#worldPe);
     if (typeof end === "number") this.#commit(head, call, end - start);
     else this.putBytes(head, call, end);
-    if (parcels) for (const parcel of parcels) parcel.sent(1);
-    return typeof end === "number" && !parcels ? start : undefined;
+    if (refs) for (const ref of refs) ref.sent(1);
+    return typeof end === "number" && !refs ? start : undefined;
   }
 
   putBytes(head: number, call: number, payload: Uint8Array): void {
     const words = 2 + Math.ceil(payload.length / 8);
-    const detached = words > MOST_WORDS;
-    if (this.used + words > this.room) this.makeRoom(detached ? 2 : words);
-    if (detached) {
+    const outOfLine = words > MAX_WORDS;
+    if (this.used + words > this.room) this.makeRoom(outOfLine ? 2 : words);
+    if (outOfLine) {
       const record = this.used;
-      this.#commit(head | DETACHED, call, 0);
+      this.#commit(head | OUT_OF_LINE, call, 0);
       this.i32[2 * record + 1] = payload.length;
       this.submit();
-      this.#owner.submit(this.#worldPe, payload, payload.length);
+      this.#sink.submit(this.#worldPe, payload, payload.length);
     } else {
       this.bytes.set(payload, 8 * (this.used + (call === NO_CALL ? 1 : 2)));
       this.#commit(head, call, payload.length);
@@ -190,12 +199,12 @@ export class Outbox {
   }
 
   private makeRoom(words: number): void {
-    if (this.room === 0) this.#owner.opened(this);
+    if (this.room === 0) this.#sink.opened(this);
     const size = this.f64.length;
     if (this.used + words > size) {
       this.submit();
-      if (size < MOST_WORDS) {
-        this.f64 = new Float64Array(Math.min(Math.max(4 * size, words), MOST_WORDS));
+      if (size < MAX_WORDS) {
+        this.f64 = new Float64Array(Math.min(Math.max(4 * size, words), MAX_WORDS));
         this.i32 = new Int32Array(this.f64.buffer);
         this.bytes = new Uint8Array(this.f64.buffer);
       }
@@ -207,6 +216,6 @@ export class Outbox {
     this.endRun();
     const length = 8 * this.used;
     this.used = 0;
-    if (length > 0) this.#owner.submit(this.#worldPe, this.bytes, length, this.i32);
+    if (length > 0) this.#sink.submit(this.#worldPe, this.bytes, length, this.i32);
   }
 }

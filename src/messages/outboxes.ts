@@ -1,14 +1,14 @@
 import { DistributedError } from "../base/errors.ts";
 import { formatBytes } from "../base/format.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { Outbox } from "./outbox.ts";
+import { type BatchSink, Outbox } from "./outbox.ts";
 
 /** `send` asks for a flush after this many bytes. */
 const HIGH_WATER_BYTES = 1 << 20;
-/** With one peer it all goes into one ring, and what does not fit there must be copied once more. */
+/** With one peer everything goes into one ring, and what does not fit there must be copied once more. */
 const PAIR_HIGH_WATER_BYTES = 448 << 10;
 /** `send` goes on returning false while flushes of this much are unanswered, as when many loops or handlers send. */
-const MOST_FLUSHING_BYTES = 4 << 20;
+const MAX_FLUSHING_BYTES = 4 << 20;
 
 interface BacklogLimit {
   readonly bytes: number;
@@ -19,11 +19,13 @@ export const SEND_LIMIT: BacklogLimit = { bytes: 2 ** 30, remedy: "Await team.fl
 /** Higher, as nothing asks a caller to slow down. */
 export const CALL_LIMIT: BacklogLimit = { bytes: 2 ** 32, remedy: "Await some calls before making more." };
 
-/** The batches that this PE is staging, one for each PE that it has written to. */
-export class Outboxes {
+/** This PE's outboxes, one for each PE that it has written to, and the back-pressure on `send` that they share. */
+export class Outboxes implements BatchSink {
   /** What `send` returns. */
   accepting = true;
-  /** All the memory that messages and waits for them have taken here so far. */
+  /** Rises at each wait and barrier. A send may take the fast path only after another to its target in this generation. */
+  generation = 1;
+  /** A running total of the memory that outgoing messages and waits have taken, from which the throttle charges handlers. */
   chargedBytes = 0;
   readonly #runtime: Runtime;
   readonly #boxes: (Outbox | undefined)[];
@@ -59,22 +61,33 @@ export class Outboxes {
     return 2 * this.#unflushedBytes >= this.#highWaterBytes;
   }
 
-  /** Says that flushes now follow all that was sent so far. It counts against `send` until they have been answered. */
+  /** Call when flushes follow all that was sent so far. Those bytes count against `send` until the flushes are answered. */
   flushing(flushes: readonly Promise<void>[]): void {
     const bytes = this.#unflushedBytes;
     this.#unflushedBytes = 0;
-    if (flushes.length > 0 && bytes > 0) {
-      let left = flushes.length;
-      const answered = () => {
-        if (--left === 0) this.#flushingBytes -= bytes;
-        this.#decide();
-      };
-      this.#flushingBytes += bytes;
-      for (const flush of flushes) flush.then(answered, answered);
-    } else for (const flush of flushes) flush.catch(() => {});
+    let left = flushes.length;
+    const answered = () => {
+      if (--left === 0) this.#flushingBytes -= bytes;
+      this.#decide();
+    };
+    if (left > 0) this.#flushingBytes += bytes;
+    for (const flush of flushes) flush.then(answered, answered);
     this.#decide();
   }
 
+  /** Counts memory that stays in use until the messages sent so far have been handled. */
+  countUnflushed(bytes: number): void {
+    this.#unflushedBytes += bytes;
+    this.#decide();
+  }
+
+  /** Makes the next send to each target leave the fast path, to renew its binding and to be noted for the next wait. */
+  nextGeneration(): number {
+    this.endRuns();
+    return ++this.generation;
+  }
+
+  /** Brings the teams' counts of sent messages up to date. */
   endRuns(): void {
     for (const box of this.#open) box.endRun();
   }
@@ -86,13 +99,12 @@ export class Outboxes {
   submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void {
     const { eager, exchange } = this.#runtime;
     if (!(words && eager.send(worldPe, words, length))) exchange.submit(worldPe, bytes, length, words);
-    this.#unflushedBytes += length;
     this.chargedBytes += length;
-    this.#decide();
+    this.countUnflushed(length);
     this.#runtime.tracer?.instant("messages", "batch sent", { to: worldPe, bytes: length });
   }
 
-  /** The first call or reply of a pass may well be the only one, so it need not wait for a batch. False if it must. */
+  /** The first call or reply of a pass may well be the only one, so it need not wait for a batch. */
   sendAlone(worldPe: number, words: Int32Array, length: number): boolean {
     const { eager, progress } = this.#runtime;
     if (eager.expecting || !eager.send(worldPe, words, length)) return false;
@@ -101,7 +113,7 @@ export class Outboxes {
   }
 
   #decide(): void {
-    this.accepting = this.#unflushedBytes < this.#highWaterBytes && this.#flushingBytes < MOST_FLUSHING_BYTES;
+    this.accepting = this.#unflushedBytes < this.#highWaterBytes && this.#flushingBytes < MAX_FLUSHING_BYTES;
   }
 
   readonly #closeAll = (): void => {

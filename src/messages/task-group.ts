@@ -1,35 +1,35 @@
-import { type ActiveMessage, routeOf } from "./active-message.ts";
-import type { Mail } from "./mail.ts";
-import { Route } from "./route.ts";
-import { Scope } from "./scope.ts";
+import { type ActiveMessage, remoteHandlerOf } from "./active-message.ts";
+import { CompletionScope } from "./completion-scope.ts";
+import { RemoteHandler } from "./remote-handler.ts";
+import type { Sender } from "./sender.ts";
 
 let groups = 0;
 
 /** Messages that can be awaited to completion apart from the program's others. Nothing here is collective. */
 export class TaskGroup implements AsyncDisposable {
   readonly #id = ++groups;
-  readonly #routes = new Map<object, Route>();
-  /** Of the world that the group was last used in. */
-  #sent: { readonly mail: Mail; readonly scope: Scope } | undefined;
+  readonly #remotes = new Map<object, RemoteHandler>();
+  /** Its messages in the world that it was last used in. */
+  #sent: { readonly sender: Sender; readonly scope: CompletionScope } | undefined;
 
   /** `message.send`, within this group. */
   send<A extends unknown[]>(message: ActiveMessage<A, unknown>, pe: number, ...args: NoInfer<A>): boolean {
-    return this.#route(message, pe).send(pe, args);
+    return this.#remote(message, pe).send(pe, args);
   }
 
   /** `message.sendAll`, within this group. */
   sendAll<A extends unknown[]>(message: ActiveMessage<A, unknown>, ...args: NoInfer<A>): boolean {
-    return this.#route(message).sendAll(args);
+    return this.#remote(message).sendAll(args);
   }
 
   /** `message.call`, within this group. */
   async call<A extends unknown[], R>(message: ActiveMessage<A, R>, pe: number, ...args: NoInfer<A>): Promise<R> {
-    return this.#route(message, pe).call(pe, args) as Promise<R>;
+    return this.#remote(message, pe).call(pe, args) as Promise<R>;
   }
 
   /** `message.callAll`, within this group. */
   async callAll<A extends unknown[], R>(message: ActiveMessage<A, R>, ...args: NoInfer<A>): Promise<R[]> {
-    return this.#route(message).callAll(args) as Promise<R[]>;
+    return this.#remote(message).callAll(args) as Promise<R[]>;
   }
 
   /**
@@ -39,15 +39,13 @@ export class TaskGroup implements AsyncDisposable {
   async wait(): Promise<void> {
     // An unused group knows no world, but a loop that awaits it must still let handlers run.
     if (!this.#sent) return new Promise(setImmediate);
-    const { mail, scope } = this.#sent;
-    const used = this.#routes.size > 0;
-    for (const route of this.#routes.values()) route.release();
-    this.#routes.clear();
+    const { sender, scope } = this.#sent;
+    const used = this.#remotes.size > 0;
+    for (const remote of this.#remotes.values()) remote.release();
+    this.#remotes.clear();
     // A group that was waited for may be disposed of after its world has ended.
-    if (used) mail.runtime.assertLive();
-    if (mail.runtime.ended) return;
-    mail.relieve();
-    await (scope.wait() ?? mail.runtime.fairly(undefined));
+    if (used) sender.runtime.assertLive();
+    if (!sender.runtime.ended) await sender.wait(scope);
   }
 
   /** `await using` waits for the group at the end of its scope. */
@@ -55,22 +53,23 @@ export class TaskGroup implements AsyncDisposable {
     return this.wait();
   }
 
-  /** Without `pe`, for all of the team. */
-  #route(message: object, ...pe: [] | [number]): Route {
-    let route = this.#routes.get(message);
-    if (!route) {
-      const { teamMail, name } = routeOf(message);
-      route = new Route(teamMail, name, this.#id);
-      this.#routes.set(message, route);
+  /** The group's own sending end for a message. Adds `pe`, or else the whole team, to the targets of the next wait. */
+  #remote(message: object, ...pe: [] | [number]): RemoteHandler {
+    let remote = this.#remotes.get(message);
+    if (!remote) {
+      const { ledger, name } = remoteHandlerOf(message);
+      remote = new RemoteHandler(ledger, name, this.#id);
+      this.#remotes.set(message, remote);
     }
-    const { team, mail } = route.teamMail;
+    const { team, sender } = remote.ledger;
     team.assertLive();
-    if (this.#sent?.mail !== mail) {
-      this.#sent = { mail, scope: new Scope(mail, { label: "a task group", until: "settled", group: this.#id }) };
+    if (this.#sent?.sender !== sender) {
+      const coverage = { label: "a task group", until: "settled", group: this.#id } as const;
+      this.#sent = { sender, scope: new CompletionScope(sender.outboxes, sender.calls, coverage) };
     }
     const { scope } = this.#sent;
-    if (pe.length === 1) scope.note(team.worldPes[team.checkPe(pe[0])]);
-    else for (const worldPe of team.worldPes) scope.note(worldPe);
-    return route;
+    if (pe.length === 1) scope.addTarget(team.worldPes[team.checkPe(pe[0])]);
+    else for (const worldPe of team.worldPes) scope.addTarget(worldPe);
+    return remote;
   }
 }

@@ -1,129 +1,129 @@
-// Back-pressure at the receiver. While async handlers of sends hold much memory, further sends wait to start. Their
+// Back-pressure at the receiver. While async handlers of sends hold much memory, further sends are deferred. Their
 // senders' flushes then wait too, and so does a handler that relays, which passes the pressure upstream.
 //
-// Handlers that need a later message would then never finish, so two things overrule the throttle: a cycle of PEs whose
-// handlers wait for each other, which edge-chasing probes find (Chandy, Misra and Haas), and a long standstill.
-import type { Runtime } from "../runtime/runtime.ts";
-import type { Channel, Ticket } from "./channel.ts";
+// Handlers that need a later message would then never finish, so two things overrule the throttle. One is a cycle of
+// PEs whose handlers wait for each other, found by Chandy, Misra and Haas's edge chasing at one probe for each edge in
+// a round. The other is a long standstill.
+import type { Invocation, LocalHandler } from "./local-handler.ts";
+import type { RunningHandlers } from "./running-handlers.ts";
+import type { Sender } from "./sender.ts";
+import { NO_CALL, PROBE } from "./wire.ts";
 
-const MOST_BYTES = 24 << 20;
+const MAX_BYTES = 24 << 20;
 const CHECK_MS = 10;
-const LONGEST_PROBE_PAUSE_MS = 2000;
-/** Nothing shows whether a promise of the program's own waits for a slow disk or for a later message, except time. */
-const PATIENCE_MS = 20_000;
-
-/** The rest of the message layer, as the throttle sees it. */
-export interface ThrottleHost {
-  /** The world PEs for whose answer some handler waits. */
-  awaitedByHandlers(): Iterable<number>;
-  /** Whether some handler waits for a flush, which will be answered whatever this PE holds back. */
-  handlersAreFlushing(): boolean;
-  oldestSend(channel: Channel): Ticket | undefined;
-  sendProbe(worldPe: number, origin: number, round: number): void;
-  /** Starts what the throttle now admits; with a channel, all that this one holds now. */
-  admit(channel?: Channel): void;
-}
+const MAX_PROBE_PAUSE_MS = 2000;
+/** Only time shows whether a handler's promise waits for a slow disk or for a later message. */
+const STANDSTILL_MS = 20_000;
 
 export class Throttle {
-  readonly #runtime: Runtime;
-  readonly #host: ThrottleHost;
-  /** The channels whose next send is held back. */
-  readonly #waiting = new Set<Channel>();
-  /** By world PE: the latest round of its probes that this PE has passed on. */
-  readonly #seenRounds = new Map<number, number>();
+  readonly #sender: Sender;
+  readonly #running: RunningHandlers;
+  readonly #admit: (forced?: LocalHandler) => void;
+  /** The handlers whose next send is held back. */
+  readonly #waiting = new Set<LocalHandler>();
+  /** By initiator: the latest round of its probes that this PE has forwarded. */
+  readonly #forwardedRounds = new Map<number, number>();
   #bytes = 0;
   #timer: Timer | undefined;
-  /** For how many checks no waiting channel has moved. */
+  /** For how many checks no waiting handler has made progress. */
   #stillChecks = 0;
   #checkedAt = 0;
   #round = 0;
 
-  constructor(runtime: Runtime, host: ThrottleHost) {
-    this.#runtime = runtime;
-    this.#host = host;
-    runtime.onEnd(() => clearTimeout(this.#timer));
+  /** `admit` starts the deferred sends for which there is room, and all those of `forced`. */
+  constructor(sender: Sender, running: RunningHandlers, admit: (forced?: LocalHandler) => void) {
+    this.#sender = sender;
+    this.#running = running;
+    this.#admit = admit;
+    sender.runtime.onEnd(() => clearTimeout(this.#timer));
   }
 
-  /** Whether a send may start. The runtime's own always may. */
-  admits(channel: Channel): boolean {
-    return this.#bytes < MOST_BYTES || channel.load.bytes < channel.load.allowance || channel.callback === undefined;
+  /** Whether a send may start. One for an internal handler always may. */
+  admits(handler: LocalHandler): boolean {
+    return this.#bytes < MAX_BYTES || handler.load.bytes < handler.load.allowance || handler.callback === undefined;
   }
 
-  /** Call on finding that it does not admit a channel's next send. */
-  holdsBack(channel: Channel): void {
-    this.#waiting.add(channel);
+  /** Call when a handler's next send stays deferred because `admits` is false. */
+  holdsBack(handler: LocalHandler): void {
+    this.#waiting.add(handler);
     this.#timer ??= setTimeout(this.#check, CHECK_MS);
   }
 
-  /** Call once the channel holds no message. */
-  forget(channel: Channel): void {
-    this.#waiting.delete(channel);
+  /** Call once the handler has no deferred message. */
+  forget(handler: LocalHandler): void {
+    this.#waiting.delete(handler);
   }
 
-  started({ load }: Channel, bytes: number): void {
+  started({ load }: LocalHandler, bytes: number): void {
     this.#bytes += bytes;
     load.bytes += bytes;
   }
 
-  settled(ticket: Ticket, bytes: number): void {
-    const { load } = ticket.from.channel;
-    if (load.blocker === ticket) {
+  settled(invocation: Invocation, bytes: number): void {
+    const { load } = invocation.from.handler;
+    if (load.blocker === invocation) {
       // The program may well need as many handlers at once again.
       load.allowance = 1.25 * load.bytes;
       load.blocker = undefined;
     }
     this.#bytes -= bytes;
     load.bytes -= bytes;
-    load.moved = true;
+    load.progressed = true;
     load.stillMs = 0;
     if (this.#waiting.size === 0) return;
     // Left alone, the engine would let these handlers' garbage grow to eight times the limit.
-    this.#runtime.collector.noteGarbage(bytes);
-    this.#host.admit();
+    this.#sender.runtime.collector.noteGarbage(bytes);
+    this.#admit();
   }
 
-  /** A probe has come along a chain of handlers that wait, which began at `origin`. */
-  probed(origin: number, round: number): void {
-    if (origin === this.#runtime.pe) {
+  /** A probe that returns to its initiator shows a cycle. Others forward it once, unless they are making progress. */
+  receiveProbe(initiator: number, round: number): void {
+    if (initiator === this.#sender.runtime.pe) {
       if (round !== this.#round || this.#stillChecks === 0) return;
       this.#stillChecks = 0;
-      for (const channel of this.#waiting) this.#host.admit(channel);
-    } else if (this.#seenRounds.get(origin) !== round && (this.#waiting.size === 0 || this.#stillChecks > 0)) {
-      this.#seenRounds.set(origin, round);
-      this.#probe(origin, round);
+      for (const handler of this.#waiting) this.#admit(handler);
+    } else if (this.#forwardedRounds.get(initiator) !== round && (this.#waiting.size === 0 || this.#stillChecks > 0)) {
+      this.#forwardedRounds.set(initiator, round);
+      this.#sendProbes(initiator, round);
     }
   }
 
-  #probe(origin: number, round: number): void {
-    for (const worldPe of this.#host.awaitedByHandlers()) this.#host.sendProbe(worldPe, origin, round);
+  #sendProbes(initiator: number, round: number): void {
+    const { calls, outboxes } = this.#sender;
+    for (const [worldPe, count] of calls.awaitedByHandlers.entries()) {
+      if (count > 0) outboxes.to(worldPe).putNumbers(PROBE, NO_CALL, [initiator, round]);
+    }
   }
 
+  /** Runs while any handler waits. Without progress it begins rounds of probes, with exponential backoff. */
   readonly #check = (): void => {
+    const { calls, runtime } = this.#sender;
     const now = performance.now();
-    // A check that comes late was kept by this PE's own computing, during which no handler could settle.
+    // A late check means that this PE was computing, and meanwhile no handler could settle.
     const elapsedMs = Math.min(now - this.#checkedAt, 5 * CHECK_MS);
     this.#checkedAt = now;
-    let moved = false;
-    for (const channel of this.#waiting) {
-      moved ||= channel.load.moved;
-      channel.load.moved = false;
-      if (!this.#host.handlersAreFlushing()) this.#endure(channel, elapsedMs);
+    let progressed = false;
+    for (const handler of this.#waiting) {
+      progressed ||= handler.load.progressed;
+      handler.load.progressed = false;
+      // A wait for a flush is back-pressure or a cycle, and the probes tell which.
+      if (calls.flushesByHandlers === 0) this.#noteStandstill(handler, elapsedMs);
     }
-    const checks = moved ? 0 : this.#stillChecks + 1;
-    const isDue = (checks & (checks - 1)) === 0 || checks % (LONGEST_PROBE_PAUSE_MS / CHECK_MS) === 0;
-    this.#stillChecks = this.#waiting.size > 0 ? checks : 0;
-    if (this.#stillChecks > 0 && isDue) this.#probe(this.#runtime.pe, ++this.#round);
+    const checks = progressed || this.#waiting.size === 0 ? 0 : this.#stillChecks + 1;
+    const isDue = (checks & (checks - 1)) === 0 || checks % (MAX_PROBE_PAUSE_MS / CHECK_MS) === 0;
+    this.#stillChecks = checks;
+    if (checks > 0 && isDue) this.#sendProbes(runtime.pe, ++this.#round);
     this.#timer = this.#waiting.size > 0 ? setTimeout(this.#check, CHECK_MS) : undefined;
   };
 
-  #endure(channel: Channel, elapsedMs: number): void {
-    const { load } = channel;
+  /** Lifts a handler's bound once none of its sends has settled for long, and before its senders' flushes time out. */
+  #noteStandstill(handler: LocalHandler, elapsedMs: number): void {
+    const { load } = handler;
     load.stillMs += elapsedMs;
-    // The senders' flushes must not time out first.
-    if (load.stillMs < Math.min(PATIENCE_MS, this.#runtime.settings.timeoutMs / 2)) return;
+    if (load.stillMs < Math.min(STANDSTILL_MS, this.#sender.runtime.settings.timeoutMs / 2)) return;
     load.stillMs = 0;
-    load.blocker = this.#host.oldestSend(channel);
+    load.blocker = this.#running.all.values().find(({ from, call }) => from.handler === handler && call === NO_CALL);
     if (load.blocker) load.allowance = Infinity;
-    this.#host.admit();
+    this.#admit();
   }
 }

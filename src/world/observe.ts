@@ -7,7 +7,7 @@ import type { Bootstrap } from "../bootstrap/bootstrap.ts";
 import { Tracer } from "../runtime/tracer.ts";
 import type { World } from "./world.ts";
 
-/** A later world of this process goes on in the same file. */
+/** Whether this process has begun its trace file, which any later world continues. */
 let traceStarted = false;
 
 /** Collective. The first PE of each host starts that host's file. */

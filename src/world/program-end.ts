@@ -1,13 +1,13 @@
 // Shutting down a world that the program has left open.
 import { DistributedError } from "../base/errors.ts";
 import { complain } from "../bootstrap/exit.ts";
-import { SharedObject } from "../messages/shared-object.ts";
+import { keepDisposedHandles } from "../messages/object-table.ts";
 import { asCallback } from "../runtime/callback.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { Termination } from "./termination.ts";
 
-/** A main module that awaits what only a handler will resolve has not ended, though nothing else holds the event loop. */
+/** While the main module runs, the event loop is kept alive: it may await a promise that only a handler will resolve. */
 let mainModule: "unknown" | "running" | "finished" = "unknown";
 let heldOpen: Runtime | undefined;
 
@@ -25,18 +25,18 @@ function holdWhileMainRuns(runtime: Runtime): void {
 function mainFinished(): void {
   mainModule = "finished";
   if (!heldOpen) return;
-  SharedObject.keepAllDisposed(heldOpen);
+  keepDisposedHandles();
   heldOpen.hold(-1);
 }
 
 /**
- * Shuts the world down once the program has nothing left to do. `shutdown` takes what later calls are to say. Returns
+ * Shuts the world down once the program has nothing left to do. `notice` is the error text for later calls. Returns
  * the function to call as any shutdown begins.
  */
 export function shutDownAtExit(world: TeamContext, shutdown: (notice: string) => Promise<void>): () => void {
   const { runtime } = world;
   const failed = (error: unknown): void => {
-    // The others' errors say only that this PE ended, and one of those may be the job's last word.
+    // The job may report another PE's error, which says only that this PE ended. So say here why it did.
     if (error instanceof DistributedError && error.kind === "parallelism") {
       complain(`PE ${runtime.pe} had nothing left to do, and so ended`);
     }

@@ -1,7 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import type { Bootstrap } from "../bootstrap/bootstrap.ts";
 import { collective, finishCollectives } from "../collectives/index.ts";
-import { SharedObject } from "../messages/shared-object.ts";
+import { finalizeObjects } from "../messages/object-table.ts";
 import { native } from "../native/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { contextOf, type Tally, type TeamContext } from "../runtime/team-context.ts";
@@ -18,7 +18,7 @@ export function beforeShutdown(world: World, hook: () => Promise<unknown>): void
 /** The work of every team, since a handler on one may send on another. */
 function everyTeam({ teams }: Runtime): Tally {
   const sum = (count: "sent" | "done") => teams.values().reduce((total, team) => total + team[count], 0);
-  // A Darc's onDrop may start some on a team that is quiet already, and its end changes no count.
+  // A Darc's onDrop may start one-sided operations on a team that is quiet already, and no count would show them.
   const finishOperations = async () => {
     await Promise.all(teams.values().map((team) => team.finishOperations()));
   };
@@ -48,7 +48,7 @@ export async function shutDown(
   finished: () => void,
 ): Promise<void> {
   const { runtime } = context;
-  // The program has heard of the loss from its own calls.
+  // If the world was lost, the program has heard of that from its own calls.
   if (runtime.ended) return;
   for (const hook of hooksOf.get(context)?.splice(0) ?? []) await hook();
   await collective(
@@ -56,17 +56,17 @@ export async function shutDown(
     "shutdown",
     () => "",
     async (steps) => {
-      // A message that is sent during the last barrier's last round would find its target gone.
+      // The runtime must send nothing of its own accord now: after the last barrier, the target may be gone.
       runtime.closing = true;
       runtime.collector.pause();
       await finishCollectives(steps, context);
       await steps.barrier(everyTeam(runtime));
-      SharedObject.finalizeAll(runtime);
+      finalizeObjects();
       await steps.barrier(everyTeam(runtime));
     },
   );
   finished();
-  // Before the barrier, as the first PE of the host then ends the trace file.
+  // The trace is closed before the barrier, after which the first PE of the host ends the file.
   runtime.tracer?.close();
   native.worldFinish();
   // Peers may still need the last frames from this PE's progress thread.

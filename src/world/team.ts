@@ -1,17 +1,18 @@
 import { type DType, type Elements, elementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
-import { PACK, type Parcel, registerHandleType } from "../codec/index.ts";
+import { type HandleRef, PACK, registerHandleType } from "../codec/index.ts";
 import { collective, releaseCollectives, type Steps, TeamCollectives } from "../collectives/index.ts";
 import type { PeRange, Team } from "../collectives/team.ts";
 import { heapElements } from "../memory/window.ts";
-import { Mail } from "../messages/mail.ts";
-import { HANDLE_TYPES, SharedObject, teamOfHandle } from "../messages/shared-object.ts";
+import { messagesOf, teamOfHandle } from "../messages/message-layer.ts";
+import { ObjectTable } from "../messages/object-table.ts";
+import { HANDLE_TYPES } from "../messages/shared-object.ts";
 import { CONTEXT, contextOf, TeamContext } from "../runtime/team-context.ts";
 import type { TeamLike } from "../runtime/team-like.ts";
 import { checkColor, listPes } from "./membership.ts";
 
-/** Each PE names the teams that it leads, so no two teams get the same id. */
-let teamsOffered = 0;
+/** Every member proposes an id that no other PE can, and a new team takes that of its first member. */
+let idsProposed = 0;
 
 export class TeamHandle extends TeamCollectives implements Team {
   readonly pe: number;
@@ -38,7 +39,7 @@ export class TeamHandle extends TeamCollectives implements Team {
   async flush(): Promise<void> {
     const context = this.#context;
     const { runtime } = context;
-    const [messages, operations] = [Mail.of(runtime).forTeam(context).flush(), context.finishOperations()];
+    const [messages, operations] = [messagesOf(context).sends.flush(), context.finishOperations()];
     await (messages || operations ? Promise.all([messages, operations]) : runtime.fairly(undefined));
     runtime.assertLive();
   }
@@ -49,8 +50,10 @@ export class TeamHandle extends TeamCollectives implements Team {
       "split",
       () => checkColor(color, key),
       async (steps) => {
-        const offers = await steps.allgather({ color, key, pe: this.pe, id: this.#offerId() });
-        const members = offers.filter((offer) => offer.color === color).sort((a, b) => a.key - b.key || a.pe - b.pe);
+        const proposals = await steps.allgather({ color, key, pe: this.pe, id: this.#proposeId() });
+        const members = proposals
+          .filter((proposal) => proposal.color === color)
+          .sort((a, b) => a.key - b.key || a.pe - b.pe);
         return this.#form(steps, color === null ? [] : members, `:${color}`);
       },
     );
@@ -65,7 +68,7 @@ export class TeamHandle extends TeamCollectives implements Team {
         : `${listed.length} PEs with hash ${Bun.hash(listed.join())}`;
     };
     return collective(this.#context, "subteam", check, async (steps) => {
-      const ids = await steps.allgather(this.#offerId());
+      const ids = await steps.allgather(this.#proposeId());
       return this.#form(steps, listed.includes(this.pe) ? listed.map((pe) => ({ pe, id: ids[pe] })) : [], "");
     });
   }
@@ -87,14 +90,14 @@ export class TeamHandle extends TeamCollectives implements Team {
     };
     return collective(context, "free", check, async (steps) => {
       await steps.barrier();
-      SharedObject.closeAll(context);
+      ObjectTable.of(context).closeAll();
       await steps.barrier();
       context.end(new DistributedError("runtime", `team "${this.name}" has been freed`));
       releaseCollectives(context);
     });
   }
 
-  [PACK](): Parcel {
+  [PACK](): HandleRef {
     const context = this.#context;
     context.assertLive();
     const checkTarget = (worldPe: number) => context.checkReceiver(worldPe);
@@ -105,9 +108,9 @@ export class TeamHandle extends TeamCollectives implements Team {
     return `Team "${this.name}" (PE ${this.pe} of ${this.size})`;
   }
 
-  #offerId(): number {
+  #proposeId(): number {
     const { runtime } = this.#context;
-    return ++teamsOffered * runtime.size + runtime.pe;
+    return ++idsProposed * runtime.size + runtime.pe;
   }
 
   /** `members` is empty on a PE that joins no team. */

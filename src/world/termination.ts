@@ -4,27 +4,28 @@
 // a handler will resolve. So such a PE goes on serving messages, and shuts down only when no message can come.
 import { formatPes } from "../base/format.ts";
 import { collectiveProgress } from "../collectives/index.ts";
-import { OWN } from "../messages/channel.ts";
-import { Mail } from "../messages/mail.ts";
-import type { Route } from "../messages/route.ts";
+import { defineInternal, MessageLayer } from "../messages/message-layer.ts";
+import type { RemoteHandler } from "../messages/remote-handler.ts";
 import type { Wait } from "../runtime/stalls.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 
-// The first number of each message. ASK and REPORT go up the tree, and PROBE and FINISH down.
-const [ASK, PROBE, REPORT, FINISH] = [0, 1, 2, 3];
-const LONGEST_PAUSE_MS = 100;
-/** How long PEs must have waited in a collective for an idle one before that is taken to have ended without them. */
+// The first number of each message. ASK, for a new round, and REPORT go up the tree. POLL and FINISH go down.
+const [ASK, POLL, REPORT, FINISH] = [0, 1, 2, 3];
+const MAX_PAUSE_MS = 100;
+/** When PEs have waited this long in a collective for an idle PE, that PE shuts down, and the mismatch is reported. */
 const GRACE_MS = 1000;
 
-/** Sums over a subtree. */
+/** A subtree's answer to a poll. */
 interface Report {
   sent: number;
   arrived: number;
-  /** Grows with every message and collective. */
+  /** A count that grows with every message and collective, so that equal counts show that nothing happened. */
   events: number;
+  /** PEs that are neither idle, blocked nor shutting down. */
   running: number;
   /** PEs in a collective that an idle PE has not called. */
   blocked: number;
+  /** The PEs whose event loops are empty. */
   idle: number[];
 }
 
@@ -35,7 +36,8 @@ export class Termination {
   #idleAt: number | undefined;
   #everIdle = false;
   #knownIdle: readonly number[] = [];
-  #probed = false;
+  /** Whether rounds have begun, and so PE 0 must hear when this PE begins to shut down. */
+  #polled = false;
   #wait: Wait | undefined;
   // This protocol's own messages, which the counts leave out.
   #ownSent = 0;
@@ -50,16 +52,16 @@ export class Termination {
   #askedAgain = false;
   #timer: Timer | undefined;
   readonly #world: TeamContext;
-  readonly #mail: Mail;
-  readonly #route: Route;
+  readonly #messages: MessageLayer;
+  readonly #remote: RemoteHandler;
   readonly #children: readonly number[];
   readonly #finish: () => void;
 
   /** `finish` runs on an idle PE once nothing can wake it. */
   constructor(world: TeamContext, finish: () => void) {
     this.#world = world;
-    this.#mail = Mail.of(world.runtime);
-    this.#route = this.#mail.forTeam(world).define(`${OWN}the end of the program`, this.#hear as never);
+    this.#messages = MessageLayer.of(world.runtime);
+    this.#remote = defineInternal(world, "the end of the program", this.#receive);
     this.#children = [2 * world.pe + 1, 2 * world.pe + 2].filter((child) => child < world.size);
     this.#finish = finish;
     world.runtime.stalls.addSource(() => (this.#wait ? [this.#wait] : []));
@@ -79,11 +81,12 @@ export class Termination {
   stop(): void {
     this.#stopping = true;
     this.#wake();
-    if (this.#probed) this.#ask(true);
+    if (this.#polled) this.#ask(true);
   }
 
+  /** How many handlers have started here, apart from this protocol's. */
   get #handled(): number {
-    return this.#mail.handlers.started - this.#ownReceived;
+    return this.#messages.messagesReceived - this.#ownReceived;
   }
 
   #wake(): void {
@@ -91,50 +94,50 @@ export class Termination {
     this.#idleAt = this.#wait = undefined;
   }
 
-  readonly #hear = (kind: number, ...numbers: number[]): void => {
+  readonly #receive = (kind: number, ...numbers: number[]): void => {
     this.#ownReceived++;
-    // The message layer counts a batch of handlers only after they have run.
+    // The counts are read later, since the message layer updates them only after a whole run of handlers.
     queueMicrotask(() => this.#world.ended || this.#act(kind, numbers));
   };
 
   #act(kind: number, numbers: number[]): void {
     if (kind === ASK) this.#ask(numbers[0] === 1);
-    else if (kind === PROBE) this.#probe(numbers);
+    else if (kind === POLL) this.#poll(numbers);
     else if (kind === REPORT) this.#add(numbers);
     else this.#end();
   }
 
-  #tell(pe: number, numbers: readonly number[]): void {
+  #send(pe: number, numbers: readonly number[]): void {
     if (this.#world.runtime.closing || this.#world.ended) return;
     this.#ownSent++;
-    this.#route.notify(pe, numbers);
+    this.#remote.notify(pe, numbers);
   }
 
   /** Has PE 0 run a round: at once if this PE has just finished, and else in its own time. */
   #ask(urgent: boolean): void {
     const { pe } = this.#world;
-    if (pe > 0) return void this.#tell((pe - 1) >> 1, [ASK, Number(urgent)]);
+    if (pe > 0) return void this.#send((pe - 1) >> 1, [ASK, Number(urgent)]);
     if (urgent) this.#pauseMs = 0;
     if (this.#report) this.#askedAgain = true;
-    else if (urgent) this.#probe(this.#knownIdle);
-    else this.#probeLater();
+    else if (urgent) this.#poll(this.#knownIdle);
+    else this.#pollLater();
   }
 
-  #probeLater(): void {
+  #pollLater(): void {
     if (this.#timer) return;
-    this.#pauseMs = Math.min(2 * this.#pauseMs + 1, LONGEST_PAUSE_MS);
-    this.#timer = setTimeout(() => this.#probe(this.#knownIdle), this.#pauseMs).unref();
+    this.#pauseMs = Math.min(2 * this.#pauseMs + 1, MAX_PAUSE_MS);
+    this.#timer = setTimeout(() => this.#poll(this.#knownIdle), this.#pauseMs).unref();
   }
 
-  #probe(knownIdle: readonly number[]): void {
+  #poll(knownIdle: readonly number[]): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
     this.#askedAgain = false;
-    this.#probed = true;
+    this.#polled = true;
     this.#knownIdle = knownIdle;
     this.#report = { sent: 0, arrived: 0, events: 0, running: 0, blocked: 0, idle: [] };
     this.#awaited = this.#children.length;
-    for (const child of this.#children) this.#tell(child, [PROBE, ...knownIdle]);
+    for (const child of this.#children) this.#send(child, [POLL, ...knownIdle]);
     if (this.#awaited === 0) this.#complete(this.#report);
   }
 
@@ -155,15 +158,15 @@ export class Termination {
     this.#addOwn(report);
     if (pe === 0) return void this.#decide(report);
     const { sent, arrived, events, running, blocked, idle } = report;
-    this.#tell((pe - 1) >> 1, [REPORT, sent, arrived, events, running, blocked, ...idle]);
+    this.#send((pe - 1) >> 1, [REPORT, sent, arrived, events, running, blocked, ...idle]);
   }
 
   #addOwn(report: Report): void {
     const { runtime, pe } = this.#world;
-    const { handlers, holding, outboxes } = this.#mail;
-    // A handler has run since the event loop was empty. If it woke nothing, the loop will be found empty again.
+    const { sender, dispatcher } = this.#messages;
+    // If a handler has run since the event loop was empty, this PE counts as running until the loop is empty again.
     if (this.#idleAt !== this.#handled) this.#wake();
-    outboxes.endRuns();
+    sender.outboxes.endRuns();
     let [sent, done, blocked] = [-this.#ownSent, -this.#ownReceived, false];
     for (const team of runtime.teams.values()) {
       sent += team.sent;
@@ -173,13 +176,13 @@ export class Termination {
       blocked ||= over < called && this.#knownIdle.some((idle) => team.teamPes.has(idle));
     }
     report.sent += sent;
-    report.arrived += done + handlers.running.size + holding.count;
+    report.arrived += done + dispatcher.running.all.size + dispatcher.deferred.count;
     report.events += done;
     if (this.#idleAt !== undefined) report.idle.push(pe);
     else if (!this.#stopping) report[blocked ? "blocked" : "running"]++;
   }
 
-  /** Two like rounds, in which no PE runs and every message has arrived, show that nothing happened between them. */
+  /** Two rounds with equal counts, in which no PE runs and every message has arrived, show that nothing happened between them. */
   #decide({ sent, arrived, events, running, blocked, idle }: Report): void {
     const now = performance.now();
     this.#knownIdle = idle.sort((a, b) => a - b);
@@ -189,13 +192,13 @@ export class Termination {
     this.#previous = result;
     if (!repeated) this.#unchangedSince = now;
     if (quiet && repeated && (blocked === 0 || now - this.#unchangedSince >= GRACE_MS)) this.#end();
-    else if ((quiet && !repeated) || (this.#askedAgain && this.#pauseMs === 0)) this.#probe(idle);
-    else if (idle.length > 0 || this.#askedAgain) this.#probeLater();
+    else if ((quiet && !repeated) || (this.#askedAgain && this.#pauseMs === 0)) this.#poll(idle);
+    else if (idle.length > 0 || this.#askedAgain) this.#pollLater();
   }
 
   #end(): void {
-    this.#probed = false;
-    for (const child of this.#children) this.#tell(child, [FINISH]);
+    this.#polled = false;
+    for (const child of this.#children) this.#send(child, [FINISH]);
     if (this.#idleAt !== undefined) this.#finish();
   }
 

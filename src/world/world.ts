@@ -1,5 +1,5 @@
 import type { Team } from "../collectives/team.ts";
-import { Mail } from "../messages/mail.ts";
+import { MessageLayer } from "../messages/message-layer.ts";
 import { native } from "../native/index.ts";
 import { CONTEXT, type TeamContext } from "../runtime/team-context.ts";
 import { TeamHandle } from "./team.ts";
@@ -66,7 +66,7 @@ export class WorldHandle extends TeamHandle implements World {
   }
 
   waitAll(): Promise<void> {
-    return Mail.of(this[CONTEXT].runtime).waitAll();
+    return MessageLayer.of(this[CONTEXT].runtime).sender.waitAll();
   }
 
   stats(): WorldStats {
@@ -75,7 +75,7 @@ export class WorldHandle extends TeamHandle implements World {
     const counts = native.worldCounts();
     counts.framesSent += runtime.eager.framesSent;
     counts.bytesSent += runtime.eager.bytesSent;
-    return { ...counts, messagesReceived: Mail.of(runtime).handlers.started };
+    return { ...counts, messagesReceived: MessageLayer.of(runtime).messagesReceived };
   }
 
   abort(reason: string, exitCode = 1): never {

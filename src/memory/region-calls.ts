@@ -1,4 +1,4 @@
-// A region's calls as tasks, with their arguments checked.
+// Checks the arguments of a region's calls, and makes their native tasks.
 import {
   type AnyElements,
   checkCount,
@@ -11,8 +11,8 @@ import {
 import { DistributedError } from "../base/errors.ts";
 import { isBitwise, OP } from "../base/operations.ts";
 import { checkOptions } from "../base/options.ts";
-import { type Access, type Shape, Store, Transfer, Update } from "./region-access.ts";
-import type { RegionMemory } from "./region-memory.ts";
+import { type Shape, Store, Transfer, Update } from "./region-access.ts";
+import type { Access, RegionMemory } from "./region-memory.ts";
 import type { Strides } from "./region-types.ts";
 import { MOST_VIEW_BYTES } from "./window.ts";
 
@@ -50,7 +50,7 @@ export function put<D extends DType>(
   length?: number,
 ): Access<undefined> {
   checkElements(memory.type, source, "put's source");
-  return transfer(memory, pe, "put", source, run(source, sourceOffset, offset, length));
+  return transfer(memory, pe, "put", source, contiguous(source, sourceOffset, offset, length));
 }
 
 function get<D extends DType>(
@@ -75,7 +75,7 @@ function get<D extends DType>(
     typeof lengthOrTarget === "number"
       ? new type.Array(lengthOrTarget)
       : checkElements(type, lengthOrTarget, "get's target");
-  return transfer(memory, pe, "get", target, run(target, targetOffset, offset, length));
+  return transfer(memory, pe, "get", target, contiguous(target, targetOffset, offset, length));
 }
 
 function strided<D extends DType>(
@@ -104,7 +104,7 @@ function strided<D extends DType>(
   return transfer(memory, pe, put ? "put" : "get", local, shape);
 }
 
-function run(local: AnyElements, localOffset: number, offset: number, length: number | undefined): Shape {
+function contiguous(local: AnyElements, localOffset: number, offset: number, length: number | undefined): Shape {
   checkCount(localOffset, "the offset in the array");
   const block = length === undefined ? Math.max(local.length - localOffset, 0) : checkCount(length, "the length");
   return { block, count: 1, localOffset, localStride: block, offset, stride: block };
@@ -128,15 +128,15 @@ function transfer<D extends DType, T>(
   return new Transfer(memory, pe, name, local, shape);
 }
 
-export type Plan = (memory: RegionMemory, pe: number, offset: number, ...rest: never[]) => Access<unknown>;
+export type MakeTask = (memory: RegionMemory, pe: number, offset: number, ...rest: never[]) => Access<unknown>;
 
 const update =
-  (op: number): Plan =>
+  (op: number): MakeTask =>
   (memory, pe, offset, value: unknown) =>
     atomic(memory, pe, offset, op, value);
 
-/** Every call that has a `Sync` twin. */
-export const PLANS: Readonly<Record<string, Plan>> = {
+/** The calls that regions and one-sided regions share, each of which also has a `Sync` form. */
+export const CALLS: Readonly<Record<string, MakeTask>> = {
   put,
   get,
   putStrided: (memory, pe, offset, source: AnyElements, strides: Strides) =>

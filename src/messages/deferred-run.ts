@@ -1,32 +1,32 @@
-import type { Arrivals, Marker, Ticket } from "./channel.ts";
+import type { Binding, Invocation, Marker } from "./local-handler.ts";
 import { NO_CALL } from "./wire.ts";
 
-/** A run stops taking messages at this size, so that the memory of those that have started soon goes. */
-const MOST_BYTES = 64 << 10;
+/** A run's memory is freed only when all its messages have started, so it stops growing at this size. */
+const MAX_BYTES = 64 << 10;
 /** Roughly what the objects of a run take. */
 const OVERHEAD_BYTES = 320;
 const HEAD_BYTES = 8;
 
-/** A message's arguments, as numbers or still encoded. */
+/** A message's arguments, as numbers or still serialized. */
 export type Payload = Float64Array | Uint8Array;
 
 /**
- * Messages that wait to start: one call, or consecutive sends by one route. They are packed, since an object for each
+ * Deferred messages: one call, or consecutive sends on one binding. They are packed, since an object for each
  * would take twenty times the bytes of a small one.
  */
-export class HeldRun implements Ticket {
-  /** The waits for its handlers to settle, and those for them only to start. */
+export class DeferredRun implements Invocation {
   markers: Marker[] | undefined;
+  /** The markers that wait only for its handlers to start. */
   readonly flushes: Marker[] = [];
   /** Whether its sends start whatever the throttle says. */
-  urgent = false;
-  /** Each message is an f64 of its length in bytes, negated for encoded ones, and then the payload in whole words. */
+  forced = false;
+  /** Each message is an f64 of its length in bytes, negated if it is serialized, and then the payload in whole words. */
   #words = new Float64Array(0);
   #start = 0;
   #end = 0;
 
   constructor(
-    readonly from: Arrivals,
+    readonly from: Binding,
     readonly call: number,
   ) {}
 
@@ -39,10 +39,10 @@ export class HeldRun implements Ticket {
     return OVERHEAD_BYTES + this.#words.byteLength;
   }
 
-  /** Whether a message may join it. A marker waits only for what came before it. */
-  accepts(from: Arrivals, call: number, payload: Payload): boolean {
-    const open = this.call === NO_CALL && !this.markers && this.flushes.length === 0 && !this.urgent;
-    return open && from === this.from && call === NO_CALL && 8 * this.#end + payload.byteLength <= MOST_BYTES;
+  /** Whether a message may join it. None may once a marker waits for it, as that covers only earlier messages. */
+  accepts(from: Binding, call: number, payload: Payload): boolean {
+    const open = this.call === NO_CALL && !this.markers && this.flushes.length === 0 && !this.forced;
+    return open && from === this.from && call === NO_CALL && 8 * this.#end + payload.byteLength <= MAX_BYTES;
   }
 
   /** Copies the payload. */
@@ -54,9 +54,9 @@ export class HeldRun implements Ticket {
       grown.set(this.#words);
       this.#words = grown;
     }
-    const encoded = payload instanceof Uint8Array;
-    this.#words[at] = encoded ? -payload.length : payload.byteLength;
-    if (encoded) new Uint8Array(this.#words.buffer, 8 * at + HEAD_BYTES).set(payload);
+    const serialized = payload instanceof Uint8Array;
+    this.#words[at] = serialized ? -payload.length : payload.byteLength;
+    if (serialized) new Uint8Array(this.#words.buffer, 8 * at + HEAD_BYTES).set(payload);
     else this.#words.set(payload, at + 1);
   }
 

@@ -1,0 +1,89 @@
+// The receiving end of active messages: the entries of the handler table, and the records that refer to them.
+import type { TeamContext } from "../runtime/team-context.ts";
+import { type Barrier, isPassed } from "./barrier-order.ts";
+
+export type HandlerFunction = (...args: unknown[]) => unknown;
+
+/** The prefix of the names of the runtime's own handlers. The rest of such a name is what errors call the handler. */
+export const INTERNAL = "\0";
+
+/** What errors call a handler: `the handler "ping"`, or `the reduction "gcd"`. */
+export function titleOf(name: string): string {
+  return name.startsWith(INTERNAL) ? name.slice(1) : `the handler ${JSON.stringify(name)}`;
+}
+
+/** The throttle's account of one handler's unsettled sends. */
+export class Load {
+  bytes = 0;
+  /** The bytes that this handler may have running, whatever other handlers hold. */
+  allowance = 1 << 20;
+  /** Whether a send has settled since the throttle's last check. */
+  progressed = false;
+  /** For how long no send has settled. */
+  stillMs = 0;
+  /** The oldest send at a standstill. The allowance is infinite until that send settles. */
+  blocker: Invocation | undefined;
+}
+
+/** This PE's handler for one name on one team. A message that comes before the definition makes the entry too. */
+export class LocalHandler {
+  run: HandlerFunction | undefined;
+  /** Whether it owns the handles in its arguments, where other handlers borrow them. It must then not be async. */
+  keepsHandles = false;
+  /** Whether it is defined and has no deferred messages, so that a new message may start as it arrives. */
+  ready = false;
+  readonly load = new Load();
+  readonly title: string;
+  /** The name under which it runs as a callback of the program. The runtime's own handlers have none. */
+  readonly callback: string | undefined;
+
+  constructor(
+    readonly team: TeamContext,
+    readonly name: string,
+  ) {
+    this.title = titleOf(name);
+    this.callback = name.startsWith(INTERNAL) ? undefined : this.title;
+  }
+
+  get label(): string {
+    return `${this.title} on team "${this.team.name}"`;
+  }
+}
+
+/** What one of a sender's ids stands for here: a handler, a task group, and the barriers that the sender had passed. */
+export class Binding {
+  #past = false;
+
+  /** `source` is the sender's world PE. */
+  constructor(
+    readonly handler: LocalHandler,
+    readonly source: number,
+    readonly group: number,
+    private readonly barriers: readonly Barrier[],
+  ) {}
+
+  /** Whether this PE has passed those barriers too. */
+  isPastBarriers(): boolean {
+    return this.#past || this.#hasCaughtUp();
+  }
+
+  #hasCaughtUp(): boolean {
+    this.#past = this.barriers.every(isPassed);
+    return this.#past;
+  }
+}
+
+/** A sender's flush or wait. It is answered when `left`, the count of messages that it still waits for, reaches 0. */
+export interface Marker {
+  readonly source: number;
+  readonly call: number;
+  left: number;
+}
+
+/** A message that is deferred, or whose handler has not settled. */
+export interface Invocation {
+  readonly from: Binding;
+  readonly call: number;
+  /** The markers that wait for the handler to settle. */
+  markers: Marker[] | undefined;
+}
