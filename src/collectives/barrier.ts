@@ -1,15 +1,16 @@
-// The barrier sums the messages sent and done, in waves. Two waves with the same sums, and as many done as sent, mean
-// that nothing happened between them and nothing is under way. The last barrier's final wave counts as the first.
-import { elementType } from "../base/dtype.ts";
+// The barrier: Mattern's four-counter termination detection. Each round sums the messages sent and done. Two rounds
+// with the same sums, and as many done as sent, mean that nothing happened between them and nothing is under way.
+// The last barrier's final round counts as the first, so a barrier takes one round if no message was sent since.
 import { DistributedError } from "../base/errors.ts";
+import { COLLECTIVE_BARRIER, SCALAR, TYPE_SHIFT } from "../base/generated/collective.ts";
+import { DTYPE_F64 } from "../base/generated/dtype.ts";
 import type { Tally } from "../runtime/team-context.ts";
-import type { Channel, Soon } from "./channel.ts";
-import { CODE, SCALAR, TYPE_SHIFT } from "./signature.ts";
+import type { Soon, Stepper } from "./stepper.ts";
 
-const WAVE = CODE.barrier | (elementType("f64").code << TYPE_SHIFT) | SCALAR;
+const ROUND = COLLECTIVE_BARRIER | (DTYPE_F64 << TYPE_SHIFT) | SCALAR;
 
-/** Until then, a long barrier is one that waits for a PE or a handler, and has that report. */
-const USUAL_WAVES = 8;
+/** Within this many rounds, a long barrier is one that waits for a PE or a handler, and gets that report. */
+const USUAL_ROUNDS = 8;
 
 interface Sums {
   sent: number;
@@ -19,46 +20,49 @@ interface Sums {
 }
 
 /** `tally` stands in for the team as the work to wait for. */
-export function barrier(channel: Channel, tally: Tally | undefined): Soon<void> {
-  const work = tally ?? channel.team;
-  const last = tally ? { sent: -1, done: -1 } : channel.settled;
+export function barrier(stepper: Stepper, tally: Tally | undefined): Soon<void> {
+  const work = tally ?? stepper.team;
+  const last = tally ? { sent: -1, done: -1 } : stepper.settled;
   let over: Soon<boolean>;
   work.inBarrier = true;
   try {
-    over = wave(channel, work, last);
+    over = round(stepper, work, last);
   } catch (error) {
     over = Promise.reject(error);
   }
-  return over === true && !channel.isTurnDue() ? pass(channel, work) : keepWaving(channel, work, last, over);
+  return over === true && !stepper.isTurnDue() ? pass(stepper, work) : takeRounds(stepper, work, last, over);
 }
 
-async function keepWaving(channel: Channel, work: Tally, last: Sums, first: Soon<boolean>): Promise<void> {
-  const { progress, settings, stalls } = channel.runtime;
-  const deadline = performance.now() + settings.timeoutMs;
-  let [waves, warnAt] = [0, Infinity];
+async function takeRounds(stepper: Stepper, work: Tally, last: Sums, first: Soon<boolean>): Promise<void> {
+  const { progress, settings, stalls } = stepper.runtime;
+  // The stall timer only raises these. Acting on them between rounds keeps the members in step.
+  let [rounds, mustWarn, timedOut] = [0, false, false];
+  let stopWatch: (() => void) | undefined;
   try {
-    for (let over = await first; !over || goOn(work, last); over = await wave(channel, work, last)) {
+    for (let over = await first; !over || runQuiescentWork(work, last); over = await round(stepper, work, last)) {
       await progress.nextPass();
-      const now = performance.now();
-      if (now > deadline) {
-        await channel.refuse(new DistributedError("communication", `timed out (timeoutMs) while ${restless(last)}`));
+      if (++rounds === USUAL_ROUNDS) {
+        stopWatch = stalls.watch({ warn: () => (mustWarn = true), timeOut: () => (timedOut = true) });
       }
-      if (++waves === USUAL_WAVES) warnAt = now + settings.stallWarningMs;
-      if (now < warnAt) continue;
-      warnAt = Infinity;
-      stalls.warn(settings.stallWarningMs, `${channel.title()} could not end, as ${restless(last)}`);
+      if (mustWarn) stalls.warn(settings.stallWarningMs, `${stepper.title()} could not end, as ${restless(last)}`);
+      mustWarn = false;
+      if (timedOut) {
+        await stepper.refuse(new DistributedError("communication", `timed out (timeoutMs) while ${restless(last)}`));
+      }
     }
-    // Now is the time for a turn that is due, while the messages sent after this barrier are still held back.
-    if (channel.isTurnDue()) await progress.nextTurn();
+    // A turn that is due must come now, while the messages sent after this barrier are still held back.
+    if (stepper.isTurnDue()) await progress.nextTurn();
   } catch (error) {
     work.inBarrier = false;
     throw error;
+  } finally {
+    stopWatch?.();
   }
-  pass(channel, work);
+  pass(stepper, work);
 }
 
-/** For a barrier that has found no message under way. True if some member has work for that moment. */
-function goOn(work: Tally, last: Sums): boolean {
+/** For a barrier that has found no message under way. True if some member had work for that moment. */
+function runQuiescentWork(work: Tally, last: Sums): boolean {
   if (!last.twice) return false;
   const { whenQuiescent } = work;
   last.twice = false;
@@ -67,40 +71,40 @@ function goOn(work: Tally, last: Sums): boolean {
   return true;
 }
 
-function pass(channel: Channel, work: Tally): void {
+function pass(stepper: Stepper, work: Tally): void {
   work.inBarrier = false;
-  channel.team.passBarrier();
+  stepper.team.passBarrier();
 }
 
 /** True if the barrier is over. */
-function wave(channel: Channel, work: Tally, last: Sums): Soon<boolean> {
+function round(stepper: Stepper, work: Tally, last: Sums): Soon<boolean> {
   const quiet = work.quiet();
-  return quiet ? waveWhenQuiet(channel, work, last, quiet) : contribute(channel, work, last);
+  return quiet ? roundWhenQuiet(stepper, work, last, quiet) : contribute(stepper, work, last);
 }
 
-function waveWhenQuiet(channel: Channel, work: Tally, last: Sums, quiet: Promise<void>): Promise<boolean> {
-  channel.note(WAVE, channel.name === "barrier" ? "barrier(), finishing its own work" : "");
+function roundWhenQuiet(stepper: Stepper, work: Tally, last: Sums, quiet: Promise<void>): Promise<boolean> {
+  stepper.note(ROUND, stepper.name === "barrier" ? "barrier(), finishing its own work" : "");
   return quiet.then(
-    () => contribute(channel, work, last),
-    (error) => channel.refuse(error),
+    () => contribute(stepper, work, last),
+    (error) => stepper.refuse(error),
   );
 }
 
-function contribute(channel: Channel, work: Tally, last: Sums): Soon<boolean> {
+function contribute(stepper: Stepper, work: Tally, last: Sums): Soon<boolean> {
   const fault = work.takeFault();
-  if (fault) return channel.refuse(fault);
-  const { registers } = channel;
-  // NaN spreads through the sum, and so tells every member of the work without a register of its own.
+  if (fault) return stepper.refuse(fault);
+  const { registers } = stepper;
+  // NaN spreads through the sum, and so tells every member of a `whenQuiescent` without a register of its own.
   registers[0] = work.whenQuiescent && !last.twice ? Number.NaN : work.sent;
   registers[1] = work.done;
-  return channel.reduceRegisters(WAVE, 2, last === channel.settled ? compareWithSettled : comparerWith(last));
+  return stepper.reduceRegisters(ROUND, 2, last === stepper.settled ? compareWithSettled : comparerWith(last));
 }
 
-function comparerWith(last: Sums): (channel: Channel) => boolean {
+function comparerWith(last: Sums): (stepper: Stepper) => boolean {
   return ({ registers }) => compare(registers, last);
 }
 
-function compareWithSettled({ registers, settled }: Channel): boolean {
+function compareWithSettled({ registers, settled }: Stepper): boolean {
   return compare(registers, settled);
 }
 

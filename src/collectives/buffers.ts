@@ -1,25 +1,25 @@
 import type { Elements, ElementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { formatBytes } from "../base/format.ts";
+import { native } from "../native/index.ts";
 
 const MOST_BYTES = 2 ** 32;
-/** The bytes that a team's small parts may take together, and at the least, that each may take. */
-const SMALL_BYTES = 16 << 10;
-const SMALL_PART_BYTES = 64;
+/** Below this, clearing a new array is quicker than getting memory that is not cleared. */
+const FEWEST_UNCLEARED_BYTES = 16 << 10;
 
 /** What a team reuses to send and receive parts. */
 export class Buffers {
-  /** Its size decides which parts travel with the header, so it depends on the team's size alone. */
+  /** Receives the parts that are small enough to travel with the signature. */
   readonly inbox: Uint8Array;
   readonly outbox: Uint8Array;
   /** `outgoing`, then `incoming`, then `room`. */
   readonly lengths: Float64Array;
-  /** The bytes for each member. A part that is the only one has the first. */
+  /** The bytes for each member. If there is a single part, the first entry is its length. */
   readonly outgoing: Float64Array;
   readonly incoming: Float64Array;
 
   constructor(size: number) {
-    this.inbox = new Uint8Array(Math.max(SMALL_BYTES, SMALL_PART_BYTES * size));
+    this.inbox = new Uint8Array(native.collectiveInboxBytes(size));
     this.outbox = new Uint8Array(this.inbox.length);
     this.lengths = new Float64Array(2 * size + 1);
     this.outgoing = this.lengths.subarray(0, size);
@@ -32,7 +32,7 @@ export class Buffers {
     return total;
   }
 
-  /** The most bytes that this member can take. */
+  /** The most bytes that this member can receive. */
   set room(bytes: number) {
     this.lengths[this.lengths.length - 1] = bytes;
   }
@@ -50,8 +50,8 @@ export function allocate(bytes: number): Uint8Array {
   }
 }
 
-/** For a result that will be filled. Clearing is quicker for a small one, and skipping that for a large one. */
+/** For a result that will be filled. */
 export function newArray(type: ElementType, length: number): Elements {
   const bytes = length * type.width;
-  return bytes < SMALL_BYTES ? new type.Array(length) : new type.Array(allocate(bytes).buffer, 0, length);
+  return bytes < FEWEST_UNCLEARED_BYTES ? new type.Array(length) : new type.Array(allocate(bytes).buffer, 0, length);
 }

@@ -2,10 +2,17 @@
 import { type AnyElements, checkCount, type Elements, type ElementType } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
-import type { Channel, Soon } from "./channel.ts";
+import {
+  COLLECTIVE_ALLGATHER,
+  COLLECTIVE_ALLTOALL,
+  COLLECTIVE_GATHER,
+  COLLECTIVE_SCATTER,
+  FLAT,
+  TYPE_SHIFT,
+} from "../base/generated/collective.ts";
 import { exchangeParts } from "./parts.ts";
 import { checkArray } from "./reductions.ts";
-import { CODE, FLAT, TYPE_SHIFT } from "./signature.ts";
+import type { Soon, Stepper } from "./stepper.ts";
 import { checkTarget, fitTarget } from "./target.ts";
 
 /** The parts that a member received, in one array, and the number of elements that came from each PE. */
@@ -14,43 +21,43 @@ export interface Flat<T> {
   counts: number[];
 }
 
-export function allgatherFlat(channel: Channel, data: unknown, target: unknown): Soon<Flat<Elements>> {
+export function allgatherFlat(stepper: Stepper, data: unknown, target: unknown): Soon<Flat<Elements>> {
   const type = checkArray(data);
-  channel.buffers.outgoing[0] = (data as AnyElements).byteLength;
-  return exchangeFlat(channel, CODE.allgather, 0, type, data as AnyElements, target, withCounts);
+  stepper.buffers.outgoing[0] = (data as AnyElements).byteLength;
+  return exchangeFlat(stepper, COLLECTIVE_ALLGATHER, 0, type, data as AnyElements, target, withCounts);
 }
 
-export function gatherFlat(channel: Channel, data: unknown, root: unknown, target: unknown): Soon<unknown> {
+export function gatherFlat(stepper: Stepper, data: unknown, root: unknown, target: unknown): Soon<unknown> {
   const type = checkArray(data);
-  const to = channel.team.checkPe(root, "root");
+  const to = stepper.team.checkPe(root, "root");
   const array = data as AnyElements;
-  channel.buffers.outgoing[0] = array.byteLength;
-  return to === channel.team.pe
-    ? exchangeFlat(channel, CODE.gather, to, type, array, target, withCounts)
-    : exchangeFlat(channel, CODE.gather, to, type, array, undefined, () => undefined);
+  stepper.buffers.outgoing[0] = array.byteLength;
+  return to === stepper.team.pe
+    ? exchangeFlat(stepper, COLLECTIVE_GATHER, to, type, array, target, withCounts)
+    : exchangeFlat(stepper, COLLECTIVE_GATHER, to, type, array, undefined, () => undefined);
 }
 
 export function scatterFlat(
-  channel: Channel,
+  stepper: Stepper,
   data: unknown,
   root: unknown,
   [counts, target]: unknown[],
 ): Soon<Elements> {
   const type = checkArray(data);
-  const from = channel.team.checkPe(root, "root");
-  const source = from === channel.team.pe ? (data as AnyElements) : new type.Array(0);
-  if (from === channel.team.pe) cut(channel, type, source.length, counts);
-  return exchangeFlat(channel, CODE.scatter, from, type, source, target, (part) => part);
+  const from = stepper.team.checkPe(root, "root");
+  const source = from === stepper.team.pe ? (data as AnyElements) : new type.Array(0);
+  if (from === stepper.team.pe) cut(stepper, type, source.length, counts);
+  return exchangeFlat(stepper, COLLECTIVE_SCATTER, from, type, source, target, (part) => part);
 }
 
-export function alltoallFlat(channel: Channel, data: unknown, counts: unknown, target: unknown): Soon<Flat<Elements>> {
+export function alltoallFlat(stepper: Stepper, data: unknown, counts: unknown, target: unknown): Soon<Flat<Elements>> {
   const type = checkArray(data);
-  cut(channel, type, (data as AnyElements).length, counts);
-  return exchangeFlat(channel, CODE.alltoall, 0, type, data as AnyElements, target, withCounts);
+  cut(stepper, type, (data as AnyElements).length, counts);
+  return exchangeFlat(stepper, COLLECTIVE_ALLTOALL, 0, type, data as AnyElements, target, withCounts);
 }
 
 /** Notes the length of each member's part. */
-function cut({ team: { size }, buffers: { outgoing } }: Channel, type: ElementType, length: number, counts: unknown) {
+function cut({ team: { size }, buffers: { outgoing } }: Stepper, type: ElementType, length: number, counts: unknown) {
   if (counts === undefined) {
     if (length % size !== 0) {
       throw new DistributedError("tensor", `without counts, ${length} elements must divide evenly among ${size} PEs`);
@@ -74,7 +81,7 @@ function cut({ team: { size }, buffers: { outgoing } }: Channel, type: ElementTy
 }
 
 function exchangeFlat<R>(
-  channel: Channel,
+  stepper: Stepper,
   code: number,
   root: number,
   type: ElementType,
@@ -84,7 +91,7 @@ function exchangeFlat<R>(
 ): Soon<R> {
   const target = wanted === undefined ? undefined : checkTarget(type, wanted, source);
   const receive = (bytes: ArrayBufferView) => {
-    const { inbox, incoming, incomingBytes } = channel.buffers;
+    const { inbox, incoming, incomingBytes } = stepper.buffers;
     const length = incomingBytes / type.width;
     const arrived = bytes === target ? undefined : new type.Array(bytes.buffer, 0, length);
     if (!target) return present((bytes === inbox ? arrived?.slice() : arrived) as Elements, incoming);
@@ -92,7 +99,7 @@ function exchangeFlat<R>(
     if (arrived) data.set(arrived as never);
     return present(data, incoming);
   };
-  return exchangeParts(channel, code | FLAT | (type.code << TYPE_SHIFT), root, source, receive, target);
+  return exchangeParts(stepper, code | FLAT | (type.code << TYPE_SHIFT), root, source, receive, target);
 }
 
 function withCounts(data: Elements, incoming: Float64Array): Flat<Elements> {

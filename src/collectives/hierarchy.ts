@@ -1,6 +1,6 @@
 import { native } from "../native/index.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
-import { Channel } from "./channel.ts";
+import { CollectiveQueue } from "./queue.ts";
 
 /** Which large collectives are done within each host first, and not by every member alike. */
 export interface Hierarchy {
@@ -10,5 +10,5 @@ export interface Hierarchy {
 
 /** Every member makes the same choice, between two of the team's collectives. A new team has both. */
 export function setHierarchy(team: TeamContext, { allreduce, allgather }: Hierarchy): void {
-  native.collectivesHierarchy(Channel.of(team).number, allreduce, allgather);
+  native.teamSetHierarchy(CollectiveQueue.of(team).stepper.number, allreduce, allgather);
 }

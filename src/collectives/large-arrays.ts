@@ -1,5 +1,5 @@
-// A part that is one large typed array is not encoded, which would cost two more copies. A stand-in goes in its place,
-// and its elements follow, from the sender's array straight into the receiver's new one.
+// A part that is one large typed array is not serialized, which would cost two more copies. A stand-in goes in its
+// place, and its elements follow, from the sender's array straight into the receiver's new one.
 import {
   type AnyElements,
   DTYPES,
@@ -8,18 +8,21 @@ import {
   elementType,
   elementTypeOf,
 } from "../base/dtype.ts";
-import { hasProperties, PACK, type Parcel, registerHandleType } from "../codec/index.ts";
+import { type HandleRef, hasProperties, PACK, registerHandleType } from "../codec/index.ts";
+import { native } from "../native/index.ts";
 import { newArray } from "./buffers.ts";
-import type { Channel } from "./channel.ts";
 import { broadcastInto } from "./reductions.ts";
-import { CODE } from "./signature.ts";
+import type { Stepper } from "./stepper.ts";
 
-/** Each large array takes a step of its own, so the bar rises with the size of the team. */
+/** Each large array takes a round of its own, so the threshold rises with the size of the team. */
 const LARGE_BYTES = 8 << 10;
 const LARGE_BYTES_A_MEMBER = 2 << 10;
 /** Clear of the types of real handles. */
 const HANDLE_TYPE = 100;
 const NOTHING = new Uint8Array(0);
+
+/** By PE, the arrays that this member sends after their stand-ins. It may have holes. */
+export type LargeArrays = (AnyElements | undefined)[];
 
 export class StandIn {
   constructor(
@@ -27,18 +30,14 @@ export class StandIn {
     readonly length: number,
   ) {}
 
-  [PACK](): Parcel {
+  [PACK](): HandleRef {
     return { type: HANDLE_TYPE, fields: [this.type.code, this.length], sent() {} };
-  }
-
-  newArray(): Elements {
-    return newArray(this.type, this.length);
   }
 }
 
 registerHandleType(HANDLE_TYPE, ([code, length]) => new StandIn(elementType(DTYPES[code]), length));
 
-/** What to encode for a value. A subclass, such as Buffer, or an array with properties is left to the codec. */
+/** What to serialize for a value. A subclass, such as Buffer, or an array with properties is left to the codec. */
 export function standInFor(value: unknown, teamSize: number): unknown {
   if (!ArrayBuffer.isView(value) || value.byteLength <= LARGE_BYTES + LARGE_BYTES_A_MEMBER * teamSize) return value;
   const type = elementTypeOf(value);
@@ -46,47 +45,39 @@ export function standInFor(value: unknown, teamSize: number): unknown {
   return plain && !hasProperties(value) ? new StandIn(type, (value as AnyElements).length) : value;
 }
 
-/** Replaces the stand-ins in `received`, which is by PE and the same on all members. `own` is what this one passed. */
-export async function shareArrays(channel: Channel, own: unknown, received: unknown[]): Promise<void> {
-  const self = channel.team.pe;
-  const sends = received[self] instanceof StandIn;
-  for (const [pe, standIn] of received.entries()) {
-    if (!(standIn instanceof StandIn)) continue;
-    const share = () => broadcastInto(channel, pe === self ? own : standIn.newArray(), pe);
-    received[pe] = await channel.attempt(share, 0, 0, 0);
-  }
-  if (sends) received[self] = (own as AnyElements).slice();
+/** Replaces the other members' stand-ins in `received` with new arrays. Returns those by PE, and `own` for this PE. */
+function makeTargets({ team }: Stepper, received: unknown[], own: AnyElements = NOTHING): AnyElements[] {
+  return received.map((value, pe) => {
+    if (pe === team.pe) return own;
+    if (!(value instanceof StandIn)) return NOTHING;
+    received[pe] = newArray(value.type, value.length);
+    return received[pe] as Elements;
+  });
 }
 
-/** Sends the `large` arrays, and replaces the stand-ins in `received`. Both are by PE, and may have holes. */
-export async function swapArrays(
-  channel: Channel,
-  large: (AnyElements | undefined)[],
-  received: unknown[],
-): Promise<void> {
-  const { pe, size } = channel.team;
-  const { lengths, outgoing, incoming } = channel.buffers;
-  for (let distance = 1; distance < size; distance++) {
-    const from = (pe + size - distance) % size;
-    const [source, standIn] = [large[(pe + distance) % size], received[from]];
-    if (!source && !(standIn instanceof StandIn)) continue;
-    let target: Elements | undefined;
-    try {
-      if (standIn instanceof StandIn) target = standIn.newArray();
-    } catch (error) {
-      throw channel.abandon(error);
-    }
-    outgoing[0] = source?.byteLength ?? 0;
-    incoming[0] = target?.byteLength ?? 0;
-    await channel.step(CODE.pair, distance, 0, () => {}, source ?? NOTHING, target, lengths);
-    if (target) received[from] = target;
-  }
-  if (large[pe]) received[pe] = large[pe].slice();
+/** Here and below, `received` is by PE, and has its stand-ins replaced. `value` is what this member passed. */
+export async function broadcastArray(stepper: Stepper, value: unknown, received: unknown[], root: number) {
+  const own = root === stepper.team.pe ? (value as AnyElements) : undefined;
+  await stepper.attempt(() => broadcastInto(stepper, makeTargets(stepper, received, own)[root], root), 0, 0, 0);
+  if (own) received[root] = own.slice();
 }
 
-/** As `shareArrays`. Where broadcasts would save no traffic between hosts, members swap directly, all at once. */
-export function allgatherArrays(channel: Channel, own: unknown, received: unknown[]): Promise<void> {
-  const { pe, size, worldPes, runtime } = channel.team;
-  if (size > 2 && !worldPes.every((worldPe) => runtime.isMapped(worldPe))) return shareArrays(channel, own, received);
-  return swapArrays(channel, received[pe] instanceof StandIn ? worldPes.map(() => own as AnyElements) : [], received);
+export async function allgatherArrays(stepper: Stepper, value: unknown, received: unknown[]): Promise<void> {
+  const own = received[stepper.team.pe] instanceof StandIn ? (value as AnyElements) : undefined;
+  const move = () => {
+    const arrays = makeTargets(stepper, received, own);
+    return stepper.runTask((team) => native.collectiveMoveArrays(team, arrays, true));
+  };
+  await stepper.attempt(move, 0, 0, 0);
+  if (own) received[stepper.team.pe] = own.slice();
+}
+
+/** Only the members that send or receive an array take part, so a lack of memory here gives the team up. */
+export async function exchangeArrays(stepper: Stepper, large: LargeArrays, received: unknown[]): Promise<void> {
+  const sources = received.map((_, pe) => large[pe] ?? NOTHING);
+  await stepper.runTask((team) =>
+    native.collectiveMoveArrays(team, [...sources, ...makeTargets(stepper, received)], false),
+  );
+  const own = large[stepper.team.pe];
+  if (own) received[stepper.team.pe] = own.slice();
 }

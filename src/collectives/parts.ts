@@ -1,8 +1,9 @@
 // The exchange behind every collective whose members send parts of any length.
 import type { Elements } from "../base/dtype.ts";
+import { COLLECTIVE_BROADCAST, DELIVERY } from "../base/generated/collective.ts";
+import { COLLECTIVE_OUTCOME_DONE } from "../base/generated/collective-outcome.ts";
 import { allocate } from "./buffers.ts";
-import type { Channel, Soon } from "./channel.ts";
-import { CODE, Outcome, SECOND } from "./signature.ts";
+import type { Soon, Stepper } from "./stepper.ts";
 import { fitTarget } from "./target.ts";
 
 /**
@@ -10,24 +11,24 @@ import { fitTarget } from "./target.ts";
  * the other, with their lengths in `incoming`. They are in the team's inbox, or in `target`, or in bytes of their own.
  */
 export function exchangeParts<T, Target extends Elements = never>(
-  channel: Channel,
+  stepper: Stepper,
   code: number,
   root: number,
   source: ArrayBufferView,
   receive: (bytes: Uint8Array | NoInfer<Target>) => Soon<T>,
   target?: Target,
 ): Soon<T> {
-  const { buffers } = channel;
+  const { buffers } = stepper;
   const { inbox, lengths } = buffers;
   const deliver = () => {
     const bytes = buffers.incomingBytes;
     if (target) fitTarget(target, bytes / target.BYTES_PER_ELEMENT);
-    const keepsSource = code === CODE.broadcast && root === channel.team.pe;
+    const keepsSource = code === COLLECTIVE_BROADCAST && root === stepper.team.pe;
     const output = keepsSource ? (source as Uint8Array) : (target ?? allocate(bytes));
-    return channel.step(code | SECOND, root, 0, () => receive(output), source, output, lengths);
+    return stepper.step(code | DELIVERY, root, 0, () => receive(output), source, output, lengths);
   };
-  const announced = (_channel: Channel, _source: unknown, outcome: number) =>
-    outcome === Outcome.done ? receive(inbox) : channel.attempt(deliver, 0, 0, 0);
+  const announced = (_stepper: Stepper, _source: unknown, outcome: number) =>
+    outcome === COLLECTIVE_OUTCOME_DONE ? receive(inbox) : stepper.attempt(deliver, 0, 0, 0);
   buffers.room = target ? target.byteLength : Infinity;
-  return channel.step(code, root, 0, announced, source, inbox, lengths);
+  return stepper.step(code, root, 0, announced, source, inbox, lengths);
 }

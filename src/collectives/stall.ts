@@ -1,13 +1,12 @@
+import { HISTORY_LENGTH } from "../base/generated/collective-history.ts";
 import { native } from "../native/index.ts";
 import type { Stall } from "../runtime/stalls.ts";
-import type { Channel } from "./channel.ts";
-import { listPes } from "./refusal.ts";
-import { describeArguments, nameOf } from "./signature.ts";
+import type { TeamContext } from "../runtime/team-context.ts";
+import { describeArguments, listPes, nameOf } from "./describe.ts";
 
 const ANSWER_MS = 500;
 const POLL_MS = 5;
 const MOST_HISTORIES = 8;
-const LATEST_SHOWN = 4;
 
 interface Report {
   /** Twice the steps that it has finished, plus one during a step. */
@@ -17,30 +16,24 @@ interface Report {
   readonly history: string;
 }
 
-const inquiries = new WeakMap<Channel, Promise<Stall>>();
+/** The collectives that passed the shared-memory barrier, which native code has not seen. */
+type Passed = [sequence: number, code: number][];
 
 /** Asks every member what it has called. Their native side answers, even while their JavaScript is busy. */
-export function describeStall(channel: Channel): Promise<Stall> {
-  const inquiry = inquiries.get(channel) ?? inquire(channel).finally(() => inquiries.delete(channel));
-  inquiries.set(channel, inquiry);
-  return inquiry;
-}
-
-async function inquire(channel: Channel): Promise<Stall> {
-  const { worldPes, pe: own } = channel.team;
-  const title = channel.title();
+export async function describeStall(team: TeamContext, number: number, title: string, passed: Passed): Promise<Stall> {
+  const { worldPes, pe: own } = team;
   const reports: (Report | undefined)[] = worldPes.map(() => undefined);
-  native.collectivesInquire(channel.number);
+  native.teamInquire(number);
   for (const end = performance.now() + ANSWER_MS; reports.includes(undefined) && performance.now() < end; ) {
     await Bun.sleep(POLL_MS);
-    for (const [pe, text] of native.collectivesAnswers(channel.number).entries()) {
-      if (text) reports[pe] = parse(text, channel.gate?.history() ?? []);
+    for (const [pe, text] of native.teamTakeReports(number).entries()) {
+      if (text) reports[pe] = parse(text, passed);
     }
   }
   const progress = reports[own]?.progress ?? 0;
   const those = (test: (report: Report) => boolean) =>
     worldPes.filter((_, pe) => pe !== own && (!reports[pe] || test(reports[pe])));
-  // If all have entered it, then some member is not playing its part, most likely one that is computing.
+  // Members that are behind are to blame. If all have entered the step, one that is computing most likely is.
   const suspects = [
     those((report) => report.progress < progress),
     those((report) => report.progress === progress && !report.waiting),
@@ -50,16 +43,15 @@ async function inquire(channel: Channel): Promise<Stall> {
   const missing = new Set(pes);
   const histories = [...Map.groupBy(worldPes, (_, pe) => reports[pe]?.history ?? "no answer")];
   histories.sort((a, b) => Number(missing.has(b[1][0])) - Number(missing.has(a[1][0])));
-  const lines = histories.slice(0, MOST_HISTORIES).map(([text, members]) => `  ${listPes(channel, members)}: ${text}`);
+  const lines = histories.slice(0, MOST_HISTORIES).map(([text, members]) => `  ${listPes(team, members)}: ${text}`);
   if (histories.length > MOST_HISTORIES) lines.push(`  and ${histories.length - MOST_HISTORIES} more`);
   return {
-    text: [`${title} waits for ${listPes(channel, pes)}. The last collectives of each:`, ...lines].join("\n"),
+    text: [`${title} waits for ${listPes(team, pes)}. The last collectives of each:`, ...lines].join("\n"),
     pes,
   };
 }
 
-/** `passed` are the collectives that went by the gate. */
-function parse(text: string, passed: [sequence: number, code: number][]): Report {
+function parse(text: string, passed: Passed): Report {
   const [[progress, waiting], ...entries] = text.split("\n").map((line) => line.split(" "));
   const labelOf = (code: number, root = 0, length = 0) => `${nameOf(code)}(${describeArguments(code, root, length)})`;
   const labels = new Map(passed.map(([sequence, code]) => [sequence, labelOf(code)]));
@@ -67,7 +59,7 @@ function parse(text: string, passed: [sequence: number, code: number][]): Report
     const [sequence, code, root, length] = words.map(Number);
     labels.set(sequence, words.slice(4).join(" ") || labelOf(code, root, length));
   }
-  const latest = [...labels].sort((a, b) => a[0] - b[0]).slice(-LATEST_SHOWN);
+  const latest = [...labels].sort((a, b) => a[0] - b[0]).slice(-HISTORY_LENGTH);
   const history = latest.map(([sequence, label]) => `#${sequence} ${label}`).join(", ") || "none";
   return { progress: Number(progress), waiting: waiting === "1", history };
 }

@@ -5,8 +5,8 @@ import { native } from "../native/index.ts";
 
 export function checkTarget(type: ElementType, wanted: unknown, data: AnyElements): Elements {
   const target = checkElements(type, wanted, "the target");
-  // By address: two `localView`s of a very large part are one memory in two buffers, as are clones of a shared buffer.
-  if (native.collectivesOverlap(target, data)) {
+  // Addresses are compared, as two `localView`s of a very large part are one memory in two buffers, as are clones of a shared buffer.
+  if (native.arraysOverlap(target, data)) {
     throw new DistributedError("tensor", "the target overlaps the data. Give it memory of its own.");
   }
   return target as Elements;

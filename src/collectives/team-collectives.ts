@@ -1,8 +1,8 @@
 import type { AnyElements, ReduceOp } from "../base/dtype.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { barrier } from "./barrier.ts";
-import { Channel, type Runner } from "./channel.ts";
 import { allgatherFlat, alltoallFlat, type Flat, gatherFlat, scatterFlat } from "./flat.ts";
+import { CollectiveQueue, type Runner } from "./queue.ts";
 import { allreduce, broadcastInto, reduce, reduceScatter, scan } from "./reductions.ts";
 import { allgather, alltoall, broadcast, gather, scatter } from "./values.ts";
 
@@ -22,7 +22,7 @@ export class TeamCollectives {
   readonly #runner: Runner;
 
   /** @internal */
-  constructor(context: TeamContext, runner: Runner = Channel.of(context)) {
+  constructor(context: TeamContext, runner: Runner = CollectiveQueue.of(context)) {
     this.#runner = runner;
   }
 

@@ -1,6 +1,6 @@
 import type { DType, Elements } from "../base/dtype.ts";
 import type { TeamLike } from "../runtime/team-like.ts";
-import type { TeamCollectives } from "./index.ts";
+import type { TeamCollectives } from "./team-collectives.ts";
 
 /** Every `stride`th PE from `start`, `count` in all. */
 export interface PeRange {

@@ -2,110 +2,118 @@
 import type { AnyElements } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
-import { decode, encode, encodeInto, type Parcel } from "../codec/index.ts";
+import {
+  COLLECTIVE_ALLGATHER,
+  COLLECTIVE_ALLTOALL,
+  COLLECTIVE_BROADCAST,
+  COLLECTIVE_GATHER,
+  COLLECTIVE_SCATTER,
+} from "../base/generated/collective.ts";
+import { deserialize, type HandleRef, serialize, serializeInto } from "../codec/index.ts";
 import { allocate } from "./buffers.ts";
-import type { Channel, Soon } from "./channel.ts";
-import { allgatherArrays, StandIn, shareArrays, standInFor, swapArrays } from "./large-arrays.ts";
+import {
+  allgatherArrays,
+  broadcastArray,
+  exchangeArrays,
+  type LargeArrays,
+  StandIn,
+  standInFor,
+} from "./large-arrays.ts";
 import { exchangeParts } from "./parts.ts";
-import { CODE } from "./signature.ts";
+import type { Soon, Stepper } from "./stepper.ts";
 
-/** By PE, the arrays that this member sends after their stand-ins. */
-type Large = (AnyElements | undefined)[];
-
-export function broadcast(channel: Channel, value: unknown, root: unknown): Soon<unknown> {
-  const { team, buffers } = channel;
+export function broadcast(stepper: Stepper, value: unknown, root: unknown): Soon<unknown> {
+  const { team, buffers } = stepper;
   const from = team.checkPe(root, "root");
-  const source = from === team.pe ? encodeOne(channel, standInFor(value, team.size), team.worldPes) : buffers.outbox;
-  return exchangeParts(channel, CODE.broadcast, from, source, (bytes) =>
-    receive(channel, bytes, false, (values) => shareArrays(channel, value, values), from),
+  const source = from === team.pe ? serializeOne(stepper, standInFor(value, team.size), team.worldPes) : buffers.outbox;
+  return exchangeParts(stepper, COLLECTIVE_BROADCAST, from, source, (bytes) =>
+    receive(stepper, bytes, false, (values) => broadcastArray(stepper, value, values, from), from),
   );
 }
 
-export function allgather<T>(channel: Channel, value: T): Soon<T[]> {
-  const { size, worldPes } = channel.team;
-  return exchangeParts(channel, CODE.allgather, 0, encodeOne(channel, standInFor(value, size), worldPes), (bytes) =>
-    receive(channel, bytes, false, (values) => allgatherArrays(channel, value, values)),
+export function allgather<T>(stepper: Stepper, value: T): Soon<T[]> {
+  const { size, worldPes } = stepper.team;
+  return exchangeParts(
+    stepper,
+    COLLECTIVE_ALLGATHER,
+    0,
+    serializeOne(stepper, standInFor(value, size), worldPes),
+    (bytes) => receive(stepper, bytes, false, (values) => allgatherArrays(stepper, value, values)),
   ) as Soon<T[]>;
 }
 
-export function gather(channel: Channel, value: unknown, root: unknown): Soon<unknown> {
-  const { team } = channel;
+export function gather(stepper: Stepper, value: unknown, root: unknown): Soon<unknown> {
+  const { team } = stepper;
   const to = team.checkPe(root, "root");
   const part = standInFor(value, team.size);
-  const large: Large = [];
+  const large: LargeArrays = [];
   if (part instanceof StandIn) large[to] = value as AnyElements;
-  // Off the root nothing comes, so picking any PE's part gives undefined.
-  return swap(
-    channel,
-    CODE.gather,
-    to,
-    encodeOne(channel, part, [team.worldPes[to]]),
-    large,
-    to === team.pe ? undefined : to,
-  );
+  const source = serializeOne(stepper, part, [team.worldPes[to]]);
+  // The other members receive nothing, so picking any PE's part gives them undefined.
+  return exchange(stepper, COLLECTIVE_GATHER, to, source, large, to === team.pe ? undefined : to);
 }
 
-export function scatter(channel: Channel, parts: unknown, root: unknown): Soon<unknown> {
-  const { team, buffers } = channel;
+export function scatter(stepper: Stepper, parts: unknown, root: unknown): Soon<unknown> {
+  const { team, buffers } = stepper;
   const from = team.checkPe(root, "root");
-  const large: Large = [];
-  const source = from === team.pe ? encodeEach(channel, parts, large) : buffers.outbox;
-  return swap(channel, CODE.scatter, from, source, large, from);
+  const large: LargeArrays = [];
+  const source = from === team.pe ? serializeEach(stepper, parts, large) : buffers.outbox;
+  return exchange(stepper, COLLECTIVE_SCATTER, from, source, large, from);
 }
 
-export function alltoall(channel: Channel, parts: unknown): Soon<unknown> {
-  const large: Large = [];
-  return swap(channel, CODE.alltoall, 0, encodeEach(channel, parts, large), large);
+export function alltoall(stepper: Stepper, parts: unknown): Soon<unknown> {
+  const large: LargeArrays = [];
+  return exchange(stepper, COLLECTIVE_ALLTOALL, 0, serializeEach(stepper, parts, large), large);
 }
 
-function swap(channel: Channel, code: number, root: number, source: Uint8Array, large: Large, pick?: number) {
-  return exchangeParts(channel, code, root, source, (bytes) =>
-    receive(channel, bytes, large.length > 0, (values) => swapArrays(channel, large, values), pick),
+function exchange(stepper: Stepper, code: number, root: number, source: Uint8Array, large: LargeArrays, pick?: number) {
+  return exchangeParts(stepper, code, root, source, (bytes) =>
+    receive(stepper, bytes, large.length > 0, (values) => exchangeArrays(stepper, large, values), pick),
   );
 }
 
-/** `receivers` are the world PEs that will decode it. */
-function encodeOne(channel: Channel, value: unknown, receivers: readonly number[]): Uint8Array {
-  const { buffers } = channel;
-  const parcels: Parcel[] = [];
-  const encoded = encodeInto(value, parcels, buffers.outbox, 0);
-  for (const parcel of parcels) for (const worldPe of receivers) parcel.checkTarget?.(worldPe);
-  if (parcels.length > 0) countAsSent(channel, parcels, receivers.length);
-  buffers.outgoing[0] = typeof encoded === "number" ? encoded : encoded.length;
-  return typeof encoded === "number" ? buffers.outbox : encoded;
+/** `receivers` are the world PEs that will deserialize it. */
+function serializeOne(stepper: Stepper, value: unknown, receivers: readonly number[]): Uint8Array {
+  const { buffers } = stepper;
+  const refs: HandleRef[] = [];
+  const serialized = serializeInto(value, refs, buffers.outbox, 0);
+  for (const ref of refs) for (const worldPe of receivers) ref.checkTarget?.(worldPe);
+  if (refs.length > 0) countAsSent(stepper, refs, receivers.length);
+  buffers.outgoing[0] = typeof serialized === "number" ? serialized : serialized.length;
+  return typeof serialized === "number" ? buffers.outbox : serialized;
 }
 
-function encodeEach(channel: Channel, parts: unknown, large: Large): Uint8Array {
-  const { size, worldPes } = channel.team;
+function serializeEach(stepper: Stepper, parts: unknown, large: LargeArrays): Uint8Array {
+  const { size, worldPes } = stepper.team;
   if (!Array.isArray(parts) || parts.length !== size) {
     const found = Array.isArray(parts) ? `has ${parts.length}` : `is ${show(parts)}`;
     throw new DistributedError("tensor", `parts must be an array with one entry for each of ${size} PEs, but ${found}`);
   }
-  const { outbox, outgoing } = channel.buffers;
-  const parcels: Parcel[] = [];
+  const { outbox, outgoing } = stepper.buffers;
+  const refs: HandleRef[] = [];
   const overflow: Uint8Array[] = [];
   let end = 0;
   let total = 0;
   for (let pe = 0; pe < size; pe++) {
     const part = standInFor(parts[pe], size);
     if (part instanceof StandIn) large[pe] = parts[pe];
-    const earlier = parcels.length;
-    const encoded = overflow.length > 0 ? encode(part, parcels) : encodeInto(part, parcels, outbox, end);
-    for (let index = earlier; index < parcels.length; index++) parcels[index].checkTarget?.(worldPes[pe]);
-    outgoing[pe] = typeof encoded === "number" ? encoded - end : encoded.length;
+    const earlier = refs.length;
+    const serialized = overflow.length > 0 ? serialize(part, refs) : serializeInto(part, refs, outbox, end);
+    for (let index = earlier; index < refs.length; index++) refs[index].checkTarget?.(worldPes[pe]);
+    outgoing[pe] = typeof serialized === "number" ? serialized - end : serialized.length;
     total += outgoing[pe];
-    if (typeof encoded === "number") end = encoded;
-    else overflow.push(encoded);
+    if (typeof serialized === "number") end = serialized;
+    else overflow.push(serialized);
   }
   const source = overflow.length > 0 ? join([outbox.subarray(0, end), ...overflow], total) : outbox;
-  if (parcels.length > 0) countAsSent(channel, parcels, 1);
+  if (refs.length > 0) countAsSent(stepper, refs, 1);
   return source;
 }
 
-function countAsSent(channel: Channel, parcels: Parcel[], copies: number): void {
-  for (const parcel of parcels) parcel.sent(copies);
-  channel.onRefusal = () => {
-    for (const parcel of parcels) parcel.sent(-copies);
+function countAsSent(stepper: Stepper, refs: HandleRef[], copies: number): void {
+  for (const ref of refs) ref.sent(copies);
+  stepper.onRefusal = () => {
+    for (const ref of refs) ref.sent(-copies);
   };
 }
 
@@ -119,17 +127,17 @@ function join(pieces: Uint8Array[], total: number): Uint8Array {
   return whole;
 }
 
-/** Decodes the parts, and resolves to them by PE, or to the one from `pick`. */
+/** Deserializes the parts, and resolves to them by PE, or to the one from `pick`. */
 function receive(
-  channel: Channel,
+  stepper: Stepper,
   bytes: Uint8Array,
   sendsLarge: boolean,
   moveLarge: (values: unknown[]) => Promise<void>,
   pick?: number,
 ): Soon<unknown> {
-  const { team } = channel;
-  const { incoming } = channel.buffers;
-  channel.onRefusal = undefined;
+  const { team } = stepper;
+  const { incoming } = stepper.buffers;
+  stepper.onRefusal = undefined;
   const values: unknown[] = [];
   let failure: unknown;
   let anyLarge = sendsLarge;
@@ -137,7 +145,7 @@ function receive(
     let value: unknown;
     try {
       const arrival = { source: team.worldPes[pe], borrowed: null };
-      if (incoming[pe] > 0) value = decode(bytes, start, start + incoming[pe], arrival);
+      if (incoming[pe] > 0) value = deserialize(bytes, start, start + incoming[pe], arrival);
     } catch (error) {
       // The others still count on this member for the large arrays.
       failure ??= error;

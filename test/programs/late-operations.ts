@@ -1,6 +1,6 @@
 // Operations that outlive their call, or their memory. The argument picks a scenario, for two PEs.
 import assert from "node:assert/strict";
-import { Channel } from "../../src/collectives/channel.ts";
+import { CollectiveQueue } from "../../src/collectives/queue.ts";
 import { VIEW } from "../../src/containers/array/readable.ts";
 import { DistributedError, init, LocalLockArray, Region } from "../../src/index.ts";
 import { RegionHandle } from "../../src/memory/region-handle.ts";
@@ -105,7 +105,7 @@ const scenarios = {
     for (const _ of range(5)) await world.yield();
     await world.barrier();
     const reason = new DistributedError("communication", "it broke");
-    if (world.pe === 1) for (const team of teams) Channel.of(contextOf(team)).abandon(reason);
+    if (world.pe === 1) for (const team of teams) CollectiveQueue.of(contextOf(team)).stepper.abandon(reason);
     for (const { reason } of await outcomes) failure("communication", /^PE 1 gave up .*: it broke/)(reason);
   },
 

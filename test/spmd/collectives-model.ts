@@ -2,13 +2,12 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { DTYPES, elementType } from "../../src/base/dtype.ts";
-import { GATE_BYTES, Gate } from "../../src/collectives/gate.ts";
-import { OP_SHIFT } from "../../src/collectives/signature.ts";
 import { assertSameBits, identity, opsOf, pattern, prefixes, tile, tiled } from "../support/collective-model.ts";
+import { barriersOf, codeOf } from "../support/shm-barriers.ts";
 import { suite } from "../support/suite.ts";
 
 const RUNS = Number(process.env.PHYLLO_TEST_RUNS ?? 12);
-/** From what travels with the header to what takes several segments. */
+/** From what travels with the signature to what takes several segments. */
 const sizes = fc.oneof(
   { weight: 3, arbitrary: fc.nat(100) },
   { weight: 2, arbitrary: fc.integer({ min: 1000, max: 40_000 }) },
@@ -48,7 +47,7 @@ function property(seed, check) {
       const length = Math.floor((run % 13 === seed ? SEGMENTED_BYTES : drawn.bytes) / type.width);
       const op = opsOf(dtype)[drawn.pick % opsOf(dtype).length];
       const members = team.worldPes.map((_, pe) => pattern(dtype, drawn.seed, pe));
-      // Data starts off a cache line, and its neighbours must stay zero.
+      // Data starts off a cache line, and the elements beside it must stay zero.
       const guards = [];
       const make = (count) => {
         const whole = (heap >> team.pe) & 1 ? team.buffer(dtype, count + 2) : new type.Array(count + 2);
@@ -101,7 +100,7 @@ function assertEach(actual, parts, same) {
 
 await suite(
   {
-    "a number reduces to the same bits as an array of one, at a gate or not": async (world) => {
+    "a number reduces to the same bits as an array of one, in the shared-memory barrier or not": async (world) => {
       const { pe, size } = world;
       const rows = [
         0.1 * 7 ** pe,
@@ -110,16 +109,15 @@ await suite(
         pe % 2 ? -0 : 0,
         pe === size - 1 ? Number.NaN : 1,
       ];
-      for (const [code, op] of ["sum", "product", "min", "max", "mean"].entries()) {
+      for (const op of ["sum", "product", "min", "max", "mean"]) {
         for (const value of rows) {
           const [expected] = await world.allreduce(Float64Array.of(value), op);
           for (let again = 0; again < 3; again++) assert.equal(await world.allreduce(value, op), expected);
-          // Members that share cores use no gate, so larger teams are played here on one PE.
+          // Members that share cores use no such barrier, so larger teams are played here on one PE.
           const entries = (await world.allgather(value)).map((entry) => Float64Array.of(entry, 0));
-          const memory = new ArrayBuffer(GATE_BYTES);
-          const gates = entries.map((_, member) => new Gate(memory, 0, member, size));
-          for (const [member, gate] of gates.entries()) gate.arrive(code << OP_SHIFT, entries[member]);
-          assert.ok(gates[pe].pass(1, code << OP_SHIFT, entries[pe]));
+          const barriers = barriersOf(size);
+          for (const [member, barrier] of barriers.entries()) barrier.arrive(codeOf(op), entries[member]);
+          assert.ok(barriers[pe].pass(1, codeOf(op), entries[pe]));
           assert.equal(entries[pe][0], expected);
         }
       }
@@ -232,7 +230,7 @@ await suite(
       inTarget(block);
     }),
 
-    // From the second on they use standing grants, and send results from where the pieces arrived.
+    // From the second on they use pre-posted buffers, and send results from where the pieces arrived.
     "one large allreduce after another": async (world) => {
       for (const [round, op] of ["sum", "max", "mean", "sum"].entries()) {
         const members = world.worldPes.map((_, pe) => pattern("f32", round, pe));
@@ -242,8 +240,8 @@ await suite(
       }
     },
 
-    // Such a call moves its encoded parts and then its arrays, with no exchange of headers in between.
-    "one call after another with large encoded parts beside large arrays": async (world) => {
+    // Such a call moves its serialized parts and then its arrays, with no exchange of signatures in between.
+    "one call after another with large serialized parts beside large arrays": async (world) => {
       const part = (from, to, round) => tiled(pattern("u8", round + 31 * to, from), 100_000);
       for (let round = 0; round < 4; round++) {
         const parts = world.worldPes.map((_, to) => part(world.pe, to, round));
@@ -257,7 +255,7 @@ await suite(
       const { data, counts, parts, expected } = cutForEach(drawn);
       assertJoined(await team.alltoallFlat(data, counts), expected, same);
       assertEach(await team.alltoall(parts), expected, same);
-      // An array within a value is encoded, where a large one by itself is not.
+      // An array within a value is serialized, where a large one by itself is not.
       const wrapped = parts.map((part, to) => (to % 3 === 2 ? part : [part]));
       assertEach((await team.alltoall(wrapped)).flat(), expected, same);
       same([await team.scatter(wrapped, root)].flat()[0], expected[root]);

@@ -75,7 +75,7 @@ const BAD_ARGUMENTS = [
   [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(floats(1), detached()), "runtime", /memory of the target/],
   [(t) => t.reduceScatter(floats(9)), (t, a = floats(9)) => t.reduceScatter(a, "sum", a), "tensor", /overlaps/],
   [(t) => t.allgatherFlat(floats(1)), (t) => t.allgatherFlat(...aliases(t.size)), "tensor", /overlaps/],
-  // A target that is one element short, for parts that travel with the header and for larger ones.
+  // A target that is one element short, for parts that travel with the signature and for larger ones.
   ...[2, 10_000].flatMap((each) =>
     [
       (t, room) => t.allgatherFlat(floats(each), room?.(each * t.size)),
@@ -95,7 +95,7 @@ await suite({
     assert.equal((await world.allgatherFlat(memory.subarray(1, 1), memory)).data.length, 0);
   },
 
-  "scalar steps stay in line when members come late, on more teams than have gates": async (world) => {
+  "scalar steps stay in line when members come late, on more teams than have shared-memory barriers": async (world) => {
     for (let round = 0; round < 2; round++) {
       const teams = [];
       for (let index = 0; index < (world.size > 3 ? 2 : 52); index++) teams.push(await world.split(0));
@@ -304,7 +304,7 @@ await suite({
     await assert.rejects(misuse.call(0), /the handler "misuse" called .* must not call a collective/);
   },
 
-  "a barrier waits for chains of messages, and the next one takes a single wave": async (world) => {
+  "a barrier waits for chains of messages, and the next one takes a single round": async (world) => {
     let hops = 0;
     const hop = activeMessage(world, "hop", async (left) => {
       if (left % 7 === 0) await Bun.sleep(1);
@@ -319,7 +319,7 @@ await suite({
       await call();
       return world.stats().framesSent - before;
     };
-    // A wave that passes a gate sends nothing, and a bigint never passes one.
+    // A round in the shared-memory barrier sends nothing, and a bigint never goes that way.
     assert.ok([0, await framesOf(() => world.allreduce(1n))].includes(await framesOf(() => world.barrier())));
     assert.equal(await world.allreduce(seen), 21 * world.size);
   },

@@ -3,7 +3,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { DistributedError } from "../../src/base/errors.ts";
-import { Channel } from "../../src/collectives/channel.ts";
+import { collectiveProgress } from "../../src/collectives/index.ts";
 import { registerTensorReduction } from "../../src/horovod/index.ts";
 import { contextOf } from "../../src/runtime/team-context.ts";
 import { StepCoordinator } from "../../src/training/index.ts";
@@ -104,7 +104,7 @@ await suite({
     if (hvd.rank() === 0) await Bun.sleep(15);
     await Promise.all([first, hvd.allreduce("second", f32(1))]);
     await Bun.sleep(15);
-    const { called, over } = Channel.of(contextOf(trainer.session.engine.team)).progress;
+    const { called, over } = collectiveProgress(contextOf(trainer.session.engine.team));
     assert.equal(called, over);
   }),
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustix::pipe::{PipeFlags, pipe_with};
 
-use crate::collectives::{Collectives, Histories, HistoryService, Team};
+use crate::collectives::{Collectives, Team};
 use crate::comm::{Comm, Executor, Queues};
 use crate::containers::array::Array;
 use crate::containers::array::ArrayService;
@@ -24,7 +24,7 @@ use crate::{Error, Result, bail, ports};
 pub struct World {
     pub comm: Rc<Comm>,
     pub executor: Executor,
-    pub collectives: Rc<Collectives>,
+    pub collectives: Collectives,
     pub teams: Registry<Team>,
     pub windows: Registry<Window>,
     pub arrays: Registry<Array>,
@@ -113,19 +113,10 @@ impl Met {
         let mut queues = Queues::new(self.host.clone(), fabric);
         queues.add_service(ports::RMA, RegionService::new(self.heap.clone(), self.host.clone()));
         queues.add_service(ports::ARRAY, ArrayService::new(self.heap.clone()));
-        let histories = Histories::default();
-        queues
-            .add_service(ports::COLLECTIVES, HistoryService { histories: histories.clone(), host: self.host.clone() });
-        let collectives = Collectives::new(histories, self.settings.transport != TransportSetting::Fabric);
+        let collectives = Collectives::new(self.settings.transport != TransportSetting::Fabric);
+        queues.add_service(ports::COLLECTIVES, collectives.service(self.host.clone()));
         let comm = Rc::new(Comm::start(self.heap, queues, self.doorbell, self.settings.survivable, wake)?);
         let (teams, windows, arrays) = Default::default();
-        Ok(World {
-            executor: Executor::new(comm.clone()),
-            comm,
-            collectives: Rc::new(collectives),
-            teams,
-            windows,
-            arrays,
-        })
+        Ok(World { executor: Executor::new(comm.clone()), comm, collectives, teams, windows, arrays })
     }
 }

@@ -34,6 +34,7 @@ impl Op {
 /// The methods inline, so a loop with a constant `op` compiles to that operation alone.
 pub trait Element: Pod + PartialOrd + Send + Sync {
     type Atom: Atom;
+    const DTYPE: DType;
 
     /// From the low bits of a word.
     fn from_word(word: u64) -> Self;
@@ -48,9 +49,10 @@ pub trait Element: Pod + PartialOrd + Send + Sync {
 }
 
 macro_rules! element {
-    ($type:ty, $bits:ty, $atom:ty, integer: $integer:literal, |$a:ident, $op:ident, $b:ident| $combine:expr) => {
+    ($dtype:ident $type:ty, $bits:ty, $atom:ty, integer: $integer:literal, |$a:ident, $op:ident, $b:ident| $combine:expr) => {
         impl Element for $type {
             type Atom = $atom;
+            const DTYPE: DType = DType::$dtype;
 
             #[inline(always)]
             fn from_word(word: u64) -> Self {
@@ -103,8 +105,8 @@ macro_rules! element {
 }
 
 macro_rules! integers {
-    ($($type:ty, $bits:ty, $atom:ty;)+) => { $(
-        element!($type, $bits, $atom, integer: true, |a, op, b| match op {
+    ($($dtype:ident $type:ty, $bits:ty, $atom:ty;)+) => { $(
+        element!($dtype $type, $bits, $atom, integer: true, |a, op, b| match op {
             Op::Load | Op::CompareExchange => a,
             Op::Div | Op::Rem if b == 0 => a,
             Op::Store => b,
@@ -125,8 +127,8 @@ macro_rules! integers {
 }
 
 macro_rules! floats {
-    ($($type:ty, $bits:ty, $atom:ty;)+) => { $(
-        element!($type, $bits, $atom, integer: false, |a, op, b| match op {
+    ($($dtype:ident $type:ty, $bits:ty, $atom:ty;)+) => { $(
+        element!($dtype $type, $bits, $atom, integer: false, |a, op, b| match op {
             Op::Store => b,
             Op::Add => a + b,
             Op::Sub => a - b,
@@ -144,10 +146,10 @@ macro_rules! floats {
 }
 
 integers! {
-    i8, u8, AtomicU8; u8, u8, AtomicU8; i16, u16, AtomicU16; u16, u16, AtomicU16;
-    i32, u32, AtomicU32; u32, u32, AtomicU32; i64, u64, AtomicU64; u64, u64, AtomicU64;
+    I8 i8, u8, AtomicU8; U8 u8, u8, AtomicU8; I16 i16, u16, AtomicU16; U16 u16, u16, AtomicU16;
+    I32 i32, u32, AtomicU32; U32 u32, u32, AtomicU32; I64 i64, u64, AtomicU64; U64 u64, u64, AtomicU64;
 }
-floats! { f32, u32, AtomicU32; f64, u64, AtomicU64; }
+floats! { F32 f32, u32, AtomicU32; F64 f64, u64, AtomicU64; }
 
 /// One atomic operation whose type is known only at run time. Values are in the low bits of words.
 #[derive(Clone, Copy, Debug)]

@@ -3,9 +3,31 @@
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use crate::element::{Element, Op};
-use crate::span::Span;
+use crate::span::{ConstSpan, Span};
 use crate::with_dtype;
 use crate::{DType, Result, bail};
+
+crate::coded_enum! {
+    "reduce-op",
+    pub enum ReduceOp { Sum, Product, Min, Max, Mean, And, Or, Xor }
+}
+
+impl ReduceOp {
+    #[inline]
+    pub fn from_code(code: u32) -> Result<ReduceOp> {
+        match ReduceOp::ALL.get(code as usize) {
+            Some(&op) => Ok(op),
+            None => bail!(Tensor, "{code} is not the code of a reduction"),
+        }
+    }
+}
+
+/// One of an operator's two operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Left,
+    Right,
+}
 
 /// Takes two targets, which may be one, then the left and right operands, and their length in bytes.
 type Loop = unsafe fn([*mut u8; 2], *const u8, *const u8, usize);
@@ -20,17 +42,22 @@ pub struct Reduction {
 }
 
 impl Reduction {
-    /// `code` is a position in `REDUCE_OPS` of `src/collectives/signature.ts`.
     #[inline]
-    pub fn new(dtype: DType, code: u32) -> Result<Reduction> {
-        const OPS: [Op; 8] = [Op::Add, Op::Mul, Op::Min, Op::Max, Op::Add, Op::And, Op::Or, Op::Xor];
-        let mean = code == 4;
-        match OPS.get(code as usize) {
-            Some(&op) if if dtype.is_float() { !op.is_bitwise() } else { !mean } => {
-                Ok(Reduction { dtype, op, mean, run: choose(dtype, op) })
-            }
-            _ => bail!(Tensor, "{} has no reduction with the code {code}", dtype.name()),
+    pub fn new(dtype: DType, name: ReduceOp) -> Result<Reduction> {
+        let op = match name {
+            ReduceOp::Sum | ReduceOp::Mean => Op::Add,
+            ReduceOp::Product => Op::Mul,
+            ReduceOp::Min => Op::Min,
+            ReduceOp::Max => Op::Max,
+            ReduceOp::And => Op::And,
+            ReduceOp::Or => Op::Or,
+            ReduceOp::Xor => Op::Xor,
+        };
+        let mean = name == ReduceOp::Mean;
+        if if dtype.is_float() { op.is_bitwise() } else { mean } {
+            bail!(Tensor, "{} has no reduction by {name:?}", dtype.name());
         }
+        Ok(Reduction { dtype, op, mean, run: choose(dtype, op) })
     }
 
     /// Whether the order in which members are combined can change the result.
@@ -55,20 +82,21 @@ impl Reduction {
         self.mean
     }
 
-    /// Combines `other` into `target`, which is the left operand or the right.
+    /// Combines `other` into `target`, which is the operand on `side`.
     #[inline]
-    pub fn absorb(self, target: Span<'_>, other: &[u8], target_is_left: bool) -> Result<()> {
+    pub fn absorb<'a>(self, target: Span<'_>, side: Side, other: impl Into<ConstSpan<'a>>) -> Result<()> {
+        let other = other.into();
         if other.len() != target.len() {
             bail!(Communication, "a collective got {} bytes to combine with {}", other.len(), target.len());
         }
-        let (own, other) = (target.start().as_ptr(), other.as_ptr());
-        let (left, right) = if target_is_left { (own.cast_const(), other) } else { (other, own.cast_const()) };
+        let (own, other) = (target.start().as_ptr(), other.start().as_ptr().cast_const());
+        let (left, right) = if side == Side::Left { (own.cast_const(), other) } else { (other, own.cast_const()) };
         // SAFETY: as in `apply`; only the target is written.
         unsafe { (self.run)([own; 2], left, right, target.len()) };
         Ok(())
     }
 
-    /// Turns the combination of `members` into the result.
+    /// Turns the combination of `members` arrays into the result, which for a mean is a division.
     #[inline]
     pub fn conclude(self, data: Span<'_>, members: usize) -> Result<()> {
         if self.mean { self.divide(data, members) } else { Ok(()) }
@@ -185,8 +213,8 @@ unsafe fn combine_all<T: Element, const OP: usize>(
             let mut lefts = left.cast::<Line>().add(line).read_unaligned();
             let rights = right.cast::<Line>().add(line).read_unaligned();
             let (a, b) = (lefts.as_mut_ptr().cast::<T>(), rights.as_ptr().cast::<T>());
-            for channel in 0..size_of::<Line>() / size_of::<T>() {
-                *a.add(channel) = (*a.add(channel)).combine(Op::ALL[OP], *b.add(channel));
+            for lane in 0..size_of::<Line>() / size_of::<T>() {
+                *a.add(lane) = (*a.add(lane)).combine(Op::ALL[OP], *b.add(lane));
             }
             target.cast::<Line>().add(line).write_unaligned(lefts);
             if mirror != target {
@@ -215,9 +243,9 @@ mod tests {
 
         #[test]
         fn loops_match_one_element_at_a_time_and_have_identities(
-            dtype in prop::sample::select(&DType::ALL[..]), code in 0..8u32, pairs in prop::collection::vec(any::<(u64, u64)>(), 0..40)
+            dtype in prop::sample::select(&DType::ALL[..]), op in prop::sample::select(&ReduceOp::ALL[..]), pairs in prop::collection::vec(any::<(u64, u64)>(), 0..40)
         ) {
-            let Ok(reduction) = Reduction::new(dtype, code) else { return Ok(()) };
+            let Ok(reduction) = Reduction::new(dtype, op) else { return Ok(()) };
             let (mut left, mut right): (Vec<u64>, Vec<u64>) = pairs.into_iter().unzip();
             let (mut result, mut kept) = (left.clone(), left.clone());
             let [result, kept, left, right] = [&mut result, &mut kept, &mut left, &mut right].map(|words| Span::of(words));

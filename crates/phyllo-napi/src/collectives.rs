@@ -1,80 +1,286 @@
-//! Collectives. A step's arguments and results are in the registers.
+//! Collectives. A step's arguments and results go through the registers, which costs less than passing them.
 
-use napi::bindgen_prelude::*;
+use std::cell::Cell;
+use std::rc::Rc;
+
+use napi::bindgen_prelude::{Env, JsObjectValue, Object, ObjectRef, Result};
 use napi_derive::napi;
-use phyllo_core::collectives;
+use phyllo_core::collectives::Team;
+use phyllo_core::collectives::algorithms::{Array, Hierarchy, Operation, Parts, Pattern, inbox_bytes};
+use phyllo_core::collectives::check::signature::{DELIVERY, EXCLUSIVE, FAULT, SCALAR};
+use phyllo_core::collectives::check::{Collective, Signature};
+use phyllo_core::collectives::p2p::{Buffer, Lender};
+use phyllo_core::collectives::team::Backend;
+use phyllo_core::comm::{Buffers, Comm, WaitMode};
+use phyllo_core::{Error, Kind};
+use phyllo_kernels::span::Span;
 
 use crate::elements::{Elements, lend};
+use crate::exchange::registers;
+use crate::view::View;
 use crate::world::with_world;
 
-/// Returns the number that the other calls know the team by.
+phyllo_kernels::coded_enum! {
+    "collective-register",
+    /// The first two hold scalar data as it is. The others are f64s.
+    enum Register {
+        First,
+        Second,
+        Team,
+        /// The collective's place in its team's order.
+        Sequence,
+        Code,
+        Root,
+        Length,
+        Outcome,
+        /// The number of the step's task, or 0 if it is done.
+        Task,
+    }
+}
+
+impl Register {
+    #[inline]
+    fn get(self) -> u64 {
+        f64::from_bits(registers()[self as usize].get()) as i64 as u64
+    }
+
+    #[inline]
+    fn set(self, value: u64) {
+        registers()[self as usize].set((value as i64 as f64).to_bits());
+    }
+}
+
+#[inline]
+fn read_signature() -> Signature {
+    Signature { code: Register::Code.get() as u32, root: Register::Root.get() as u32, length: Register::Length.get() }
+}
+
+// A step's buffers.
+const DATA: usize = 0;
+const OUTPUT: usize = 1;
+/// As f64s: the bytes that go to each member, those that come from each, and the most that this member can receive.
+const LENGTHS: usize = 2;
+
+/// Starts a step that has no arrays.
 #[napi]
-pub fn collectives_join(context: i64, pes: Vec<u32>) -> Result<f64> {
+pub fn collective_scalar() -> Result<()> {
+    start(lend([]))
+}
+
+#[napi(ts_args_type = "data: ArrayBufferView")]
+pub fn collective_in_place(data: Elements) -> Result<()> {
+    start(lend([Some(&data)]))
+}
+
+#[napi(ts_args_type = "data: ArrayBufferView, output?: ArrayBufferView, lengths?: ArrayBufferView")]
+pub fn collective_with_output(data: Elements, output: Option<Elements>, lengths: Option<Elements>) -> Result<()> {
+    start(lend([Some(&data), output.as_ref(), lengths.as_ref()]))
+}
+
+#[inline]
+fn start(buffers: Buffers<'_>) -> Result<()> {
     with_world(|world| {
-        Ok(world.teams.insert(collectives::join(&world.comm, &world.collectives, context as u64, pes)?) as f64)
+        let (team, comm, signature) = (world.teams.get(Register::Team.get())?, world.comm.clone(), read_signature());
+        team.sequence.set(Register::Sequence.get());
+        let root = signature.root as usize;
+        let pattern = match signature.collective()? {
+            Collective::Broadcast => Some(Pattern::Broadcast(root)),
+            Collective::Allgather => Some(Pattern::Allgather),
+            Collective::Gather => Some(Pattern::Gather(root)),
+            Collective::Scatter => Some(Pattern::Scatter(root)),
+            Collective::Alltoall => Some(Pattern::Alltoall),
+            _ => None,
+        };
+        Register::Task.set(match pattern {
+            Some(pattern) => {
+                world.executor.spawn(step_on_parts(comm, team, signature, pattern), WaitMode::Spin, buffers)
+            }
+            None => world.executor.spawn(step_on_vector(comm, team, signature), WaitMode::Spin, buffers),
+        }?);
+        Ok(())
     })
 }
 
-#[napi]
-pub fn collectives_leave(team: i64) -> Result<()> {
+#[inline]
+async fn step_on_vector(comm: Rc<Comm>, team: Rc<Team>, signature: Signature) -> phyllo_core::Result<()> {
+    let mut scalars = [Register::First, Register::Second].map(|register| registers()[register as usize].get());
+    let buffer =
+        if signature.has(SCALAR) { Buffer::Borrowed(Span::of(&mut scalars)) } else { Buffer::Lent(&*comm, DATA) };
+    let operation = vector_operation(&comm, signature, Array { buffer, bytes: signature.bytes()? })?;
+    Register::Outcome.set(team.step(signature, &operation).await? as u64);
+    registers().iter().zip(scalars).for_each(|(register, scalar)| register.set(scalar));
+    Ok(())
+}
+
+#[inline]
+fn vector_operation<'a>(comm: &'a Comm, signature: Signature, data: Array<'a>) -> phyllo_core::Result<Operation<'a>> {
+    let (root, reduction) = (signature.root as usize, signature.reduction()?);
+    Ok(match signature.collective()? {
+        _ if signature.has(FAULT) => Operation::Barrier,
+        // A round of JavaScript's barrier sums the counts of messages.
+        Collective::Barrier | Collective::Allreduce => Operation::Reduce { data, reduction, root: None },
+        Collective::Reduce => Operation::Reduce { data, reduction, root: Some(root) },
+        Collective::Scan => Operation::Scan { data, reduction, exclusive: signature.has(EXCLUSIVE) },
+        Collective::ReduceScatter => Operation::ReduceScatter { data, reduction, target: Buffer::Lent(comm, OUTPUT) },
+        Collective::BroadcastInto => Operation::Broadcast { data, root },
+        _ => Operation::Barrier,
+    })
+}
+
+async fn step_on_parts(
+    comm: Rc<Comm>,
+    team: Rc<Team>,
+    signature: Signature,
+    pattern: Pattern,
+) -> phyllo_core::Result<()> {
+    let (size, table, mut lengths) = (team.size(), Buffer::Lent(&*comm, LENGTHS), Vec::new());
+    table.with(&(0..8 * (2 * size + 1)), |table| {
+        lengths.extend(table.elements::<f64>()?.iter().map(|length| length.get() as usize));
+        Ok(())
+    })?;
+    let (sent, rest) = lengths.split_at_mut(size);
+    let (room, received) = (rest[size], Cell::from_mut(&mut rest[..size]).as_slice_of_cells());
+    let (source, target) = (Buffer::Lent(&*comm, DATA), Buffer::Lent(&*comm, OUTPUT));
+    let operation = match pattern {
+        _ if !signature.has(DELIVERY) => {
+            let parts = Parts { pattern, source, sent, target, received };
+            Operation::AnnounceParts { parts, inbox: inbox_bytes(size), room }
+        }
+        // The root's output is its source.
+        Pattern::Broadcast(root) => {
+            Operation::Broadcast { data: Array { buffer: target, bytes: received.iter().map(Cell::get).sum() }, root }
+        }
+        _ => Operation::DeliverParts(Parts { pattern, source, sent, target, received }),
+    };
+    Register::Outcome.set(team.step(signature, &operation).await? as u64);
+    table.with(&(8 * size..16 * size), |table| {
+        table.elements::<f64>()?.iter().zip(received).for_each(|(entry, length)| entry.set(length.get() as f64));
+        Ok(())
+    })
+}
+
+/// A JavaScript list of typed arrays, which are too many to be a task's buffers. It looks each up anew for every
+/// use, and so keeps no pointer into JavaScript's memory.
+struct ArrayList {
+    env: Env,
+    list: Option<ObjectRef>,
+}
+
+impl ArrayList {
+    /// With the length that each array has now.
+    fn arrays(&self) -> phyllo_core::Result<Vec<Array<'_>>> {
+        let count = self.read(|list| list.get_array_length())?;
+        let bytes_of = |index| self.read(|list| Ok(list.get_element::<Elements>(index)?.span().len()));
+        (0..count)
+            .map(|index| Ok(Array { buffer: Buffer::Lent(self, index as usize), bytes: bytes_of(index)? }))
+            .collect()
+    }
+
+    fn read<T>(&self, reader: impl FnOnce(Object<'_>) -> Result<T>) -> phyllo_core::Result<T> {
+        let list = self.list.as_ref().expect("only `drop` takes the list").get_value(&self.env);
+        list.and_then(reader).map_err(|error| Error::new(Kind::Tensor, error.reason.clone()))
+    }
+}
+
+impl Lender for ArrayList {
+    fn lend(&self, index: usize, user: &mut dyn FnMut(Span<'_>) -> phyllo_core::Result<()>) -> phyllo_core::Result<()> {
+        self.read(|list| Ok(user(list.get_element::<Elements>(index as u32)?.span())))?
+    }
+}
+
+impl Drop for ArrayList {
+    fn drop(&mut self) {
+        // Tasks are dropped only within calls from JavaScript, so the environment is live.
+        let _ = self.list.take().map(|list| list.unref(&self.env));
+    }
+}
+
+/// Starts a task that moves whole arrays, and returns its number. For an allgather there is one array for each PE;
+/// otherwise there is a source for each, and then a target for each.
+#[napi(ts_args_type = "team: number, arrays: ArrayBufferView[], allgather: boolean")]
+pub fn collective_move_arrays(env: Env, team: i64, arrays: ObjectRef, allgather: bool) -> Result<f64> {
+    let list = ArrayList { env, list: Some(arrays) };
     with_world(|world| {
-        collectives::leave(&world.comm, &*world.teams.get(team as u64)?);
+        let team = world.teams.get(team as u64)?;
+        let task = async move {
+            let arrays = list.arrays()?;
+            let (sources, targets) = arrays.split_at(arrays.len() / 2);
+            if allgather { team.allgather_arrays(&arrays).await } else { team.exchange_arrays(sources, targets).await }
+        };
+        Ok(world.executor.spawn(task, WaitMode::Spin, lend([]))? as f64)
+    })
+}
+
+/// After a task that makes collective calls has failed: the code, root and length of the call that was refused, if
+/// one was.
+#[napi]
+pub fn collective_take_refused(team: i64) -> Result<Option<Vec<f64>>> {
+    let numbers = |Signature { code, root, length }| vec![code.into(), root.into(), length as f64];
+    with_world(|world| Ok(world.teams.get(team as u64)?.refused.take().map(numbers)))
+}
+
+/// Enters the collective of the registers in the team's history, with one line of text.
+#[napi]
+pub fn collective_note(label: String) -> Result<()> {
+    with_world(|world| {
+        world.teams.get(Register::Team.get())?.history.label(Register::Sequence.get(), read_signature(), label);
+        Ok(())
+    })
+}
+
+/// Whether two arrays share any byte, even through different buffers.
+#[napi(ts_args_type = "first: ArrayBufferView, second: ArrayBufferView")]
+pub fn arrays_overlap(first: Elements, second: Elements) -> bool {
+    !first.span().is_empty() && !second.span().is_empty() && first.span().overlaps(second.span().into())
+}
+
+/// The bytes of the output of a step that announces parts.
+#[napi]
+pub fn collective_inbox_bytes(size: u32) -> f64 {
+    inbox_bytes(size as usize) as f64
+}
+
+/// Returns the number that the other calls know the team by.
+#[napi]
+pub fn team_join(context: i64, pes: Vec<u32>) -> Result<f64> {
+    with_world(|world| Ok(world.teams.insert(world.collectives.join(&world.comm, context as u64, pes)?) as f64))
+}
+
+#[napi]
+pub fn team_leave(team: i64) -> Result<()> {
+    with_world(|world| {
+        world.collectives.leave(&world.comm.host, &*world.teams.get(team as u64)?)?;
         world.teams.remove(team as u64);
         Ok(())
     })
 }
 
 #[napi]
-pub fn collectives_hierarchy(team: i64, allreduce: bool, allgather: bool) -> Result<()> {
-    with_world(|world| world.teams.get(team as u64).map(|team| team.set_hierarchy(allreduce, allgather)))
+pub fn team_set_hierarchy(team: i64, allreduce: bool, allgather: bool) -> Result<()> {
+    let hierarchy = Hierarchy { allreduce, allgather };
+    with_world(|world| world.teams.get(team as u64).map(|team| team.backend.set_hierarchy(hierarchy)))
 }
 
-/// Whether two arrays share any byte, even through different buffers.
-#[napi(ts_args_type = "first: ArrayBufferView, second: ArrayBufferView")]
-pub fn collectives_overlap(first: Elements, second: Elements) -> bool {
-    !first.span().is_empty() && !second.span().is_empty() && first.overlaps(&second)
-}
-
-/// Starts a step that has no arrays.
-#[napi]
-pub fn collective_scalar() -> Result<()> {
-    with_world(|world| collectives::start(&world.comm, &world.executor, &world.teams, &lend([])))
-}
-
-#[napi(ts_args_type = "data: ArrayBufferView")]
-pub fn collective_in_place(data: Elements) -> Result<()> {
-    with_world(|world| collectives::start(&world.comm, &world.executor, &world.teams, &lend([Some(&data)])))
-}
-
-#[napi(ts_args_type = "data: ArrayBufferView, output?: ArrayBufferView, lengths?: ArrayBufferView")]
-pub fn collective_arrays(data: Elements, output: Option<Elements>, lengths: Option<Elements>) -> Result<()> {
+/// The memory of the team's shared-memory barrier, which is empty if it has none. Call it only after a step.
+#[napi(ts_return_type = "ArrayBuffer")]
+pub fn team_shm_barrier(team: i64) -> Result<View> {
     with_world(|world| {
-        collectives::start(
-            &world.comm,
-            &world.executor,
-            &world.teams,
-            &lend([Some(&data), output.as_ref(), lengths.as_ref()]),
-        )
+        let team = world.teams.get(team as u64)?;
+        View::new(world.comm.host.clone(), |host| Ok(team.shm_barrier(host)?.unwrap_or(Span::EMPTY)))
     })
 }
 
-/// Enters the collective of the registers in the team's history, with one line of text.
 #[napi]
-pub fn collective_note(label: String) -> Result<()> {
-    with_world(|world| collectives::note(&world.comm, &world.teams, label))
-}
-
-#[napi]
-pub fn collectives_inquire(team: i64) -> Result<()> {
+pub fn team_inquire(team: i64) -> Result<()> {
     with_world(|world| world.teams.get(team as u64)?.inquire(&world.comm))
 }
 
 #[napi]
-pub fn collectives_answers(team: i64) -> Result<Vec<Option<String>>> {
-    with_world(|world| Ok(world.teams.get(team as u64)?.answers(&world.comm)))
+pub fn team_take_reports(team: i64) -> Result<Vec<Option<String>>> {
+    with_world(|world| Ok(world.teams.get(team as u64)?.take_reports(&world.comm)))
 }
 
 #[napi]
-pub fn collectives_abandon(team: i64, message: String, culprits: Vec<u32>) -> Result<()> {
+pub fn team_abandon(team: i64, message: String, culprits: Vec<u32>) -> Result<()> {
     with_world(|world| world.teams.get(team as u64)?.abandon(&world.comm, &message, &culprits))
 }

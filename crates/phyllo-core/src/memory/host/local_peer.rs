@@ -41,6 +41,11 @@ impl LocalPeer {
         &self.words(offset, 1)[0]
     }
 
+    /// The memory of the teams' shared-memory barriers.
+    pub fn barriers(&self) -> Span<'_> {
+        self.heap.span().slice(16 << 10, CONTROL_BYTES - (16 << 10)).expect("a heap starts with its control area")
+    }
+
     pub fn ring(&self) {
         // A full pipe has rung already, and a closed one is noticed by the progress thread.
         let _ = rustix::io::write(&self.doorbell, &[0]);

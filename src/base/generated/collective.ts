@@ -1,0 +1,24 @@
+// Written by scripts/constants from crates/phyllo-core/src/collectives/check/signature.rs. Do not edit.
+export const COLLECTIVE_NAMED = 0;
+export const COLLECTIVE_BARRIER = 1;
+export const COLLECTIVE_ALLREDUCE = 2;
+export const COLLECTIVE_REDUCE = 3;
+export const COLLECTIVE_SCAN = 4;
+export const COLLECTIVE_BROADCAST_INTO = 5;
+export const COLLECTIVE_REDUCE_SCATTER = 6;
+export const COLLECTIVE_BROADCAST = 7;
+export const COLLECTIVE_ALLGATHER = 8;
+export const COLLECTIVE_GATHER = 9;
+export const COLLECTIVE_SCATTER = 10;
+export const COLLECTIVE_ALLTOALL = 11;
+export const COLLECTIVE_MASK = 255;
+export const FIELD_MASK = 15;
+export const TYPE_SHIFT = 8;
+export const OP_SHIFT = 12;
+export const SCALAR = 65536;
+export const EXCLUSIVE = 131072;
+export const DELIVERY = 262144;
+export const FLAT = 524288;
+export const BIGINT = 1048576;
+export const FAULT = 16777216;
+export const COLLECTIVE_NAMES = ["named", "barrier", "allreduce", "reduce", "scan", "broadcastInto", "reduceScatter", "broadcast", "allgather", "gather", "scatter", "alltoall"] as const;
