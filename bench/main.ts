@@ -9,7 +9,7 @@ import { describeMachine, type Run, writeFiles, writePage } from "./report/files
 import { HEADINGS, tally, terminalLine, terminalLines } from "./report/table.ts";
 import { HELP, parseRequest, type Request } from "./request.ts";
 
-/** Resolves to the exit status. */
+/** Runs the rows that `args` select, and resolves to the exit status. */
 export async function main(args: string[]): Promise<number> {
   const request = parseRequest(args);
   if (!request || request.list) {
@@ -21,7 +21,7 @@ export async function main(args: string[]): Promise<number> {
   process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
   process.on("SIGINT", () => process.exit(130)).on("SIGTERM", () => process.exit(143));
 
-  // A published command should not show where one machine keeps bale.
+  // The command is published with the results, so the local path of bale is left out of it.
   const command = ["phyllo bench", ...args.map((word) => (word === request.options.bale ? "DIR" : word))].join(" ");
   const run: Run = { command, machine: describeMachine(), groups: {} };
   const print = (text: string) => (request.json ? process.stderr : process.stdout).write(`${text}\n`);
@@ -39,7 +39,7 @@ export async function main(args: string[]): Promise<number> {
   return results.some(({ error }) => error) ? 1 : 0;
 }
 
-/** `scripts/build --quick` leaves a symbolic link in the addon's place. */
+/** Refuses the tests' slow addon, which `scripts/build --quick` installs as a symbolic link. */
 function refuseQuickAddon(): void {
   const addon = join(import.meta.dir, `../src/native/phyllo.linux-${process.arch}-gnu.node`);
   if (!lstatSync(addon, { throwIfNoEntry: false })?.isSymbolicLink() || process.env.PHYLLO_TEST_ANY_ADDON) return;

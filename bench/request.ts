@@ -42,7 +42,9 @@ export interface Request {
   page?: string;
 }
 
-/** Undefined for --help. Whatever can be checked is checked here, before a long run. */
+/**
+ * Returns undefined for --help. Every argument is checked here, so that a mistake does not surface after a long run.
+ */
 export function parseRequest(args: string[]): Request | undefined {
   const values: CommandLine["values"] = {};
   const patterns: string[] = [];

@@ -19,7 +19,7 @@ const rowsEach = Math.ceil(unknowns / world.size);
 const first = Math.min(world.pe * rowsEach, unknowns);
 const rows = Math.min(rowsEach, unknowns - first);
 
-// This PE's rows, compressed.
+// This PE's rows of A, in compressed sparse row (CSR) form.
 const rowStarts = [0];
 const columns: number[] = [];
 const entries: number[] = [];
@@ -33,7 +33,7 @@ for (let row = first; row < first + rows; row++) {
   rowStarts.push(columns.length);
 }
 
-// The PEs tell each other once which entries of a vector they need. Those are kept after this PE's own.
+// Each PE tells the owners, once, which remote entries of a vector it needs. `extended` holds them after its own.
 const isOwn = (column: number): boolean => column >= first && column < first + rows;
 const foreign = Uint32Array.from(new Set(columns.filter((column) => !isOwn(column)))).sort();
 const neededFrom = new Array<number>(world.size).fill(0);

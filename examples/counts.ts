@@ -22,7 +22,7 @@ export function randomIndices(count: number, limit: number): Uint32Array {
   return indices;
 }
 
-/** Collective. Runs `work` between two barriers, and prints the time for each of a PE's `count` items. */
+/** Collective. Runs `work` between two barriers, and prints the time per item, given `count` items on each PE. */
 export async function timed<T>(world: World, name: string, count: number, work: () => T): Promise<Awaited<T>> {
   await world.barrier();
   const start = performance.now();

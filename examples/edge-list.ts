@@ -3,21 +3,21 @@
 import { gunzipSync } from "node:zlib";
 
 const MOST_BYTES = 2 ** 30;
-/** A spreadsheet's errors, such as #N/A and #DIV/0!, are bad cells and not comments. */
+/** A line that starts with % or #, unless with a spreadsheet's error such as #N/A, which is a bad cell. */
 const COMMENT_LINE = /^[\s"]*(%|#(?!N\/A|(DIV\/0|VALUE|REF|NUM|NULL)!|NAME\?))/;
-/** Quotes, and the braces of networkx's attributes, may hold a separator or a #. */
+/** A quoted field, or networkx's attributes in braces. Either may hold a separator or a #. */
 const ENCLOSED = String.raw`"(?:""|\\"|[^"])*"|\{.*\}`;
-/** The # of a label such as C#, Room #1 or #ff0000 begins no comment. */
+/** A comment at the end of a line. The # in a label such as C#, Room #1 or #ff0000 does not start one. */
 const LAST_COMMENT = new RegExp(String.raw`(${ENCLOSED})|(?<=\d *)#.*|(?<=[\s,;])#\s.*`, "g");
 const BY_SPACES = new RegExp(String.raw`${ENCLOSED}|\S+`, "g");
 const BY_MARK = new Map(
   [";", "\t", ","].map((mark) => [mark, new RegExp(`(?<=^|${mark})( *(${ENCLOSED}) *(?=${mark}|$)|[^${mark}]*)`, "g")]),
 );
 const NUMBER = /^[-+]?\d[\d.,e+]*$/i;
-/** pandas numbers the columns that have no names, and only the empty corner tells that line from an edge. */
+/** The header that pandas writes for unnamed columns, as in ",0,1". Only its empty first cell tells it from an edge. */
 const NUMBERED_HEADER = /^[,;\t]0[,;\t]1\b.*[\r\n]+\d/;
 const END_NAMES = ["source|src|from|u$|(node|vertex|v).?1$", "target|dst|dest|destination|to|v$|(node|vertex|v).?2$"];
-/** A first column of such a name may well not be an end. */
+/** Names which suggest that the first column holds something other than a vertex. */
 const DOUBTFUL_NAME = /^((edge|row)?[\W_]*(id|index|no\.?|number)|edge|row|unnamed: 0|weight)$/i;
 
 export interface EdgeList {
@@ -40,14 +40,17 @@ const unquote = (field: string): string => field.replace(/^\s*"(.*)"\s*$/, "$1")
 const split = (line: string, format: RegExp): string[] => (line.match(format) ?? []).map(unquote);
 const filled = (fields: string[]): number => fields.findLastIndex(Boolean) + 1;
 
-/** Whole numbers may be saved as "7.0" or "1e+05", but a spreadsheet rounds the long ones that it gives an exponent. */
+/**
+ * Parses a vertex number, also as "7.0" or "1e+05". A large one with an exponent is refused, as a spreadsheet has
+ * probably rounded it.
+ */
 function vertex(field: string): number | undefined {
   if (/^\d{1,15}([.,]00?)?$/.test(field)) return Number.parseInt(field, 10);
   const value = /^\d(\.\d+)?e\+?\d+$/i.test(field) ? Number(field) : Number.NaN;
   return Number.isInteger(value) && value < 1e11 ? value : undefined;
 }
 
-/** A label may hold any mark, so the separator is the one that sets two vertices apart. */
+/** Chooses the separator. A label may contain any of them, so it is the one that yields two vertex numbers. */
 function formatOf(line: string): RegExp {
   if (/^\s*\d+\s+\d+ *$|^\s*\d+ +\d[^\t;]*$/.test(line)) return BY_SPACES;
   const present = [...BY_MARK].filter(([mark]) => line.includes(mark)).map(([, format]) => format);
@@ -56,7 +59,7 @@ function formatOf(line: string): RegExp {
   return candidates.find(givesEdge) ?? present[0] ?? BY_SPACES;
 }
 
-/** For each end, the columns that bear its name: as in "to" or "ToNodeId", or failing that as in "to_user". */
+/** For each end of an edge, the columns named for it: as "to" or "ToNodeId" are, or failing that as "to_user" is. */
 function namedColumns(header: string[]): number[][] {
   const matching = (pattern: string) => header.flatMap((name, at) => (new RegExp(pattern, "i").test(name) ? [at] : []));
   return END_NAMES.map((names) => {
@@ -70,7 +73,7 @@ function endColumns(headerLine: string, line: string, format: RegExp): number[] 
   const fields = split(line, format);
   const header = split(headerLine.replace(/(?<=[a-z])(?=[A-Z])/g, "_"), format);
   const oneShort = header.length > 1 && header.length === filled(fields) - 1;
-  // R names no column for its row names, and quotes them but not the numbers.
+  // R's header has no cell for the row names. R quotes those names, but not the numbers.
   const rowNames = oneShort && /^\s*"/.test(line) && line.match(format)?.some((field) => !field.includes('"'));
   if (rowNames) header.unshift("");
   const named = namedColumns(header);
@@ -79,7 +82,7 @@ function endColumns(headerLine: string, line: string, format: RegExp): number[] 
   const bothNamed = named.every((columns) => columns.length === 1);
   const ends = bothNamed ? named.flat() : [first, first + 1];
   if (oneShort && !rowNames && ends.every((column) => vertex(fields[column + 1] ?? "") !== undefined)) return undefined;
-  // Names with spaces in them do not line up with the columns.
+  // If spaces separate the fields, a column name that contains one shifts the header against the data.
   if (format === BY_SPACES && header.length > fields.length) return bothNamed && ends[1] !== 1 ? undefined : ends;
   if (bothNamed || filled(fields) - first <= 2) return ends;
   return DOUBTFUL_NAME.test(header[first] ?? "") || named.flat().some((at) => at > first + 1) ? undefined : ends;
@@ -108,7 +111,7 @@ export async function readEdgeList(path: string): Promise<EdgeList> {
       if (!columns) throw problem('has its ends in doubt. Name every column in the header, the ends "from" and "to"');
       first = { line: index + 1, format, fields, columns };
     }
-    // Digits that were grouped with the separator would else be read as other vertices.
+    // A different number of fields may mean a number such as 1,234, which would be misread as two vertices.
     if (fields.length !== first.fields.length && (filled(fields) !== 2 || filled(first.fields) !== 2)) {
       throw problem(`has ${fields.length} columns, but line ${first.line} has ${first.fields.length}`);
     }

@@ -2,9 +2,9 @@
 import { readFileSync } from "node:fs";
 import { gunzipSync } from "node:zlib";
 
-/** Bases are 0 to 3. This stands for an unknown base, a gap or the start of a record. */
+/** The code that breaks a k-mer: an unknown base, a gap or the start of a record. The four bases are 0 to 3. */
 export const BREAK = 4;
-// White space is 7.
+// The codes of the other characters. Code 7, white space, needs no name.
 const [HEADER, COMMENT, INVALID] = [5, 6, 8];
 const [LF, CR] = [10, 13];
 
@@ -22,7 +22,7 @@ for (const [code, letters] of [
   for (const letter of letters) CODES[letter.charCodeAt(0)] = code;
 }
 
-/** The bases in share `part` of `parts`, followed by the first `overlap` after them. */
+/** Splits the file into `parts` equal ranges, and returns the bases in range `part` and the next `overlap` bases. */
 export function readBases(path: string, part: number, parts: number, overlap: number): Uint8Array {
   const text = readText(path);
   const end = Math.floor((text.length * (part + 1)) / parts);

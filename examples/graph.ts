@@ -13,7 +13,7 @@ const { values: flags, positionals } = parseArgs({
 });
 const world = await init();
 
-/** Each edge in both directions, as the number `from * vertices + to`. */
+/** Reads the graph. Each edge gives two keys, one for each direction, of the form `from * vertices + to`. */
 async function read(path: string) {
   const { ends, names } = await readEdgeList(path);
   if (names.length > 2 ** 26) throw new Error("it has more than 2^26 vertices");
@@ -28,7 +28,7 @@ const [path] = positionals;
 const input = world.pe === 0 ? await read(path).catch((error) => world.abort(`${path}: ${error.message}`)) : undefined;
 const { vertices, arcs, source, start } = await world.broadcast(input?.facts, 0);
 
-// Sorted keys are the adjacency lists, one after the other, and a scan of the degrees says where each begins.
+// Build the CSR form: the sorted keys are the adjacency lists, and a scan of the degrees gives where each begins.
 const keys = await AtomicArray.create(world, "f64", arcs);
 if (input) await keys.put(0, input.keys);
 await keys.sort();
@@ -49,7 +49,7 @@ async function neighbours(vertex: number): Promise<Uint32Array> {
   return heads.get(begin, end - begin);
 }
 
-// Whoever is first to give a vertex its depth visits it in the next round.
+// Level-synchronous search. A compare-and-exchange claims each new vertex once, and its owner visits it next round.
 const depths = await AtomicArray.create(world, "i32", vertices, {
   distribution: "cyclic",
   fill: (vertex) => (vertex === start ? 0 : UNSEEN),

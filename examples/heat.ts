@@ -21,13 +21,15 @@ const width = widthOf(world.pe);
 const pitch = widthOf(0) + 2;
 const cells = pitch * (size + 2);
 
-// Two generations side by side: while a neighbour still reads one, this PE already writes the other.
+// Double buffering: while a neighbour still reads one step's grid, this PE may write the next step's.
 const plate = await Region.create(world, "f64", 2 * cells);
 const arrived = await Region.create(world, "u32", 2);
 const grid = plate.local;
 for (const top of [0, cells]) grid.fill(100, top + 1, top + 1 + width);
 
-/** For each neighbour: which of our columns it needs, its halo column, and its counter for us. */
+/**
+ * For each neighbour: the column that it needs from this PE, the halo column that gets it, and the counter to signal.
+ */
 const neighbours = [
   { pe: world.pe - 1, column: 1, halo: widthOf(world.pe - 1) + 1, counter: 1 },
   { pe: world.pe + 1, column: width, halo: 0, counter: 0 },

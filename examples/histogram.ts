@@ -14,7 +14,7 @@ await timed(world, "a loop of applyAdd", updates, () => {
   for (let at = 0; at < updates; at++) table.applyAdd(indices[at], 1);
 });
 
-// Taking every update back must leave nothing anywhere.
+// To check the result, subtract every update again: all entries must return to zero.
 const total = await table.sum();
 await world.barrier();
 await table.batchSub(indices, 2);

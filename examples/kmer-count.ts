@@ -25,7 +25,7 @@ const result = {
 if (world.pe === 0 && json) console.log(JSON.stringify(result));
 else if (world.pe === 0) for (const [name, value] of Object.entries(result)) console.log(name.padEnd(9), `${value}`);
 
-/** A k-mer, at two bits a base, is its own index. */
+/** Each k-mer is packed at two bits a base, and that number is its index in the table of counts. */
 function kmersOf(bases: Uint8Array, k: number): Uint32Array {
   const kmers = new Uint32Array(bases.length);
   let found = 0;

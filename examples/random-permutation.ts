@@ -7,7 +7,7 @@ import { randomIndices, readCounts, timed } from "./counts.ts";
 
 const EMPTY = -1;
 /** Darts in one batch: enough to keep every owner busy, and few enough to stay in the cache. */
-const HANDFUL = 1 << 14;
+const BATCH = 1 << 14;
 
 const world = await init();
 const { elements } = readCounts(world, { elements: 1_000_000 });
@@ -25,9 +25,9 @@ function pack(values: Int32Array, wanted: (at: number) => boolean): Int32Array {
 
 async function permute(): Promise<AtomicArray<"i32">> {
   using board = await AtomicArray.create(world, "i32", 2 * elements * world.size, { fill: EMPTY });
-  const [darts, found] = [new Int32Array(HANDFUL), new Int32Array(HANDFUL)];
+  const [darts, found] = [new Int32Array(BATCH), new Int32Array(BATCH)];
   for (let taken = 0, held = 0; taken < elements || held > 0; ) {
-    while (held < HANDFUL && taken < elements) darts[held++] = world.pe * elements + taken++;
+    while (held < BATCH && taken < elements) darts[held++] = world.pe * elements + taken++;
     const hand = darts.subarray(0, held);
     await board.batchCompareExchange(randomIndices(held, board.length), EMPTY, hand, found.subarray(0, held));
     held = pack(hand, (at) => found[at] !== EMPTY).length;

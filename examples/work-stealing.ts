@@ -3,7 +3,7 @@
 //   phyllo run -n 4 examples/work-stealing.ts [N]
 import { activeMessage, init, Region } from "phyllo";
 
-/** The rows filled so far, as the squares of the next row that their queens attack. */
+/** A partial solution: the next row to fill, and bit masks of its squares that the queens so far attack. */
 type Board = [row: number, columns: number, left: number, right: number];
 
 const world = await init();
@@ -28,7 +28,7 @@ function solve(board: Board): number {
 const queue: Board[] = world.pe === 0 ? [[0, 0, 0, 0]] : [];
 const steal = activeMessage(world, "steal", () => queue.splice(0, queue.length >> 1));
 
-// Boards that are queued, travelling or being worked on, counted on PE 0. At zero, all are done.
+// Termination detection: PE 0 holds the count of boards that are queued, in flight or being solved. Zero ends the job.
 const unfinished = await Region.create(world, "i32", 1);
 if (world.pe === 0) unfinished.storeSync(0, 0, 1);
 await world.barrier();
@@ -39,7 +39,7 @@ for (;;) {
   if (board) {
     const children = queens - board[0] > SMALLEST_TASK ? [...moves(board)] : undefined;
     if (!children) solutions += solve(board);
-    // Awaiting also lets thieves in. The children are counted before any can be stolen and finished.
+    // Count the children before any can be stolen and finished. The await also lets this PE serve steal requests.
     await unfinished.fetchAdd(0, 0, (children?.length ?? 0) - 1);
     queue.push(...(children ?? []));
     tasks++;

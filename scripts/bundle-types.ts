@@ -15,7 +15,7 @@ await build({
   checks: { bundlerTimings: false },
   external: /^(node:|bun$|zod)/,
   plugins: [dts({ dtsOnly: true })],
-  // Neither hashes nor source paths, so that only a change of the API changes these files.
+  // Keep hashes and source paths out, so that these files change only when the API does.
   experimental: { attachDebugInfo: "none" },
   output: {
     dir: to,

@@ -6,10 +6,10 @@ import type { Options, Side } from "./row.ts";
 
 type App = "histo" | "ig" | "randperm";
 
-/** The bit of each in bale's -M flag. */
+/** The bit that selects each variant in bale's -M flag. */
 const VARIANTS = { AGP: 1, Exstack: 2, Exstack2: 4, Conveyor: 8, rand_permp_agp_opt: 16 };
 /** A variant that is this many times slower than the best in the warm-up is not run again. */
-const HOPELESS = 1.6;
+const DROP_RATIO = 1.6;
 
 /** `directory` is the folder of the binaries, a build of bale, or a checkout that holds one. */
 export function findBale(directory: string, app: App): string | undefined {
@@ -18,7 +18,9 @@ export function findBale(directory: string, app: App): string | undefined {
   ])[0];
 }
 
-/** The best of an app's variants. `work` gives the operations a PE, and any other flags, for a size. */
+/**
+ * Times the fastest variant of a bale app. `work` gives the operations for each PE, and any other flags, for a size.
+ */
 export function bale(app: App, work: (size: number) => { operations: number; flags?: string[] }): Side {
   return {
     label: "bale's best",
@@ -31,7 +33,7 @@ export function bale(app: App, work: (size: number) => { operations: number; fla
           const mask = contenders.get(size) ?? (app === "randperm" ? 31 : 15);
           const times = await runVariants(app, options, ["-n", `${operations}`, "-M", `${mask}`, ...flags]);
           const best = Math.min(...times.map(({ seconds }) => seconds));
-          const close = times.filter(({ seconds }) => seconds < HOPELESS * best);
+          const close = times.filter(({ seconds }) => seconds < DROP_RATIO * best);
           if (!contenders.has(size))
             contenders.set(
               size,
@@ -48,7 +50,7 @@ export function bale(app: App, work: (size: number) => { operations: number; fla
 async function runVariants(app: App, options: Options, flags: string[]): Promise<{ bit: number; seconds: number }[]> {
   const binary = findBale(options.bale as string, app);
   if (!binary) throw new Error(`${options.bale} holds no binary named ${app}`);
-  // The file has times to the microsecond, where the terminal has milliseconds. bale checks its own results.
+  // bale's JSON file has times to the microsecond, but its output only to the millisecond. It checks its own results.
   const file = join(options.scratch, "bale.json");
   rmSync(file, { force: true });
   await startOpenMpi("oshrun", options.pes, [binary, "-j", file, ...flags]).finish();

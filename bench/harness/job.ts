@@ -3,7 +3,7 @@ import { basename } from "node:path";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 
-const PATIENCE_MS = 180_000;
+const TIMEOUT_MS = 180_000;
 const GRACE_MS = 3000;
 const KEPT_OUTPUT = 4000;
 
@@ -37,7 +37,7 @@ export class Job {
   /** Rejects if the job ends, or takes too long, before `event` gives a value. */
   async waitFor<T>(event: Promise<T | undefined>): Promise<T> {
     const failed = this.ended.then((how) => Promise.reject(this.failure(`ended early (${how})`)));
-    return this.patiently(Promise.race([event.then((value) => value ?? failed), failed]));
+    return this.withTimeout(Promise.race([event.then((value) => value ?? failed), failed]));
   }
 
   /** Waits for a clean end, and resolves to the standard output that was still unread. */
@@ -47,7 +47,7 @@ export class Job {
       text += chunk;
     });
     this.child.stdin.end();
-    const how = await this.patiently(this.ended);
+    const how = await this.withTimeout(this.ended);
     if (how !== "status 0") throw this.failure(`failed (${how})`);
     return text;
   }
@@ -59,9 +59,9 @@ export class Job {
     clearTimeout(timer);
   }
 
-  private async patiently<T>(event: Promise<T>): Promise<T> {
+  private async withTimeout<T>(event: Promise<T>): Promise<T> {
     const { promise: late, reject } = Promise.withResolvers<never>();
-    const timer = setTimeout(() => reject(this.failure(`gave no answer in ${PATIENCE_MS / 1000} s`)), PATIENCE_MS);
+    const timer = setTimeout(() => reject(this.failure(`gave no answer in ${TIMEOUT_MS / 1000} s`)), TIMEOUT_MS);
     try {
       return await Promise.race([event, late]);
     } catch (error) {
@@ -77,7 +77,7 @@ export class Job {
   }
 }
 
-/** Gives the next line at each call, and undefined at the end. */
+/** Returns a function that resolves to the next line at each call, and to undefined at the end of the input. */
 export function lineReader(input: Readable): () => Promise<string | undefined> {
   const lines = createInterface({ input })[Symbol.asyncIterator]();
   return async () => (await lines.next()).value;

@@ -1,4 +1,5 @@
-// Runs a row: both sides start once, then take turns, so that the machine's drift falls on both alike.
+// Runs a row. Phyllo and its peer each start once and then take turns, so that a drift in the machine's speed affects
+// both alike.
 import type { Options, Row, Session, Target, Unit } from "./row.ts";
 
 export interface Summary {
@@ -12,7 +13,7 @@ export interface Point {
   size?: number;
   ours: Summary;
   peer?: Summary;
-  /** Ours over the peer's, round by round. */
+  /** Phyllo's figure divided by the peer's, for each round. */
   ratio?: Summary;
   target?: Target;
   /** Absent where there is no target, or no peer to judge it by. */
@@ -32,10 +33,10 @@ export interface Result {
 }
 
 const USUAL = { rounds: 5, sampleSeconds: 0.015, warmSeconds: 0.6 };
-/** For a figure with a target. With a PE spinning on every core, the JIT's threads take over a second to finish. */
+/** A figure with a target gets a long warm-up: while a PE spins on every core, the JIT's threads need over a second. */
 const JUDGED = { rounds: 15, sampleSeconds: 0.015, warmSeconds: 1.5 };
 const QUICK = { rounds: 3, sampleSeconds: 0.004, warmSeconds: 0.05 };
-/** Keeps a 32-bit counter from wrapping. */
+/** The most iterations in a sample, so that a kernel's 32-bit counter cannot wrap. */
 const MAX_COUNT = 2 ** 24;
 
 export async function measure(row: Row, options: Options): Promise<Result> {
@@ -88,7 +89,7 @@ async function takeTurns(
   return samples;
 }
 
-/** Finds the count that fills a sample, and meanwhile gives the JIT, caches and connections time to settle. */
+/** Finds how many iterations fill a sample. This also warms up the JIT, the caches and the connections. */
 async function calibrate(
   session: Session,
   size: number,
@@ -96,7 +97,7 @@ async function calibrate(
   sampleSeconds: number,
   warmSeconds: number,
 ): Promise<number> {
-  // The first call at a size may be slow for reasons of its own.
+  // The first sample at a size includes one-time costs, so it is discarded.
   await session.sample(size, 1);
   for (let count = 1, spent = 0, best = Infinity; ; ) {
     const each = await session.sample(size, count);
@@ -108,7 +109,7 @@ async function calibrate(
   }
 }
 
-/** Targets are set for 2 PEs on one host, with TCP as the fabric. */
+/** The targets hold only for 2 PEs on one host, with TCP as the fabric. Any other run has none. */
 function targetOf(row: Row, size: number | undefined, options: Options): Target | undefined {
   if (options.pes !== 2 || options.launcher || options.provider || options.domain) return undefined;
   return row.targets?.[size ?? 0] ?? row.target;

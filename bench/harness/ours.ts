@@ -1,4 +1,4 @@
-// The sides that run Phyllo, or Bun alone.
+// The sides of a comparison that run Phyllo, or Bun alone.
 import { join } from "node:path";
 import { Bench } from "tinybench";
 import { Job, lineReader } from "./job.ts";
@@ -11,7 +11,7 @@ const DEFAULT_PROVIDER = "tcp;ofi_rxm";
 export interface Placement {
   /** Default "auto". */
   transport?: "auto" | "fabric";
-  /** Default: that of the whole run. */
+  /** How many PEs. The default is the run's `--pes`. */
   pes?: number;
   label?: string;
 }
@@ -80,7 +80,7 @@ export async function timeHere(action: () => unknown): Promise<number> {
   return result.latency.mean / 1000;
 }
 
-/** The rows that `define` makes for the default transport, then for libfabric with their names and titles marked. */
+/** The rows that `define` makes for the default transport, then those for libfabric, whose names end in "-fabric". */
 export function onBothTransports(define: (transport: "auto" | "fabric") => Row[]): Row[] {
   const marked = (row: Row) => ({ ...row, name: `${row.name}-fabric`, title: `${row.title}, over libfabric` });
   return [...define("auto"), ...define("fabric").map(marked)];

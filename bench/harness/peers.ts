@@ -1,4 +1,4 @@
-// The sides that run the C programs in peers/. All stay on this host.
+// The sides of a comparison that run the C programs in peers/. All their traffic stays on this host.
 import { existsSync } from "node:fs";
 import { createServer, type Socket } from "node:net";
 import { join } from "node:path";
@@ -23,7 +23,7 @@ const OVER_TCP = { OMPI_MCA_btl: "self,tcp" };
 /** Debian's OpenSHMEM crashes at exit with its memory patcher on. */
 const OPEN_SHMEM = { OMPI_MCA_memory: "^patcher" };
 
-/** Where MPICH is installed too, Debian's plain names may be either's. */
+/** Prefers Open MPI's own name for a tool: if MPICH is installed too, Debian's plain name may be MPICH's. */
 const toolNamed = (name: string) => Bun.which(`${name}.openmpi`) ?? name;
 
 /** The reason, if any, why another library's side cannot run or would not be comparable. */
@@ -80,7 +80,7 @@ export function libfabric(kernel: string): Side {
   };
 }
 
-/** Speaks the protocol of peers/peer.h. */
+/** Starts a C program, and asks it for samples by the protocol that peers/peer.h describes. */
 async function serve(
   program: Program,
   kernel: string,
@@ -92,7 +92,7 @@ async function serve(
   const sockets: Socket[] = [];
   const { promise: connected, resolve } = Promise.withResolvers<true>();
   const server = createServer((socket) => {
-    // The job's own end reports a process that has gone.
+    // A socket fails when its process dies, and `job` reports that with more detail.
     socket.on("error", () => socket.destroy());
     if (sockets.push(socket) === options.pes) resolve(true);
   }).listen(path);

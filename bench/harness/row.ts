@@ -5,7 +5,7 @@ import type { World } from "phyllo";
 export interface Row {
   /** What the command line selects it by. */
   name: string;
-  /** What one figure is the cost of. */
+  /** The operation whose cost the row measures. */
   title: string;
   ours: Side;
   /** What the ratio is taken against: another library, or Phyllo in another setting. */
@@ -24,11 +24,11 @@ export interface Row {
   pace?: "loop" | "run" | "long";
   /** The fewest iterations in a sample of a loop, for one with a fixed cost such as a closing barrier. */
   leastCount?: number;
-  /** In place of the usual 5, for a row whose samples are slow. */
+  /** How many samples to take of each side, in place of the usual 5. For a row whose samples are slow. */
   rounds?: number;
-  /** For every size. */
+  /** The target at every size that `targets` does not list. */
   target?: Target;
-  /** By size. */
+  /** The targets at particular sizes. */
   targets?: Record<number, Target>;
 }
 
@@ -37,13 +37,15 @@ export type Unit = "time" | "bandwidth" | "rate" | "memory";
 /** An upper bound on our figure over the peer's, on our figure less the peer's, or on our figure itself. */
 export type Target = { ratio: number } | { excess: number } | { figure: number };
 
-/** Sets up on every PE, untimed, for one size. */
+/** Sets up a trial for one size. Every PE calls it, and it is not timed. */
 export type Kernel = (world: World, size: number) => Promise<Trial>;
 
 /** Every PE calls these in turn for each sample, with a barrier between them. */
 export interface Trial {
   prepare?(): unknown;
-  /** Timed, and the slowest PE counts. If it returns a number, the largest such is the figure instead. */
+  /**
+   * The timed work; the slowest PE's time is the figure. If it returns a number, the largest over the PEs is instead.
+   */
   run(count: number): unknown;
   /** Throws unless the work was done, and done right. */
   check(count: number): unknown;
@@ -55,11 +57,11 @@ export interface Trial {
 
 export interface Side {
   label: string;
-  /** Set on a side that the worker runs. */
+  /** What every PE runs, if worker.ts runs this side. */
   kernel?: Kernel;
   /** How the worker joins its job, if not by Phyllo's own `init`. */
   init?(): Promise<World>;
-  /** Why it cannot run with these options, if so. */
+  /** The reason, if any, why this side cannot run with these options. */
   obstacle?(options: Options): string | undefined;
   /** `id` tells the worker which side this is. */
   open(options: Options, id: [row: string, side: "ours" | "peer"]): Promise<Session>;

@@ -1,4 +1,4 @@
-// Small things that kernels share.
+// Helpers that the benchmark kernels share.
 import { readFileSync } from "node:fs";
 
 /** Fills `target` with seeded random integers from 0 up to `bound`, which is at most 2³². */

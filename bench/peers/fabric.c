@@ -17,7 +17,7 @@
 
 enum { HEAP_BYTES = 64 << 20, KEY = 1, NAME_BYTES = 128 };
 
-/* Only for meeting; no data passes through it. */
+/* Shared memory for the barrier and the endpoint addresses. The timed data never passes through it. */
 static struct {
   atomic_long arrivals;
   char names[2][NAME_BYTES];
@@ -36,15 +36,15 @@ static int poll_once(void) {
   return got == 1;
 }
 
-/* A barrier in which the target serves the other's operations. */
-static void meet(void) {
-  static long meetings;
+/* A barrier that polls, so that the target serves the other process's operations while it waits. */
+static void barrier(void) {
+  static long barriers;
   atomic_fetch_add(&shared->arrivals, 1);
-  for (meetings++; atomic_load(&shared->arrivals) < 2 * meetings;) poll_once();
+  for (barriers++; atomic_load(&shared->arrivals) < 2 * barriers;) poll_once();
 }
 
 #define TIMED_ON_PE_0(count, post)                                                                                     \
-  meet();                                                                                                              \
+  barrier();                                                                                                           \
   double start = now();                                                                                                \
   for (long i = 0; pe == 0 && i < count; i++) {                                                                        \
     ssize_t status;                                                                                                    \
@@ -53,7 +53,7 @@ static void meet(void) {
     while (!poll_once()) {}                                                                                            \
   }                                                                                                                    \
   double seconds = (now() - start) / count;                                                                            \
-  meet()
+  barrier()
 
 static double put(size_t size, long count) {
   REQUIRE(size <= HEAP_BYTES);
@@ -108,11 +108,11 @@ static void connect_pair(void) {
   REQUIRE(fi_mr_reg(domain, heap, HEAP_BYTES, FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &region, NULL) == 0);
 
   REQUIRE(fi_getname(&endpoint->fid, shared->names[pe], &(size_t){NAME_BYTES}) == 0);
-  meet();
+  barrier();
   REQUIRE(fi_av_insert(addresses, shared->names[1 - pe], 1, &other, 0, NULL) == 1);
 }
 
-/* As mpirun does for the other peers. Two pollers that share a core take a whole time slice for each operation. */
+/* Binds each process to a core, as mpirun does: two pollers on one core take a time slice for each operation. */
 static void bind_to_own_core(void) {
   cpu_set_t cpus;
   REQUIRE(sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) >= 2);
@@ -129,7 +129,7 @@ int main(int argc, char **argv) {
   REQUIRE(argc == 2);
   shared = mmap(NULL, sizeof *shared, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   REQUIRE(shared != MAP_FAILED);
-  /* Neither may be left polling for the other. */
+  /* If either process dies, the other must end too, or it would poll for ever. */
   signal(SIGCHLD, end_with_child);
   pid_t child = fork();
   REQUIRE(child >= 0);

@@ -1,4 +1,4 @@
-/* The MPI peer. With no argument it is the empty job. */
+/* The MPI peer. With no argument it only starts and ends, for the row that times an empty job. */
 #include "peer.h"
 #include <mpi.h>
 
@@ -80,7 +80,7 @@ static void prepare_vectors(size_t size) {
 
 static float sum_over(int ranks, int i) { return ranks * (i & 1023) + ranks * (ranks - 1) / 2; }
 
-/* Repeated sums overflow, so the check is of one more call, on fresh input. */
+/* Repeated in-place sums overflow, so this checks a further call on fresh input. */
 #define COLLECTIVE(name, call, checked_length, element_is_right)                                                       \
   static double name(size_t size, long count) {                                                                        \
     prepare_vectors(size);                                                                                             \

@@ -30,7 +30,7 @@ static inline double now(void) {
   return time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
-/* Page-aligned, and already touched, so that no page fault is timed. */
+/* Allocates page-aligned memory and touches it, so that no page fault is timed. */
 static inline void *allocate(size_t bytes) {
   void *memory;
   REQUIRE(posix_memalign(&memory, 4096, bytes) == 0);
@@ -47,7 +47,7 @@ static inline int has_pattern(const uint8_t *bytes, size_t size) {
   return 1;
 }
 
-/* `kernels` ends with a null name. Returns when the driver hangs up. */
+/* Answers the driver's commands until it disconnects. `kernels` ends with a null name. */
 static inline void serve(const char *socket_path, const Kernel *kernels) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   REQUIRE(strlen(socket_path) < sizeof address.sun_path);

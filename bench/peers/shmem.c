@@ -68,7 +68,7 @@ static uint64_t next_random(uint64_t *state) {
   return *state >> 32;
 }
 
-/* One atomic an update, into a cyclic table of `size` entries a PE. Owners and offsets are worked out beforehand. */
+/* A histogram by one atomic for each update, in a cyclic table of `size` entries on each PE. Indexing is not timed. */
 static double histogram(size_t size, long count) {
   REQUIRE(size * sizeof(long) <= HEAP_BYTES);
   long *table = memset(heap, 0, size * sizeof(long));

@@ -2,7 +2,7 @@
 import { formatBytes } from "../../src/base/format.ts";
 import type { Target, Unit } from "../harness/row.ts";
 
-/** Three significant digits. */
+/** Rounds to three significant digits. */
 export const round = (value: number) => `${Number(value.toPrecision(3))}`;
 
 export function formatSeconds(seconds: number): string {

@@ -52,7 +52,7 @@ export function replaceGenerated(page: string, content: string): void {
   );
 }
 
-/** The files go in a folder of the page's name. */
+/** Rewrites the generated part of a page. The JSON and the plots go in a folder that has the page's name. */
 export function writePage(run: Run, page: string): void {
   const folder = page.replace(/\.md$/, "");
   const plots = writeFiles(run, folder);

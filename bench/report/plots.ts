@@ -33,7 +33,7 @@ function decades(values: number[]): number[] {
   return Array.from({ length: high - low + 1 }, (_, i) => 10 ** (low + i));
 }
 
-/** Each ratio that has a target, with its spread. Undefined if there is none. */
+/** Plots each ratio that has a target, with its range. Returns undefined if there is none. */
 export function plotTargets(results: Result[]): string | undefined {
   const marks = results.flatMap(({ name, counts, points }) =>
     points.flatMap(({ size, ratio, target, met }) => {
@@ -63,7 +63,7 @@ export function plotTargets(results: Result[]): string | undefined {
   ]);
 }
 
-/** Time against size, in one panel for each row that sweeps over sizes. Undefined if there is none. */
+/** Plots time against size, in one panel for each row that has several sizes. Returns undefined if there is none. */
 export function plotSweeps(title: string, results: Result[]): string | undefined {
   const sweeps = results.filter(({ points, counts }) => points.length > 2 && !counts);
   if (sweeps.length === 0) return undefined;

@@ -18,7 +18,7 @@ const forAwait: Kernel = async (world, size) => {
   };
 };
 
-/** PE 0 makes `size` calls, without one await, on the part of PE 1. The figure is the growth of either's memory. */
+/** PE 0 makes `size` calls on PE 1's part without awaiting. The figure is the larger growth of the two PEs' memory. */
 const applyLoop: Kernel = async (world, size) => {
   const part = 1024;
   const array = await AtomicArray.create(world, "u32", part * world.size);
@@ -37,7 +37,7 @@ const applyLoop: Kernel = async (world, size) => {
   };
 };
 
-/** Order does not affect it, but a lost or changed key does. */
+/** A sum that is the same in any order of the keys, but changes if one is lost or altered. */
 function checksum(keys: Uint32Array): number {
   let sum = 0;
   for (let i = 0; i < keys.length; i++) sum = (sum + Math.imul(keys[i], keys[i] | 1)) | 0;
@@ -82,7 +82,7 @@ const scan: Kernel = async (world, size) => {
   };
 };
 
-/** As many updates as entries, and the time of them all. */
+/** A histogram with as many updates as entries. The figure is the time of the whole batch. */
 const growingHistogram: Kernel = async (world, size) => {
   const each = Math.floor(size / world.size);
   return { ...(await histogram("batch", each)(world, each)), operations: 1 };

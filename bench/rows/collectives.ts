@@ -1,4 +1,4 @@
-// A size is that of the whole f32 vector, which has one block for each PE. peers/mpi.c uses the same values.
+// A row's size is the bytes of the whole f32 vector, which has one block for each PE. peers/mpi.c uses the same input.
 import assert from "node:assert/strict";
 import type { World } from "phyllo";
 import { onBothTransports, phyllo } from "../harness/ours.ts";
@@ -82,9 +82,9 @@ const vectorKernel =
       async run(count) {
         for (let i = 0; i < count; i++) await call();
       },
-      // Repeated sums overflow, so the check is of one more call, on fresh input.
+      // Repeated in-place sums overflow, so this checks a further call on fresh input.
       async check() {
-        // A target would else still hold the right values from an earlier call.
+        // Spoil the output first, or the right values of an earlier call would pass the check.
         data.fill(-1);
         await call();
         prepare();
@@ -100,7 +100,7 @@ const barrier: Kernel = async (world) => ({
   async run(count) {
     for (let i = 0; i < count; i++) await world.barrier();
   },
-  // No PE may leave a barrier before the last has come.
+  // PE 0 arrives 2 ms late, so every PE must spend that long in the barriers.
   async check() {
     const start = performance.now();
     await world.barrier();

@@ -29,7 +29,7 @@ function horovod(config: object, placement: Placement): Side {
   return {
     ...phyllo(async () => smallTensors(hvd), placement),
     async init() {
-      // Loaded only here, so that the other rows' workers are spared it.
+      // Imported lazily, so that the other rows' workers do not load the Horovod layer.
       hvd = await (await import("phyllo/horovod")).init(config);
       return hvd.team;
     },

@@ -9,12 +9,12 @@ import { checkEach, fillRandom, randomIndices } from "../harness/tools.ts";
 import { randomAccess } from "./random-access.ts";
 
 const UPDATES = 1e7;
-const HANDFUL = 1 << 14;
+const BATCH = 1 << 14;
 const CYCLIC = { distribution: "cyclic" } as const;
 
 const halvesOf = (words: BigInt64Array) => new Uint32Array(words.buffer, words.byteOffset, 2 * words.length);
 
-/** The size is the table's entries a PE. */
+/** Adds 1 at `updates` random indices from each PE. The size is the number of table entries on each PE. */
 export const histogram =
   (how: "batch" | "apply", updates = UPDATES): Kernel =>
   async (world, size) => {
@@ -66,8 +66,9 @@ const indexGather: Kernel = async (world, size) => {
 };
 
 /**
- * Throws darts, a handful at a time, at a board of twice their number until each has a slot to itself, then closes the
- * gaps. As in bale, the slots are 8 bytes, and making the board and the result is timed.
+ * The dart-throwing algorithm: each value is written by compare-and-exchange to a random slot of an array twice as
+ * long, again until it finds a free one, and the array is then compacted. As in bale, slots are 8 bytes, and
+ * allocation is timed.
  */
 const randomPermutation: Kernel = async (world, size) => {
   const total = size * world.size;
@@ -77,10 +78,10 @@ const randomPermutation: Kernel = async (world, size) => {
     operations: size,
     async run() {
       const board = await AtomicArray.create(world, "f64", 2 * total, CYCLIC);
-      const [darts, found, aims] = [new Float64Array(HANDFUL), new Float64Array(HANDFUL), new Uint32Array(HANDFUL)];
+      const [darts, found, aims] = [new Float64Array(BATCH), new Float64Array(BATCH), new Uint32Array(BATCH)];
       // Darts count from 1, as 0 marks a free slot.
       for (let taken = 0, missed = 0; taken < size || missed > 0; ) {
-        const hand = darts.subarray(0, Math.min(HANDFUL, missed + size - taken));
+        const hand = darts.subarray(0, Math.min(BATCH, missed + size - taken));
         countFrom(hand.subarray(missed), world.pe * size + taken + 1);
         taken += hand.length - missed;
         const slots = fillRandom(aims.subarray(0, hand.length), throws++ * world.size + world.pe, board.length);
@@ -108,7 +109,10 @@ function countFrom(values: Float64Array, first: number): void {
   for (let i = 0; i < values.length; i++) values[i] = first + i;
 }
 
-/** Moves the values whose flag is not 0 to the front, plus `shift`. A branch would be mispredicted half the time. */
+/**
+ * Moves the values whose flag is not 0 to the front, and adds `shift` to each. It has no branch, which would be
+ * mispredicted half the time.
+ */
 function keepWhere(values: Float64Array, flags: Float64Array, shift: number): Float64Array {
   let kept = 0;
   for (let i = 0; i < values.length; i++) {
@@ -119,7 +123,7 @@ function keepWhere(values: Float64Array, flags: Float64Array, shift: number): Fl
   return values.subarray(0, kept);
 }
 
-/** The same work in all, however many PEs share it. */
+/** A histogram for strong scaling: the total work is the same for any number of PEs. */
 const sharedHistogram: Kernel = async (world) => ({
   ...(await histogram("batch", (2 * UPDATES) / world.size)(world, 2e6 / world.size)),
   operations: 1,

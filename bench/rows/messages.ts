@@ -61,7 +61,7 @@ const sendNumbers = messageRate((world, arrive) => {
   return (pe, id) => message.send(pe, id, id + 0.5);
 });
 
-/** The names take turns, and their number is a power of two. A name that repeats does not travel again. */
+/** Sends objects that cycle through `names`, whose length is a power of two. The codec caches a name that repeats. */
 const sendObject = (names: string[]): Kernel =>
   messageRate((world, arrive) => {
     const message = activeMessage(world, "object", ({ id, x, name }: { id: number; x: number; name: string }) =>
@@ -72,7 +72,10 @@ const sendObject = (names: string[]): Kernel =>
 
 const MANY_NAMES = Array.from({ length: 1024 }, (_, index) => `ion-${1000 + index}`);
 
-/** Each PE sends FLOOD messages: to all in turn, or all to a PE 0 that stops for 1 ms after every 10,000. */
+/**
+ * Each PE sends FLOOD messages, to all PEs in turn. With `slowReceiver`, all go to PE 0, which sleeps 1 ms in every
+ * 10,000 from a sender.
+ */
 const flood =
   (slowReceiver: boolean): Kernel =>
   async (world) => {
@@ -98,8 +101,8 @@ const flood =
   };
 
 /**
- * PE 2 sends 1 GiB of blocks through a handler on PE 1, which relays them, to one on PE 0 that awaits a disk of about
- * 500 MiB/s. Every sender awaits `flush` when asked.
+ * PE 2 sends 1 GiB of blocks to PE 1, whose handler relays them to PE 0, whose handler awaits a simulated disk of about
+ * 500 MiB/s. Each sender awaits `flush` whenever `send` returns false.
  */
 const pipeline: Kernel = async (world, size) => {
   const [count, perMillisecond] = [Math.ceil(2 ** 30 / size), Math.ceil(MiB / 2 / size)];

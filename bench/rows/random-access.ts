@@ -6,7 +6,9 @@ import { checkEach } from "../harness/tools.ts";
 
 const LOOK_AHEAD = 1024;
 
-/** The sequence of 64-bit values, as two halves: each is the last times x, modulo x⁶⁴ + x² + x + 1. */
+/**
+ * HPCC's sequence of 64-bit values, in two 32-bit halves. Each is the previous one times x, modulo x⁶⁴ + x² + x + 1.
+ */
 class Sequence {
   low = 1;
   high = 0;
@@ -18,7 +20,7 @@ class Sequence {
   }
 }
 
-/** The size is the table's words in all, a power of two. */
+/** The size is the number of words in the whole table, a power of two. */
 export const randomAccess: Kernel = async (world, size) => {
   const table = await AtomicArray.create(world, "u64", size, { distribution: "cyclic", fill: (index) => index });
   const { pe, size: pes } = world;
@@ -49,7 +51,8 @@ export const randomAccess: Kernel = async (world, size) => {
       }
       await world.barrier();
     },
-    // Each owner undoes everyone's updates by itself, which must leave the table as it began.
+    // XOR is its own inverse, so each PE applies all PEs' updates to its part again, which must restore the first
+    // values.
     check() {
       const words = new Int32Array(table.local.buffer, table.local.byteOffset, 2 * table.local.length);
       const replay = new Sequence();

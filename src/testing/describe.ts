@@ -16,7 +16,7 @@ export interface DescribeOptions extends Omit<JobOptions, "pes"> {
 
 const listings = new Map<string, string[]>();
 
-/** `bun test` needs the names before any test runs, so the program is asked for them first. */
+/** Asks the program for the names of its cases, which `bun test` needs before any test runs. */
 function listCases(program: string, { args = [], env, cwd }: DescribeOptions): string[] {
   const key = JSON.stringify([program, args, env, cwd]);
   const known = listings.get(key);
@@ -35,7 +35,7 @@ function listCases(program: string, { args = [], env, cwd }: DescribeOptions): s
   return JSON.parse(line);
 }
 
-/** Runs the cases from `first` in one job, and records for each that it reached its failure, or null. */
+/** Runs the cases from index `first` in one job. For each case that ran, `results` gets its failure, or null. */
 async function runFrom(program: string, options: JobOptions, first: number, count: number, results: (string | null)[]) {
   const env = { ...options.env, PHYLLO_TEST_FIRST: String(first) };
   const { exitCode, stdout, stderr, late } = await runToEnd(program, { ...options, env });

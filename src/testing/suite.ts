@@ -15,13 +15,13 @@ export interface SuiteOptions {
   timeoutMs?: number;
 }
 
-/** The names that PHYLLO_TEST_CASE, a regular expression, picks. */
+/** The names of the cases that match PHYLLO_TEST_CASE, a regular expression. */
 function pick(cases: Cases): string[] {
   const pattern = new RegExp(process.env.PHYLLO_TEST_CASE ?? "", "i");
   return Object.keys(cases).filter((name) => pattern.test(name));
 }
 
-/** Starts a line of its own, whatever the case has printed. */
+/** Prints a TAP line. The leading newline ends any line that a case left unfinished. */
 const report = (line: string): void => console.log(`\n${line}`);
 
 async function runCase(world: World, label: string, body: Cases[string], timeoutMs: number): Promise<void> {
@@ -35,7 +35,7 @@ async function runCase(world: World, label: string, body: Cases[string], timeout
     await body(world);
     await world.barrier();
     if (world.pe === 0) report(`ok ${label}`);
-    // No PE may fail the next case, and so end the job, before that line is out.
+    // Wait until that line is printed: a PE that fails the next case ends the job at once.
     await world.barrier();
   } catch (error) {
     fail(error);
