@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { measure } from "../bench/harness/measure.ts";
 import { custom } from "../bench/harness/ours.ts";
 import { CLI } from "./support/jobs.ts";
+import { WIDE } from "./support/matrix.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "phyllo-bench-test-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -17,21 +18,23 @@ function bench(...args) {
   return { exitCode, stdout: `${stdout}`, stderr: `${stderr}` };
 }
 
-test("a quick run gives a table, JSON, plots and a page", () => {
-  const page = join(folder, "figures.md");
-  writeFileSync(page, "before\n<!-- generated -->\nstale\n<!-- end of generated -->\nafter\n");
-  const { exitCode, stdout, stderr } = bench("put", "fetch-add-fabric", "--quick", "--json", "--page", page);
-  expect(exitCode, stderr).toBe(0);
-  expect(stderr).toMatch(/^put +1 MiB .*GB\/s/m);
+if (WIDE) {
+  test("a quick run gives a table, JSON, plots and a page", () => {
+    const page = join(folder, "figures.md");
+    writeFileSync(page, "before\n<!-- generated -->\nstale\n<!-- end of generated -->\nafter\n");
+    const { exitCode, stdout, stderr } = bench("put", "fetch-add-fabric", "--quick", "--json", "--page", page);
+    expect(exitCode, stderr).toBe(0);
+    expect(stderr).toMatch(/^put +1 MiB .*GB\/s/m);
 
-  const [atomic, put] = JSON.parse(stdout).groups.regions;
-  // libfabric's headers come with the basic set-up, so this peer is always there.
-  expect(atomic.points[0].ratio.samples).toHaveLength(3);
-  expect(put.points.map(({ size }) => size)).toEqual([8, 512, 4096, 2 ** 15, 2 ** 18, 2 ** 20]);
+    const [atomic, put] = JSON.parse(stdout).groups.regions;
+    // libfabric's headers come with the basic set-up, so this peer is always there.
+    expect(atomic.points[0].ratio.samples).toHaveLength(3);
+    expect(put.points.map(({ size }) => size)).toEqual([8, 512, 4096, 2 ** 15, 2 ** 18, 2 ** 20]);
 
-  expect(readFileSync(page, "utf8")).toMatch(/^before\n<!-- generated -->\n\nFrom .*figures\/regions.svg.*after\n$/s);
-  expect(readFileSync(join(folder, "figures/targets.svg"), "utf8")).toContain("fetch-add-fabric");
-}, 60_000);
+    expect(readFileSync(page, "utf8")).toMatch(/^before\n<!-- generated -->\n\nFrom .*figures\/regions.svg.*after\n$/s);
+    expect(readFileSync(join(folder, "figures/targets.svg"), "utf8")).toContain("fetch-add-fabric");
+  }, 60_000);
+}
 
 test("a job that fails is reported, and fails the run", () => {
   const { exitCode, stdout } = bench("put-fabric", "--quick", "--provider", "absent");

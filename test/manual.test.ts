@@ -4,6 +4,7 @@ import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { installedProject } from "./support/installed.ts";
 import { ROOT, runJob } from "./support/jobs.ts";
+import { byMatrix } from "./support/matrix.ts";
 import { runBun } from "./support/processes.ts";
 
 const project = installedProject();
@@ -31,7 +32,12 @@ describe("examples", () => {
   const programs = files.filter(({ path }) => !files.some(({ text }) => text.includes(`"./${basename(path)}"`)));
 
   test("are found", () => expect(programs.map(({ path }) => path)).toContain("examples/kmer-count.ts"));
-  test.each(programs.map(({ path }) => path))("%s runs on 2 PEs", async (path) => {
+  test.each(
+    byMatrix(
+      ["examples/histogram.ts"],
+      programs.map(({ path }) => path),
+    ),
+  )("%s runs on 2 PEs", async (path) => {
     expectSuccess(await runJob(path, { args: ARGUMENTS[basename(path)], cwd: project }));
   });
 });

@@ -1,5 +1,6 @@
 import { describe, expect, test } from "bun:test";
 import { configs, runJob } from "./support/jobs.ts";
+import { byMatrix } from "./support/matrix.ts";
 
 function meanTemperature(size, steps) {
   let plate = Array.from({ length: size }, () => new Array(size).fill(0));
@@ -14,8 +15,10 @@ function meanTemperature(size, steps) {
   return plate.flat().reduce((sum, cell) => sum + cell) / size ** 2;
 }
 
-describe.each(configs())("on %s", (config) => {
-  test.concurrent.each([1, 3])("the heat stencil on %d PEs matches a serial one", async (pes) => {
+const SIZES = byMatrix([3], [1, 3]);
+
+describe.each(configs(byMatrix(["shm"], ["shm", "tcp"])))("on %s", (config) => {
+  test.concurrent.each(SIZES)("the heat stencil on %d PEs matches a serial one", async (pes) => {
     const { stdout, stderr } = await runJob("examples/heat.ts", {
       config,
       pes,
@@ -24,7 +27,7 @@ describe.each(configs())("on %s", (config) => {
     expect(stdout, stderr).toBe(`mean temperature after 75 steps: ${meanTemperature(20, 75).toFixed(6)}\n`);
   });
 
-  test.concurrent.each([1, 3])("work stealing on %d PEs finds the 724 solutions for 10 queens", async (pes) => {
+  test.concurrent.each(SIZES)("work stealing on %d PEs finds the 724 solutions for 10 queens", async (pes) => {
     const { stdout, stderr } = await runJob("examples/work-stealing.ts", { config, pes, args: ["10"] });
     const shares = stdout.match(/^724 solutions for 10 queens; tasks by PE: (.*)/)?.[1].split(", ");
     // The empty board, 10 with one queen, and 72 with two.

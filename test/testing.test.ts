@@ -10,19 +10,19 @@ async function outcomes(env) {
   return { exitCode, stderr, failed, passed: Number(/(\d+) pass$/m.exec(stderr)?.[1]) };
 }
 
-test("each case gets its own result, and those after a failure or a hang still run", async () => {
+test.concurrent("each case gets its own result, and those after a failure or a hang still run", async () => {
   const result = await outcomes({});
   expect(result).toMatchObject({ exitCode: 1, failed: ["fails on one PE", "hangs"], passed: 2 });
   expect(result.stderr).toContain("only PE 0 agrees");
   expect(result.stderr).toContain("still in case 3 - hangs after 2000 ms");
 });
 
-test("a job that cannot start fails every case", async () => {
+test.concurrent("a job that cannot start fails every case", async () => {
   const result = await outcomes({ PHYLLO_TRANSPORT: "pigeon" });
   expect([result.passed, result.failed.length]).toEqual([0, 4]);
 });
 
-test("a suite on its own reports by its exit status", async () => {
+test.concurrent("a suite on its own reports by its exit status", async () => {
   const run = (pattern) => runJob("mixed-suite", { env: { PHYLLO_TEST_CASE: pattern } });
   expect(await run("passes")).toMatchObject({ exitCode: 0, stdout: expect.stringContaining("\nok 2 - passes last\n") });
   expect(await run("fails")).toMatchObject({ exitCode: 1, stdout: expect.stringContaining("\nnot ok 1 - fails") });
