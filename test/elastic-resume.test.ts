@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { runJob, runSuite } from "./support/jobs.ts";
 
 runSuite("elastic-resume", { pes: [3], configs: ["shm"] });
-runSuite("elastic-resume", { pes: [2], configs: ["tcp"] });
+runSuite("elastic-resume", { pes: [2], configs: ["tcp"], narrow: {} });
 
 const folder = mkdtempSync(join(tmpdir(), "phyllo-resume-"));
 afterAll(() => rmSync(folder, { recursive: true }));

@@ -3,12 +3,13 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { configs, runJob, runSuite } from "./support/jobs.ts";
+import { byMatrix } from "./support/matrix.ts";
 
-runSuite("horovod", { pes: [1, 3], configs: ["shm"] });
+runSuite("horovod", { pes: [1, 3], configs: ["shm"], narrow: {} });
 runSuite("horovod", { pes: [3], configs: ["tcp"] });
 // From 4 ranks on Fp16 is summed in shares, and from 5 on 8-bit quantization too.
-runSuite("horovod-optimizer", { pes: [1, 5], configs: ["shm"] });
-runSuite("horovod-optimizer", { pes: [3], configs: ["tcp"] });
+runSuite("horovod-optimizer", { pes: [1, 5], configs: ["shm"], narrow: { shm: [5] } });
+runSuite("horovod-optimizer", { pes: [3], configs: ["tcp"], narrow: {} });
 
 const folder = mkdtempSync(join(tmpdir(), "phyllo-horovod-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -17,7 +18,7 @@ const play = (scene, config = {}, options = {}) =>
   runJob("horovod", { args: [scene, JSON.stringify(config)], cwd: folder, timeoutMs: 15_000, ...options });
 const readTrace = (name, ending = "") => JSON.parse(readFileSync(join(folder, name), "utf8") + ending);
 
-for (const config of configs()) {
+for (const config of configs(byMatrix(["shm"], ["shm", "tcp"]))) {
   test.concurrent(`a program may end without shutdown, and a second init is an error, on ${config}`, async () => {
     const { exitCode, stdout, stderr } = await play("no shutdown", {}, { config });
     expect({ exitCode, stderr }).toEqual({ exitCode: 0, stderr: "" });

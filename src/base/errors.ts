@@ -1,4 +1,4 @@
-/** What went wrong, in the broad. */
+/** The category of an error. */
 export type ErrorKind =
   | "processGroup"
   | "communication"

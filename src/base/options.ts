@@ -2,7 +2,7 @@ import { DistributedError, type ErrorKind } from "./errors.ts";
 import { show } from "./format.ts";
 import { didYouMean } from "./suggest.ts";
 
-/** Returns `options` if it is an object with no keys but `known`. `owner` is what takes it. */
+/** Returns `options` if it is an object with no keys but `known`. `owner` names the call, for errors. */
 export function checkOptions<T extends object>(
   owner: string,
   options: T,
@@ -21,7 +21,7 @@ export function checkOptions<T extends object>(
   return options;
 }
 
-/** For a call to which a similar one, or habit, suggests more arguments. `takes` completes "sort takes ...". */
+/** Refuses an extra argument that would else be ignored. `takes` completes the sentence "sort takes ...". */
 export function checkNoMore(name: string, takes: string, more: unknown): void {
   if (more !== undefined) throw new DistributedError("tensor", `${name} takes ${takes}, but also got ${show(more)}`);
 }

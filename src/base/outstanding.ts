@@ -13,7 +13,7 @@ export class Outstanding {
   readonly #awaited = new Queue<Cohort>();
   #latest: Promise<void> | undefined;
 
-  /** Returns what `end` takes. */
+  /** Counts one piece of work. Pass the result to `end` when it has finished. */
   begin(): Cohort {
     this.count++;
     this.#open.left++;

@@ -42,7 +42,7 @@ export function text(placeholder: string): SettingType<string> {
   };
 }
 
-/** A file that will be written over. Who takes `--trace` for a switch gives it a program's name. */
+/** A file that will be written over. A program's name is refused, as `--trace app.ts` would destroy app.ts. */
 export const outputFile: SettingType<string> = {
   placeholder: "FILE",
   expected: "a file to write that is not a program, such as trace.json",
@@ -77,7 +77,7 @@ export const duration: SettingType<number> = {
   expected: 'a time above 0 with its unit, such as 500ms, 30s or 5min, or "never"',
   parse(given) {
     if (given === "never" || given === "Infinity") return Infinity;
-    // An option's name says milliseconds. Most who write `--timeout 30` mean seconds.
+    // Text needs a unit: a bare number means milliseconds in an option, but `--timeout 30` reads as seconds.
     if (typeof given === "string" && !/[a-z]\s*$/i.test(given)) return undefined;
     const ms = quantity(given, { ms: 1, s: 1000, m: 60_000, min: 60_000, h: 3_600_000 });
     return ms > 0 ? ms : undefined;

@@ -15,7 +15,7 @@ export type { InitOptions, Settings };
 
 export type Environment = Record<string, string | undefined>;
 
-/** Processes start unevenly, so a time-out that suits a running job would be too short for them. */
+/** The least time-out for the start. Processes start unevenly, so one that suits a running job may be too short. */
 const SHORTEST_START_MS = 5000;
 
 const VARIABLES = SETTING_ENTRIES.map(([, setting]) => variableOf(setting));
@@ -29,12 +29,12 @@ export function parseSetting<T>(setting: Setting<T>, given: unknown, source: str
   throw new DistributedError("configuration", `${source} must be ${setting.type.expected}${actual}`);
 }
 
-/** PHYLLO_TEST_* belong to `phyllo/testing`. */
+/** The PHYLLO_* variables that are no setting, apart from PHYLLO_TEST_*, which belong to `phyllo/testing`. */
 export function unknownVariables(env: Environment = process.env): string[] {
   return Object.keys(env).filter((name) => /^PHYLLO_(?!TEST_)/.test(name) && env[name] && !VARIABLES.includes(name));
 }
 
-/** A variable far from every setting may be someone else's (Kubernetes names some after a service), so it passes. */
+/** Refuses only near misses. Other PHYLLO_* variables may be someone else's: Kubernetes names some after services. */
 function checkVariables(env: Environment): void {
   for (const name of unknownVariables(env)) {
     const meant = closest(name, VARIABLES);

@@ -1,4 +1,4 @@
-/** The number of insertions, deletions, changes and swaps of local peers that turn one word into the other. */
+/** The Damerau-Levenshtein distance: how many insertions, deletions, changes and swaps of adjacent letters it takes. */
 function editDistance(from: string, to: string): number {
   const rows = [Array.from({ length: to.length + 1 }, (_, j) => j)];
   for (let i = 1; i <= from.length; i++) {
@@ -15,7 +15,7 @@ function editDistance(from: string, to: string): number {
 
 const bare = (name: string): string => name.toLowerCase().replace(/^phyllo_|[-_]/g, "");
 
-/** The name that `typed` is most likely a slip for, if any is near. */
+/** The name that `typed` is most likely a misspelling of, if any is near. */
 export function closest(typed: string, names: readonly string[]): string | undefined {
   const word = bare(typed).slice(0, 100);
   const allowed = word.length > 6 ? 2 : 1;

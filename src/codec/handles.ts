@@ -13,7 +13,7 @@ export interface HandleRef {
   readonly fields: readonly number[];
   /** Throws if the handle may not go to this world PE. Call it before the bytes go out. */
   checkTarget?(worldPe: number): void;
-  /** Called once the bytes really go out, and with a negative count for copies that nobody will deserialize after all. */
+  /** Called once the bytes go out, and with a negative count for copies that nobody will deserialize after all. */
   sent(copies: number): void;
 }
 

@@ -1,9 +1,10 @@
 import { DistributedError } from "../base/errors.ts";
 import { type InitOptions, resolveSettings } from "../base/settings.ts";
 import { init as initWorld } from "../world/init.ts";
+import { horovodOf } from "./api.ts";
 import { resolveHorovodSettings } from "./config/settings.ts";
 import { joinElasticJob } from "./elastic/index.ts";
-import { horovodOf, Trainer } from "./trainer.ts";
+import { Trainer } from "./trainer.ts";
 import type { Horovod } from "./types.ts";
 
 let started = false;

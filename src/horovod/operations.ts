@@ -3,14 +3,15 @@ import { type AnyElements, checkCount } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { checkOptions } from "../base/options.ts";
-import type { Engine, Operation } from "./engine/engine.ts";
-import { ANY_LENGTH, type Kind, sortedEntries, type Task } from "./engine/task.ts";
+import type { Engine, OperationSpec } from "./engine/engine.ts";
+import { ANY_LENGTH, type Kind } from "./engine/request.ts";
+import { type Submission, sortedEntries } from "./engine/tensor-table.ts";
 import { createOptimizer } from "./optimizer.ts";
 import { BUILT_IN_OPS } from "./reductions.ts";
 import type { AllreduceOptions, HorovodOperations } from "./types.ts";
 
-function addAll(task: Task, tensors: Iterable<[string, unknown]>): void {
-  for (const [key, tensor] of tensors) task.add(`${task.name}/${key}`, tensor);
+function addAll(submission: Submission, tensors: Iterable<[string, unknown]>): void {
+  for (const [key, tensor] of tensors) submission.add(`${submission.name}/${key}`, tensor);
 }
 
 /** Tied weights are one array under several keys, which must be reduced in place only once. */
@@ -19,9 +20,9 @@ function distinct(tensors: [string, unknown][]): [string, unknown][] {
   return tensors.filter(([, tensor]) => !seen.has(tensor) && seen.add(tensor));
 }
 
-/** Elements that two tensors share would be reduced twice if those travelled apart. */
-function refuseOverlaps({ parts }: Task): void {
-  for (const views of Map.groupBy(parts, ({ data }) => data.buffer).values()) {
+/** Elements that two tensors share would be reduced twice if the tensors fell into different batches. */
+function refuseOverlaps({ tensors }: Submission): void {
+  for (const views of Map.groupBy(tensors, ({ data }) => data.buffer).values()) {
     const sorted = views.filter(({ length }) => length > 0).sort((a, b) => a.data.byteOffset - b.data.byteOffset);
     for (const [index, { name, data }] of sorted.slice(1).entries()) {
       const before = sorted[index];
@@ -31,25 +32,25 @@ function refuseOverlaps({ parts }: Task): void {
   }
 }
 
-function setOp(task: Task, options: AllreduceOptions | undefined, { settings }: Engine): void {
+function setOp(submission: Submission, options: AllreduceOptions | undefined, { settings }: Engine): void {
   if (options !== undefined) checkOptions("an allreduce", options, ["op"], "tensor");
   const op = options?.op ?? "average";
   if (op !== "average" && !BUILT_IN_OPS.has(op) && !settings.shared.customOps.has(op)) {
     const known = [...BUILT_IN_OPS.keys(), ...settings.shared.customOps.keys()].join(", ");
     throw new DistributedError("tensor", `the op must be one of ${known}, but is ${show(op)}`);
   }
-  for (const { dtype, type } of task.parts) {
+  for (const { dtype, type } of submission.tensors) {
     if (op !== "average" || type.float) continue;
     throw new DistributedError("tensor", `${dtype} elements have no average. Pass { op: "sum" }, or use floats.`);
   }
-  task.op = op;
+  submission.op = op;
 }
 
-function setRoot(task: Task, root: number, { team }: Engine): void {
+function setRoot(submission: Submission, root: number, { team }: Engine): void {
   if (!Number.isInteger(root) || root < 0 || root >= team.size) {
     throw new DistributedError("topology", `the root must be a rank from 0 to ${team.size - 1}, but is ${show(root)}`);
   }
-  task.root = root;
+  submission.root = root;
 }
 
 function checkedCounts(counts: readonly number[] | undefined, length: number, size: number): number[] {
@@ -65,52 +66,62 @@ function checkedCounts(counts: readonly number[] | undefined, length: number, si
   );
 }
 
-function operation<A, B = undefined>(kind: Kind, prepare: Operation<A, B>["prepare"], urgent = false): Operation<A, B> {
+function operation<A, B = undefined>(
+  kind: Kind,
+  prepare: OperationSpec<A, B>["prepare"],
+  urgent = false,
+): OperationSpec<A, B> {
   return { kind, urgent, prepare };
 }
 
-const ALLREDUCE = operation("allreduce", (task, tensor, options: AllreduceOptions | undefined, engine) => {
-  task.add(task.name, tensor);
-  setOp(task, options, engine);
+const ALLREDUCE = operation("allreduce", (submission, tensor, options: AllreduceOptions | undefined, engine) => {
+  submission.add(submission.name, tensor);
+  setOp(submission, options, engine);
   return tensor;
 });
 
-const GROUPED_ALLREDUCE = operation("allreduce", (task, tensors, options: AllreduceOptions | undefined, engine) => {
-  addAll(task, distinct(sortedEntries(tensors, "the tensors")));
-  refuseOverlaps(task);
-  setOp(task, options, engine);
-  return tensors;
+const GROUPED_ALLREDUCE = operation(
+  "allreduce",
+  (submission, tensors, options: AllreduceOptions | undefined, engine) => {
+    addAll(submission, distinct(sortedEntries(tensors, "the tensors")));
+    refuseOverlaps(submission);
+    setOp(submission, options, engine);
+    return tensors;
+  },
+);
+
+const ALLGATHER = operation("allgather", (submission, tensor) => {
+  submission.add(submission.name, tensor).length = ANY_LENGTH;
 });
 
-const ALLGATHER = operation("allgather", (task, tensor) => {
-  task.add(task.name, tensor).length = ANY_LENGTH;
-});
-
-const BROADCAST = operation("broadcast", (task, tensor, root: number, engine) => {
-  task.add(task.name, tensor);
-  setRoot(task, root, engine);
+const BROADCAST = operation("broadcast", (submission, tensor, root: number, engine) => {
+  submission.add(submission.name, tensor);
+  setRoot(submission, root, engine);
   return tensor;
 });
 
-const ALLTOALL = operation("alltoall", (task, tensor: AnyElements, counts: readonly number[] | undefined, { team }) => {
-  task.add(task.name, tensor).length = ANY_LENGTH;
-  task.argument = checkedCounts(counts, tensor.length, team.size);
+const ALLTOALL = operation(
+  "alltoall",
+  (submission, tensor: AnyElements, counts: readonly number[] | undefined, { team }) => {
+    submission.add(submission.name, tensor).length = ANY_LENGTH;
+    submission.argument = checkedCounts(counts, tensor.length, team.size);
+  },
+);
+
+const BROADCAST_OBJECT = operation("broadcastObject", (submission, value, root: number, engine) => {
+  setRoot(submission, root, engine);
+  if (root === engine.team.pe) submission.argument = value;
 });
 
-const BROADCAST_OBJECT = operation("broadcastObject", (task, value, root: number, engine) => {
-  setRoot(task, root, engine);
-  if (root === engine.team.pe) task.argument = value;
-});
-
-const ALLGATHER_OBJECT = operation("allgatherObject", (task, value) => {
-  task.argument = value;
+const ALLGATHER_OBJECT = operation("allgatherObject", (submission, value) => {
+  submission.argument = value;
 });
 
 const BROADCAST_PARAMETERS = operation(
   "broadcast",
-  (task, parameters, root: number, engine) => {
-    addAll(task, sortedEntries(parameters, "the tensors"));
-    setRoot(task, root, engine);
+  (submission, parameters, root: number, engine) => {
+    addAll(submission, sortedEntries(parameters, "the tensors"));
+    setRoot(submission, root, engine);
   },
   true,
 );

@@ -24,15 +24,15 @@ export interface Tracked {
 }
 
 export class OptimizerStates {
-  /** By id. Ranks that have joined count too, and so stay in step. */
+  /** Each optimizer's count of exchanges, by id. Ranks in `join` count them too, and so stay in step. */
   readonly #exchanges = new Map<string, number>();
-  /** How often all optimizers have been told to start again from what `claim` gives them. */
+  /** How often `reset` was called. An optimizer that sees this change starts again from what `claim` gives it. */
   resets = 0;
-  /** Orders the making and the steps of optimizers. */
+  /** A logical clock, which ticks when an optimizer is made or takes a step. */
   clock = 0;
-  /** Restored, and not yet used by the program. */
+  /** States that were restored from a commit, and that no optimizer has claimed yet. */
   #unclaimed = new Map<string, OptimizerState>();
-  /** By `savedAs`. Undefined before `elastic`, so that an optimizer which the program drops is collected. */
+  /** The optimizers to save, by `savedAs`. Undefined before `elastic`, so that dropped optimizers are collected. */
   #tracked: Map<string, Tracked> | undefined;
 
   startTracking(): void {
@@ -65,11 +65,11 @@ export class OptimizerStates {
     for (const state of this.#unclaimed.values()) if (state.set === set) state.passes = 0;
   }
 
-  /** Call at each step. */
+  /** Registers an optimizer to be saved. It is called at each step. */
   track(optimizer: Tracked): void {
     const holder = this.#tracked?.get(optimizer.savedAs);
     if (holder === optimizer) return;
-    // `holder` took this one's place, but the program has gone on using both.
+    // `holder` was taken for this optimizer's replacement, but the program uses both, so it gets its own id back.
     if (holder && holder.id !== optimizer.savedAs) this.#saveAs(holder.id, holder);
     this.#saveAs(optimizer.savedAs, optimizer);
   }
@@ -89,7 +89,7 @@ export class OptimizerStates {
   save(): Map<string, OptimizerState> {
     const states = new Map<string, OptimizerState>();
     for (const [id, state] of this.#unclaimed) {
-      // One with no arrays has only another worker's counts. They would go stale on a worker outside its process set.
+      // A state with no arrays holds only another worker's counts, which go stale on a worker outside its process set.
       if (state.sums.size + state.residuals.size === 0) continue;
       states.set(id, { ...state, exchanges: this.#exchanges.get(id) ?? 0 });
     }

@@ -1,11 +1,11 @@
-// Accumulates gradients over a window of passes, then has the engine average them.
-import { type AnyElements, elementType, elementTypeOf } from "../base/dtype.ts";
+// The distributed optimizer. It sums gradients over a window of backward passes, and then has the engine average them.
+import { type AnyElements, elementTypeOf } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { native } from "../native/index.ts";
 import { contextOf } from "../runtime/team-context.ts";
-import type { Engine, Operation } from "./engine/engine.ts";
-import { sortedEntries, type Task } from "./engine/task.ts";
+import type { Engine, OperationSpec } from "./engine/engine.ts";
+import { type Submission, sortedEntries } from "./engine/tensor-table.ts";
 import type { Tracked } from "./optimizer-states.ts";
 import type { DistributedOptimizer, Gradients } from "./types.ts";
 
@@ -14,12 +14,12 @@ interface Identity {
   readonly name: string;
   /** Whether the program gave the name. */
   readonly named: boolean;
-  /** By the clock of `OptimizerStates`. */
+  /** When it was made, by `OptimizerStates.clock`. */
   readonly madeAt: number;
 }
 
 /** What an optimizer holds between steps. It gets a new one whenever the workers change or a commit is restored. */
-class Window implements Tracked {
+class Accumulator implements Tracked {
   readonly id: string;
   savedAs: string;
   readonly resets: number;
@@ -56,27 +56,27 @@ class Window implements Tracked {
     const { joins, settings, optimizerStates } = this.engine;
     this.#steppedAt = ++optimizerStates.clock;
     optimizerStates.track(this);
-    // Ranks come to a join with different counts.
+    // Ranks reach a join with different counts of passes, so each join resets the count.
     if (this.#joins !== joins) [this.#joins, this.#passes] = [joins, 0];
     this.#passes = (this.#passes + 1) % (settings.shared.backwardPasses * settings.shared.accumulationSteps);
     return this.#passes === 0;
   }
 
-  /** Adds nothing if it throws. */
+  /** Adds one pass's gradients to the sums, or nothing if it throws. */
   add(gradients: unknown): void {
-    const entries = sortedEntries(gradients, "the gradients");
+    const entries = sortedEntries(gradients, "the gradients") as [string, AnyElements][];
     for (const [key, values] of entries) checkGradient(key, values);
-    if (this.#signature === undefined) this.#begin(entries as [string, AnyElements][]);
-    for (const [key, values] of entries as [string, AnyElements][]) this.#checkShape(key, values);
-    for (const [key, values] of entries as [string, AnyElements][]) {
+    if (this.#signature === undefined) this.#begin(entries);
+    for (const [key, values] of entries) this.#checkShape(key, values);
+    for (const [key, values] of entries) {
       const sum = this.sums.get(key);
       if (sum) native.gradientAccumulate(sum, values);
       else this.sums.set(key, values.slice());
     }
   }
 
-  /** Adds the last pass and moves the sums into `task`. The window ends even if this throws, as it does on all ranks. */
-  close(gradients: unknown, task: Task): { sums: Gradients; residuals: Map<string, AnyElements> } {
+  /** Adds the last pass and moves the sums into `submission`. The window ends even if this throws, as on all ranks. */
+  close(gradients: unknown, submission: Submission): { sums: Gradients; residuals: Map<string, AnyElements> } {
     const { accumulationSteps, compression } = this.engine.settings.shared;
     const totals = this.sums;
     try {
@@ -86,15 +86,15 @@ class Window implements Tracked {
     }
     const sums = Object.fromEntries(totals) as Gradients;
     const residuals = new Map<string, AnyElements>();
-    task.op = "average";
+    submission.op = "average";
     for (const [key, sum] of sortedEntries(sums, "the gradients") as [string, AnyElements][]) {
-      const part = task.add(`${task.name}/${key}`, sum);
+      const tensor = submission.add(`${submission.name}/${key}`, sum);
       if (accumulationSteps > 1) native.gradientDivide(sum, accumulationSteps);
       // A checkpoint may bring residuals from a run that compressed.
       if (compression.type === "None" && !this.residuals.has(key)) continue;
-      part.residual = this.residuals.get(key) ?? new (elementType(part.dtype).Array)(sum.length);
-      residuals.set(key, part.residual);
-      if (!native.gradientAccumulate(sum, part.residual)) task.nonFinite = true;
+      tensor.residual = this.residuals.get(key) ?? new tensor.type.Array(sum.length);
+      residuals.set(key, tensor.residual);
+      if (!native.gradientAccumulate(sum, tensor.residual)) submission.nonFinite = true;
     }
     return { sums, residuals };
   }
@@ -106,10 +106,11 @@ class Window implements Tracked {
     }
     this.#signature = gradients.map(([key, values]) => `${key} ${shapeOf(values)}`).join();
     if (this.identity.named) return;
-    this.engine.optimizerStates.replace(this, (other) => other instanceof Window && this.#replaces(other));
+    this.engine.optimizerStates.replace(this, (other) => other instanceof Accumulator && this.#replaces(other));
   }
 
-  #replaces(other: Window): boolean {
+  /** Whether `other` trained the same gradients, and had stopped by the time this optimizer was made. */
+  #replaces(other: Accumulator): boolean {
     const alike = other.engine === this.engine && other.#signature === this.#signature && !other.identity.named;
     return alike && other.#steppedAt < this.identity.madeAt;
   }
@@ -134,10 +135,10 @@ function checkGradient(key: string, values: unknown): void {
   throw new DistributedError("tensor", `the gradient ${show(key)} must be ${allowed}, but is ${show(values)}`);
 }
 
-const CLOSE: Operation<Window, unknown> = {
+const CLOSE: OperationSpec<Accumulator, unknown> = {
   kind: "gradients",
   urgent: true,
-  prepare: (task, window, gradients) => window.close(gradients, task),
+  prepare: (submission, accumulator, gradients) => accumulator.close(gradients, submission),
 };
 
 export function createOptimizer<G extends Gradients<keyof G>>(
@@ -150,30 +151,35 @@ export function createOptimizer<G extends Gradients<keyof G>>(
     throw new DistributedError("configuration", `distributedOptimizer takes a function, not ${show(apply)}`);
   }
   const identity = { name, named, madeAt: ++currentEngine().optimizerStates.clock };
-  let latest: Window | undefined;
-  const currentWindow = () => {
+  let latest: Accumulator | undefined;
+  const current = () => {
     const engine = currentEngine();
     if (latest?.engine !== engine || latest.resets !== engine.optimizerStates.resets) {
-      latest = new Window(engine, identity);
+      latest = new Accumulator(engine, identity);
     }
     return latest;
   };
   return {
     async step(gradients) {
-      const window = currentWindow();
-      const { engine } = window;
+      const accumulator = current();
+      const { engine } = accumulator;
       engine.checkOpen(name);
-      if (!window.countPass()) {
-        window.add(gradients);
+      if (!accumulator.countPass()) {
+        accumulator.add(gradients);
         return false;
       }
-      const { sums, residuals }: ReturnType<Window["close"]> = await engine.submit(CLOSE, name, window, gradients);
-      // Only now, so that a shape which the ranks refused is not remembered.
-      for (const [key, residual] of residuals) window.residuals.set(key, residual);
+      const { sums, residuals }: ReturnType<Accumulator["close"]> = await engine.submit(
+        CLOSE,
+        name,
+        accumulator,
+        gradients,
+      );
+      // Residuals are kept only after the exchange, so that a shape which the ranks refused is not remembered.
+      for (const [key, residual] of residuals) accumulator.residuals.set(key, residual);
       await apply(sums as G);
       return true;
     },
     residuals: () =>
-      Object.fromEntries([...currentWindow().residuals].map(([key, rest]) => [key, rest.slice()])) as Partial<G>,
+      Object.fromEntries([...current().residuals].map(([key, rest]) => [key, rest.slice()])) as Partial<G>,
   };
 }

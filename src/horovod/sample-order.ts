@@ -13,7 +13,7 @@ export interface SamplerOptions {
   seed?: number;
 }
 
-/** Whom a sampler deals to: the `Horovod` object or a process set. */
+/** The ranks among which a sampler partitions the data: the `Horovod` object or a process set. */
 export interface Ranks {
   rank(): number;
   size(): number;
@@ -44,6 +44,7 @@ export function sampleOrder(samples: number, { shuffle = true, seed = 0 }: Sampl
   };
 }
 
+/** The inside-out Fisher-Yates shuffle, drawing from SplitMix32. */
 function shuffledIndices(length: number, seed: number, epoch: number): Uint32Array<ArrayBuffer> {
   const order = new Uint32Array(length);
   let state = Bun.hash.xxHash32(`${seed} ${epoch}`);

@@ -5,7 +5,7 @@ import { checkBatchSize, placeAmong, type Ranks, type SamplerOptions, sampleOrde
 
 const REMAINDERS = ["pad", "drop", "uneven"];
 
-/** How a `DistributedSampler` deals. Every rank passes the same. */
+/** Options of a `DistributedSampler`. Every rank passes the same. */
 export interface DistributedSamplerOptions extends SamplerOptions {
   /**
    * When the ranks do not divide the samples: "pad" repeats some (the default), "drop" leaves some out, and "uneven"
@@ -14,7 +14,7 @@ export interface DistributedSamplerOptions extends SamplerOptions {
   remainder?: "pad" | "drop" | "uneven";
 }
 
-/** Deals the indices of a data set to the ranks, like cards. Nothing in it is collective. */
+/** Partitions the indices of a data set among the ranks, round-robin. Nothing in it is collective. */
 export class DistributedSampler {
   readonly #ranks: Ranks;
   readonly #samples: number;

@@ -1,5 +1,5 @@
-// All that belongs to one world. Elastic training replaces it whenever the workers change.
-import { inspect } from "node:util";
+// The engines of one world. Elastic training replaces the session whenever the workers change.
+import { util } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
 import { collective } from "../collectives/index.ts";
 import type { Team } from "../collectives/team.ts";
@@ -54,7 +54,7 @@ export class Session {
   /** Collective. It leaves the world open. */
   close(): Promise<void> {
     this.#closed ??= (async () => {
-      // A rank that still waits in a collective of the program's gets a mismatch from this, and not a stall.
+      // A rank that still waits in a collective of the program's gets a mismatch error from this one, not a hang.
       const meeting = collective(
         contextOf(this.world),
         "shutdown",
@@ -88,7 +88,7 @@ function checkAlike(ranks: HorovodSettings["shared"][]): void {
   for (const [field, key] of Object.entries(KEYS) as [keyof typeof KEYS, string][]) {
     const odd = ranks.findIndex((settings) => !Bun.deepEquals(settings[field], ranks[0][field]));
     if (odd < 0) continue;
-    const side = (rank: number) => `rank ${rank} has ${inspect(ranks[rank][field], { breakLength: Infinity })}`;
+    const side = (rank: number) => `rank ${rank} has ${util().inspect(ranks[rank][field], { breakLength: Infinity })}`;
     const message = `all ranks need the same setting of ${key}, but ${side(0)} and ${side(odd)}`;
     throw new DistributedError("configuration", message, { pes: [odd] });
   }

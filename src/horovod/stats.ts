@@ -14,7 +14,7 @@ export interface HorovodStats {
   compressionRatio: number;
   /** Rounds in which the ranks had to compare names and shapes. */
   negotiations: number;
-  /** Operations that the cached agreement let through without that. */
+  /** Operations that the response cache let through without that. */
   cacheHits: number;
   /** Changes of the set of workers. */
   elasticEvents: number;
@@ -34,7 +34,7 @@ export class Counters implements Omit<HorovodStats, "compressionRatio"> {
   timelineEvents = 0;
 }
 
-export function snapshot(counters: Counters): HorovodStats {
+export function statsOf(counters: Counters): HorovodStats {
   const { compressedBytes, uncompressedBytes } = counters;
   return { ...counters, compressionRatio: uncompressedBytes ? compressedBytes / uncompressedBytes : 1 };
 }

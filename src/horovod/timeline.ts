@@ -4,14 +4,14 @@ import { DistributedError } from "../base/errors.ts";
 import { createTrace, finishTrace, type TraceArgs, TraceWriter } from "../base/trace-writer.ts";
 import type { Team } from "../collectives/team.ts";
 import type { TimelineSettings } from "./config/settings.ts";
-import type { Task } from "./engine/task.ts";
+import type { Submission } from "./engine/tensor-table.ts";
 import type { Counters } from "./stats.ts";
 
 /** Records the stages of one cycle. */
 export interface CycleRecord {
-  /** The stage that these tensors have been in since the last mark. */
+  /** Records that these tensors have been in `stage` since the last mark. */
   mark(tensors: readonly { name: string }[], stage: string, args?: TraceArgs): void;
-  /** The engine's buffers, in bytes. */
+  /** Records the sizes of the engine's buffers, in bytes. */
   memory(buffers: Record<string, number>): void;
 }
 
@@ -24,7 +24,7 @@ export class Timeline {
     this.#counters = counters;
   }
 
-  /** Collective. Rank 0's settings count. A file that a rank of an earlier world still writes is continued. */
+  /** Collective. Uses rank 0's settings. A file that a rank has open from an earlier world is continued. */
   async open(team: Team, own: TimelineSettings | undefined): Promise<void> {
     const ranks = await team.allgather({ host: hostname(), writing: this.#output !== undefined, settings: own });
     const { host, settings } = ranks[0];
@@ -48,7 +48,7 @@ export class Timeline {
     if (output && team.pe === 0) finishTrace(output.settings.path);
   }
 
-  /** A moment that concerns the whole job. It is never sampled away. */
+  /** Records an event of the whole job, whatever the sampling rate. */
   instant(name: string, args?: TraceArgs): void {
     const writer = this.#output?.writer;
     if (!writer) return;
@@ -58,7 +58,7 @@ export class Timeline {
   }
 
   /** Records the negotiation of a cycle that began at `start`, unless sampling skips the cycle. */
-  cycle(label: string, start: number, ready: Task[]): CycleRecord | undefined {
+  cycle(label: string, start: number, ready: Submission[]): CycleRecord | undefined {
     if (!this.#output || ready.length === 0) return undefined;
     const { writer, settings } = this.#output;
     const cycle = this.#cycles++;
@@ -73,9 +73,9 @@ export class Timeline {
       this.#counters.timelineEvents++;
     }
     const agreedAt = performance.now();
-    for (const task of ready) {
-      const stage = `NEGOTIATE_${task.kind === "gradients" ? "ALLREDUCE" : task.kind.toUpperCase()}`;
-      span(task.parts.length > 0 ? task.parts : [task], stage, task.submittedAt, agreedAt);
+    for (const submission of ready) {
+      const stage = `NEGOTIATE_${submission.kind === "gradients" ? "ALLREDUCE" : submission.kind.toUpperCase()}`;
+      span(submission.tensors.length > 0 ? submission.tensors : [submission], stage, submission.submittedAt, agreedAt);
     }
     let since = performance.now();
     return {

@@ -1,16 +1,13 @@
-// What stands behind the one `Horovod` object, and outlives any world.
+// The state behind the one `Horovod` object. It outlives each world of an elastic job.
 import type { DistributedError } from "../base/errors.ts";
 import type { TraceArgs } from "../base/trace-writer.ts";
 import type { World } from "../world/world.ts";
 import type { HorovodSettings } from "./config/settings.ts";
-import { elastic } from "./elastic/index.ts";
 import type { EngineContext } from "./engine/engine.ts";
-import { operationsOn } from "./operations.ts";
 import { OptimizerStates } from "./optimizer-states.ts";
 import { Session } from "./session.ts";
-import { Counters, snapshot } from "./stats.ts";
+import { Counters } from "./stats.ts";
 import { Timeline } from "./timeline.ts";
-import type { Horovod } from "./types.ts";
 
 export class Trainer implements EngineContext {
   readonly settings: HorovodSettings;
@@ -50,20 +47,4 @@ export class Trainer implements EngineContext {
     this.counters.elasticEvents++;
     this.timeline.instant(name, args);
   }
-}
-
-export function horovodOf(trainer: Trainer): Horovod {
-  return {
-    ...operationsOn(() => trainer.session.engine, trainer),
-    rank: () => trainer.rank,
-    get team() {
-      return trainer.session.world;
-    },
-    localRank: () => trainer.session.world.localPe,
-    localSize: () => trainer.session.world.localSize,
-    addProcessSet: (ranks) => trainer.session.addProcessSet(ranks),
-    elastic: (initial, train, options) => elastic(trainer, initial, train, options),
-    stats: () => snapshot(trainer.counters),
-    shutdown: () => trainer.session.world.shutdown(),
-  };
 }

@@ -1,5 +1,6 @@
-// A worker that leaves a step coordinator's loop waits for the others' next vote. If it left in mid-step they may be
-// waiting for it somewhere else, so it keeps asking them, and ends each wait that only it could have satisfied.
+// Deadlock detection for a worker that leaves a step coordinator's loop, which then waits for the others' next vote.
+// If it left in mid-step, the others may be waiting for it in a collective or a `recv`. So it probes them at intervals,
+// and they fail each wait that only the departed worker could have satisfied.
 import { DistributedError } from "../base/errors.ts";
 import type { Team } from "../collectives/team.ts";
 import { type ActiveMessage, activeMessage } from "../messages/active-message.ts";
@@ -7,19 +8,19 @@ import type { Stall, Wait } from "../runtime/stalls.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import { calledOn, HeldTeam } from "./held-team.ts";
 
-const REMINDER_MS = 100;
-/** After this many reminders in a row that found every worker waiting, a wait for no rank in particular is in vain. */
-const DEADLOCK_REMINDERS = 20;
-/** After this many, the others are taken to wait for something that Phyllo cannot see. */
-const PATIENCE_REMINDERS = 50;
-/** After this many, a `recv` or a collective that began in an earlier step is taken to be what they wait for. */
-const OVERDUE_REMINDERS = 100;
+const PROBE_MS = 100;
+/** After this many probes in a row found every worker waiting, a wait that names no rank counts as deadlocked. */
+const DEADLOCK_PROBES = 20;
+/** After this many probes, the others are taken to wait for something that Phyllo cannot see. */
+const PATIENCE_PROBES = 50;
+/** After this many probes, a `recv` or a collective that began in an earlier step is failed too. */
+const OVERDUE_PROBES = 100;
 
 export const LEFT_ADVICE = "It threw, or broke out of the step coordinator's epoch in mid-step.";
 
-/** For layers that run collectives of their own, and so must release the others themselves. */
+/** Hooks for a layer that runs collectives of its own, as Horovod does, and so must release the others itself. */
 export const departures = {
-  /** Called again and again for as long as this worker waits. */
+  /** Called at each probe. */
   listeners: new Set<() => void>(),
   /** The teams of those layers. */
   ownTeams: new WeakSet<TeamContext>(),
@@ -30,18 +31,18 @@ export const departures = {
   },
 };
 
-/** What a worker that has left tells the others, again and again. */
-interface Reminder {
+/** What a worker that has left sends to the others. */
+interface Probe {
   rank: number;
   /** How many votes it has seen end. A worker that has seen more has gone on, and gives no answer. */
   finished: number;
-  /** Whether to fail waits for no rank in particular too. */
+  /** Whether to fail waits that name no rank too, such as `recvAny`. */
   deadlocked: boolean;
   /** Whether to fail waits for this worker that began before the step too. */
   overdue: boolean;
 }
 
-/** What a worker that was reminded of a departure is doing. */
+/** What a probed worker is doing. */
 interface Answer {
   /** Whether it is at the vote, or in a wait that it began in this step. */
   waiting: boolean;
@@ -56,7 +57,7 @@ export class Votes {
   /** How many epochs are running, one inside another. */
   depth = 0;
   readonly #context: TeamContext;
-  readonly #remind: ActiveMessage<[Reminder], Answer | undefined>;
+  readonly #probe: ActiveMessage<[Probe], Answer | undefined>;
   #finished = 0;
   /** More than one if this worker has gone on to another epoch while its last vote is outstanding. */
   #voting = 0;
@@ -64,7 +65,7 @@ export class Votes {
   #older: ReadonlySet<Wait> = new Set();
   /** By team, how many collectives were called before this step. The others may call those after the loop. */
   readonly #calledBefore = new WeakMap<TeamContext, number>();
-  /** Waits that one reminder has found. The next fails them, as a message sent just before may have been on its way. */
+  /** Waits that one probe has found. The next fails them, as a message sent just before may have been on its way. */
   readonly #suspected = new WeakSet<Wait>();
 
   static of(team: Team): Votes {
@@ -76,8 +77,8 @@ export class Votes {
 
   private constructor(team: Team) {
     this.#context = contextOf(team);
-    this.#remind = activeMessage(team, "phyllo/training departure", (reminder: Reminder) =>
-      reminder.finished === this.#finished ? this.#answer(reminder) : undefined,
+    this.#probe = activeMessage(team, "phyllo/training departure", (probe: Probe) =>
+      probe.finished === this.#finished ? this.#answer(probe) : undefined,
     );
   }
 
@@ -104,15 +105,15 @@ export class Votes {
     const { promise, resolve, reject } = Promise.withResolvers<T | undefined>();
     const held = new Map<TeamContext, HeldTeam>();
     const hold = (team: TeamContext) => held.getOrInsertComputed(team, () => new HeldTeam(team));
-    let [reminders, allWaiting, asking, over] = [0, 0, false, false];
-    const remind = async () => {
+    let [probes, allWaiting, asking, over] = [0, 0, false, false];
+    const probeAll = async () => {
       for (const listener of departures.listeners) listener();
       if (asking) return;
       asking = true;
       // A PE outside the team may yet end a wait, and a deliberate stop must not fail for its being slow.
-      const deadlocked = allWaiting >= DEADLOCK_REMINDERS && (!deliberate || size === runtime.leaders.length);
-      const overdue = reminders >= OVERDUE_REMINDERS && !deliberate;
-      const answers = await this.#remind.callAll({ rank, finished: this.#finished, deadlocked, overdue });
+      const deadlocked = allWaiting >= DEADLOCK_PROBES && (!deliberate || size === runtime.leaders.length);
+      const overdue = probes >= OVERDUE_PROBES && !deliberate;
+      const answers = await this.#probe.callAll({ rank, finished: this.#finished, deadlocked, overdue });
       asking = false;
       if (over) return;
       for (const team of this.#otherTeams()) {
@@ -120,17 +121,22 @@ export class Votes {
         while ((held.get(team)?.called ?? calledOn(team)) < called) refuseCollective(hold(team), rank);
       }
       allWaiting = answers.every((answer) => answer?.waiting) ? allWaiting + 1 : 0;
-      if (++reminders !== PATIENCE_REMINDERS || deliberate) return;
+      if (++probes !== PATIENCE_PROBES || deliberate) return;
       for (const team of this.#otherTeams()) hold(team);
       resolve(undefined);
     };
     departures.count++;
-    // A lost rank is reported by the vote.
-    const timer = setInterval(() => remind().catch(() => {}), REMINDER_MS);
+    const stopProbing = runtime.stalls.watch({
+      limits: { stallWarningMs: PROBE_MS, timeoutMs: Infinity },
+      repeats: true,
+      // A lost rank is reported by the vote.
+      warn: () => void probeAll().catch(() => {}),
+      timeOut() {},
+    });
     this.cast(() => vote(hold(this.#context)))
       .finally(() => {
         over = true;
-        clearInterval(timer);
+        stopProbing();
         departures.count--;
         for (const team of held.values()) team.release();
       })
@@ -138,8 +144,8 @@ export class Votes {
     return promise;
   }
 
-  /** Runs on every member, for the one that has left. */
-  #answer({ rank, deadlocked, overdue }: Reminder): Answer {
+  /** Answers a probe, and fails this worker's hopeless waits. */
+  #answer({ rank, deadlocked, overdue }: Probe): Answer {
     if (this.#voting > 0) return { waiting: true, called: new Map() };
     const { runtime, worldPes } = this.#context;
     let waiting = false;
@@ -147,8 +153,8 @@ export class Votes {
       const isNew = !this.#older.has(wait);
       waiting ||= isNew;
       const { text, pes } = wait.describe() as Stall;
-      const inVain = pes.length === 0 ? isNew && deadlocked : (isNew || overdue) && pes.includes(worldPes[rank]);
-      if (!inVain) continue;
+      const hopeless = pes.length === 0 ? isNew && deadlocked : (isNew || overdue) && pes.includes(worldPes[rank]);
+      if (!hopeless) continue;
       const message = `${text}, but rank ${rank} has left its loop. ${LEFT_ADVICE}`;
       if (!this.#suspected.has(wait)) this.#suspected.add(wait);
       else wait.fail(new DistributedError("parallelism", message, { pes: [worldPes[rank]], strategy: "data" }));
@@ -167,7 +173,7 @@ export class Votes {
   }
 }
 
-/** Meets a collective that another worker has called without this one, and so rejects it on all members. */
+/** Matches a collective that another worker has called without this one, and so rejects it on all members. */
 function refuseCollective(team: HeldTeam, rank: number): void {
   const error = new DistributedError("parallelism", `rank ${rank} has left its loop. ${LEFT_ADVICE}`);
   team.run("a collective", (steps) => steps.gatherAttempts(() => Promise.reject(error))).catch(() => {});

@@ -1,15 +1,15 @@
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
-import { PACK, type Parcel } from "../codec/index.ts";
+import { type HandleRef, PACK } from "../codec/index.ts";
 import type { Team } from "../collectives/team.ts";
 import { CONTEXT, contextOf } from "../runtime/team-context.ts";
 import type { Registered } from "./backends.ts";
-import { pointToPoint } from "./mailbox.ts";
+import { pointToPoint } from "./point-to-point.ts";
 import { type Backend, OPERATIONS, type ProcessGroup } from "./types.ts";
 
 type Calls = Record<string, ((...args: unknown[]) => unknown) | undefined>;
 
-/** What stands behind a `ProcessGroup`: a team, the backend that carries its calls, and its subgroups. */
+/** The state behind a `ProcessGroup`: a team, the backend that carries its calls, and its subgroups. */
 export class Group {
   readonly #team: Team;
   readonly #transport: string;
@@ -68,7 +68,7 @@ export class Group {
   #destroy(): Promise<void> {
     const context = contextOf(this.#team);
     const destroy = async () => {
-      // The world's end is that of all its teams.
+      // Team 0 is the world, whose shutdown ends all other teams too.
       if (context.id !== 0) for (const subgroup of [...this.#subgroups]) await subgroup.#destroy();
       if (context.id === 0 || !context.ended) await this.#end();
       if (context.id !== 0) await this.closeBackends();
@@ -81,7 +81,7 @@ export class Group {
     return this.#destroyed;
   }
 
-  /** A plain object, so that a backend can spread it. */
+  /** Makes the `ProcessGroup`. It is a plain object, so that a backend can spread it. */
   #facade(backend: string, carrier: Backend, custom: Registered | undefined): ProcessGroup {
     const team = this.#team;
     const carried = OPERATIONS.map((name) => {
@@ -114,7 +114,7 @@ export class Group {
     };
     return Object.assign(group, {
       [CONTEXT]: contextOf(team),
-      [PACK]: () => (team as unknown as { [PACK](): Parcel })[PACK](),
+      [PACK]: () => (team as unknown as { [PACK](): HandleRef })[PACK](),
       [Bun.inspect.custom]: () => `ProcessGroup "${team.name}" (rank ${team.pe} of ${team.size}, on ${backend})`,
     });
   }

@@ -1,11 +1,12 @@
-import { Draws } from "./draws.ts";
+import { UndoLog } from "./undo-log.ts";
 
-/** What a worker has to say before a step. Each is one bit of the vote. */
+/** A worker's status before a step. Each is one bit, so that a bitwise-or allreduce combines them. */
 export const Status = {
   ready: 1,
   exhausted: 2,
-  /** By `stop()` or its signal. */
+  /** `stop()` was called, or the signal has aborted. */
   stopping: 4,
+  /** Its loader has thrown. */
   failed: 8,
   /** It has left the loop after `stop()` or its signal. */
   stopped: 16,
@@ -20,9 +21,9 @@ export interface Report<T = unknown> {
   error?: unknown;
 }
 
-/** Turns whatever a worker's batches do into a report. */
+/** Pulls a worker's batches, and reports an end, an exception or a stop as a status. */
 export class Loader<T> {
-  readonly draws = new Draws();
+  readonly undoLog = new UndoLog();
   readonly #batches: AsyncGenerator<T, void>;
 
   constructor(batches: Iterable<T> | AsyncIterable<T>) {
@@ -40,7 +41,7 @@ export class Loader<T> {
       resolve(report);
     };
     signal.addEventListener("abort", stop, { once: true });
-    this.draws
+    this.undoLog
       .during(() => this.#batches.next())
       .then(
         ({ done, value }) => settle(done ? { status: Status.exhausted } : { status: Status.ready, batch: value }),
@@ -51,9 +52,9 @@ export class Loader<T> {
 
   /** A loader that a stop left in mid-load is not waited for. */
   async close(): Promise<void> {
-    this.draws.close();
+    this.undoLog.close();
     const closed = this.#batches.return();
-    if (this.draws.loading) closed.catch(() => {});
+    if (this.undoLog.loading) closed.catch(() => {});
     else await closed;
   }
 }

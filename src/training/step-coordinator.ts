@@ -8,9 +8,9 @@ import type { HeldTeam } from "./held-team.ts";
 import { Loader, type Report, Status } from "./loader.ts";
 
 /**
- * A ballot has the status in these bytes, an odd number so that it cannot be taken for one of the program's own
- * collectives. Then comes a bit for each rank, which says that it has `left`, and a spare byte for each enclosing epoch,
- * so that the vote of an outer loop cannot be taken for that of an inner one.
+ * A ballot is one worker's input to the vote, a bitwise-or allreduce. It starts with the status, repeated for so many
+ * bytes, an unusual length that keeps the vote from matching an allreduce of the program's. Then comes a bit for each
+ * rank that has `left`, and a byte for each enclosing epoch, so that an outer loop's vote cannot match an inner one's.
  */
 const STATUS_BYTES = 13;
 /** How many of the others' collectives a worker that leaves in mid-step will refuse. */
@@ -82,7 +82,7 @@ export class StepCoordinator {
         const ballot = await this.#votes.cast(() => this.#team.allreduce(this.#ballot(report.status, depth), "or"));
         finished = ballot[0] === Status.exhausted;
         if (ballot[0] !== Status.ready && !finished) return await this.#conclude(ballot, report);
-        loader.draws.keep();
+        loader.undoLog.keep();
         if (finished) return;
         this.#steps++;
         inStep = true;
@@ -103,13 +103,13 @@ export class StepCoordinator {
   }
 
   /**
-   * If this worker left in mid-step, its vote meets one of the step's collectives and both fail. That brings the
+   * If this worker left in mid-step, its vote mismatches one of the step's collectives and both fail. That brings the
    * others out of their loops to vote too.
    */
   async #leave(deliberate: boolean, depth: number): Promise<void> {
     const status = deliberate ? Status.stopped : Status.left;
     const vote = (steps: Steps) => steps.allreduce(this.#ballot(status, depth), "or");
-    const insist = async (team: HeldTeam) => {
+    const voteUntilMatched = async (team: HeldTeam) => {
       for (let refusals = 0; ; refusals++) {
         const ballot = await team.run("the end of its step coordinator's loop", vote).catch((error) => {
           if (error?.kind !== "parallelism" || refusals === MOST_REFUSALS) throw error;
@@ -117,7 +117,7 @@ export class StepCoordinator {
         if (ballot) return ballot;
       }
     };
-    const ballot = await this.#votes.depart(insist, deliberate);
+    const ballot = await this.#votes.depart(voteUntilMatched, deliberate);
     if (ballot) return this.#conclude(ballot, { status });
     // The others will either leave in this step too, or get an error.
     this.#stoppedBy = this.#ranks;
@@ -134,7 +134,7 @@ export class StepCoordinator {
     return ballot;
   }
 
-  /** Ends an epoch early. After a worker has `left` it takes no further collective, as that one may have gone on. */
+  /** Ends an epoch early. If any worker has `left`, it calls no collective, as that worker may have gone on. */
   async #conclude(ballot: Uint8Array, report: Report): Promise<void> {
     if (!(ballot[0] & Status.left)) return this.#settle(report);
     const left = this.#ranks.filter((rank) => ballot[STATUS_BYTES + (rank >> 3)] & (1 << (rank & 7)));

@@ -44,6 +44,17 @@ await suite({
     assert.deepEqual([commits, restoreSnapshot(snapshot).step, workers], [5, 5, 0]);
   }),
 
+  "without a checkpoint, a worker may catch its own error from train while the others return": (world) =>
+    withHorovod(world, {}, async (hvd) => {
+      const steps = async (_, commit) => {
+        await commit();
+        if (world.pe === 1) throw new Error("alone");
+        return "done";
+      };
+      const outcome = await hvd.elastic({}, steps).catch((error) => error.message);
+      assert.deepEqual((await world.allgather(outcome)).slice(0, 2), ["done", "alone"]);
+    }),
+
   "a resumed run gives the same bits as an unbroken one": withCheckpoint(async (world, path) => {
     const configs = [
       compressing("TopK", { k: 0.1 }),

@@ -1,5 +1,6 @@
+import { horovodOf } from "../../src/horovod/api.ts";
 import { resolveHorovodSettings } from "../../src/horovod/config/settings.ts";
-import { horovodOf, Trainer } from "../../src/horovod/trainer.ts";
+import { Trainer } from "../../src/horovod/trainer.ts";
 
 /** Runs `body` with a Horovod layer of its own over `world`, since the public `init` works once in a process. */
 export async function withHorovod(world, config, body) {

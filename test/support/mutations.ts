@@ -1,14 +1,17 @@
 // Seeded mutation of valid inputs, for fuzzing the decoders of values and checkpoints.
 import { byMatrix } from "./matrix.ts";
 
-/** How many inputs to try. PHYLLO_TEST_FUZZ multiplies it, for a long run. */
-export const fuzzRounds = (narrow: number) => byMatrix(narrow, 5 * narrow) * Number(process.env.PHYLLO_TEST_FUZZ ?? 1);
+/** For a long run: multiplies the number of inputs, and changes the seeds. */
+const SCALE = Number(process.env.PHYLLO_TEST_FUZZ ?? 1);
+
+/** How many inputs to try. */
+export const fuzzRounds = (narrow: number) => byMatrix(narrow, 5 * narrow) * SCALE;
 
 export class Mutator {
   #state: number;
 
   constructor(seed: number) {
-    this.#state = seed;
+    this.#state = seed * SCALE;
   }
 
   /** A whole number below `limit`, by xorshift. */

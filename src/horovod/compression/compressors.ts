@@ -11,20 +11,20 @@ const PACKED = ["Fp16", "TopK", "Threshold", "Gaussian", "Quantization"];
 /** The bytes of a sparse payload that holds only its count, 0. */
 const EMPTY_SPARSE_PAYLOAD = 4;
 
-/** Each rank packs a payload of its own. */
+/** A compressor for which each rank packs a payload of its own. */
 export interface PackedCompressor {
   /** The payload's size follows from the length, and a tensor may be compressed in pieces. */
   readonly divisible: boolean;
   /** `compress` needs scratch space as long as the tensor. */
   readonly needsScratch: boolean;
   payloadLimit(values: AnyElements): number;
-  /** Returns the payload's size, and leaves what it lacks in `residual`. */
+  /** Returns the payload's size, and leaves in `residual` what the payload lacks. */
   compress(values: AnyElements, residual: AnyElements, scratch: AnyElements, payload: Uint8Array, seed: number): number;
   /** Returns how much of `payload` was this tensor's. */
   addDecompressed(payload: Uint8Array, sum: AnyElements): number;
 }
 
-/** All ranks draw the same positions, so only values travel. */
+/** A compressor for which all ranks draw the same positions, so that only values travel. */
 export interface SampledCompressor {
   draw(length: number, seed: number): Uint32Array;
 }
@@ -46,7 +46,7 @@ function normalTails(sigma: number): number {
  */
 function gaussian(sigma: number): PackedCompressor {
   const outliers = packed("Gaussian", sigma);
-  // Both write the same form of payload.
+  // The receiver need not know which was used, as both write a sparse payload.
   const largest = packed("TopK", Math.max(normalTails(sigma), Number.MIN_VALUE));
   return {
     ...outliers,

@@ -1,14 +1,15 @@
-// Averages gradients over the ranks while sending only their compressed forms.
+// Averages compressed gradients, with error feedback. Values at shared random positions take an allreduce. Other
+// payloads take an allgather, or a reduce-scatter by alltoall and then an allgather where that sends less.
 import type { AnyElements, DType } from "../../base/dtype.ts";
 import type { Team } from "../../collectives/team.ts";
 import { native } from "../../native/index.ts";
 import type { CompressionSettings, HorovodSettings } from "../config/settings.ts";
 import { Scratch } from "../engine/scratch.ts";
-import type { Part, Task } from "../engine/task.ts";
+import type { Submission, Tensor } from "../engine/tensor-table.ts";
 import type { CycleRecord } from "../timeline.ts";
 import { BUCKET, compressorFor, type PackedCompressor, type SampledCompressor } from "./compressors.ts";
 
-/** A range of one part. */
+/** A range of one tensor. */
 interface Piece {
   readonly index: number;
   readonly begin: number;
@@ -19,21 +20,21 @@ function total(numbers: number[]): number {
   return numbers.reduce((sum, value) => sum + value, 0);
 }
 
-/** Cuts the parts, laid end to end, into `count` runs of about the same length. */
-function cut(parts: Part[], count: number): Piece[][] {
-  const runs = Array.from({ length: count }, (): Piece[] => []);
-  const share = Math.ceil(total(parts.map((part) => part.length)) / count);
+/** Cuts the tensors, laid end to end, into `count` shards of about the same length. */
+function cut(tensors: Tensor[], count: number): Piece[][] {
+  const shards = Array.from({ length: count }, (): Piece[] => []);
+  const share = Math.ceil(total(tensors.map((tensor) => tensor.length)) / count);
   let offset = 0;
-  for (const [index, { data, length }] of parts.entries()) {
+  for (const [index, { data, length }] of tensors.entries()) {
     for (let begin = 0; begin < length; ) {
-      const run = Math.floor(offset / share);
-      const piece = data.subarray(begin, begin + Math.ceil(((run + 1) * share - offset) / BUCKET) * BUCKET);
-      runs[run].push({ index, begin, data: piece });
+      const shard = Math.floor(offset / share);
+      const piece = data.subarray(begin, begin + Math.ceil(((shard + 1) * share - offset) / BUCKET) * BUCKET);
+      shards[shard].push({ index, begin, data: piece });
       begin += piece.length;
       offset += piece.length;
     }
   }
-  return runs;
+  return shards;
 }
 
 function pack(pieces: Piece[], buffer: AnyElements): void {
@@ -44,18 +45,18 @@ function pack(pieces: Piece[], buffer: AnyElements): void {
   }
 }
 
-function unpack(buffer: AnyElements, parts: Part[]): void {
+function unpack(buffer: AnyElements, tensors: Tensor[]): void {
   let offset = 0;
-  for (const { data } of parts) {
+  for (const { data } of tensors) {
     data.set(buffer.subarray(offset, offset + data.length) as never);
     offset += data.length;
   }
 }
 
-/** A rank that has joined keeps no residual. */
-function residualOf(part: Part): AnyElements {
-  part.residual ??= part.data.slice();
-  return part.residual;
+/** A rank in `join` has no residual, so it gets one to throw away. */
+function residualOf(tensor: Tensor): AnyElements {
+  tensor.residual ??= tensor.data.slice();
+  return tensor.residual;
 }
 
 export class CompressedExchange {
@@ -79,81 +80,86 @@ export class CompressedExchange {
     return total([...this.#scratch.values()].map((scratch) => scratch.bytes));
   }
 
-  /** Decides, alike on every rank, whether this exchange is compressed. */
-  schedule(task: Task): void {
+  /** Decides, in the same way on every rank, whether this exchange is compressed. */
+  schedule(submission: Submission): void {
     if (!this.#compressor) return;
     const { warmupSteps, period } = this.#settings;
-    const step = this.#countExchange(task.name);
-    if (step > warmupSteps && (step - warmupSteps) % period === 0 && !task.nonFinite) task.compressedStep = step;
+    const step = this.#countExchange(submission.name);
+    if (step > warmupSteps && (step - warmupSteps) % period === 0 && !submission.nonFinite)
+      submission.compressedStep = step;
   }
 
-  /** Collective. Works in place on parts of one type, and resolves to the compressed size of each. */
-  average(parts: Part[], record: CycleRecord | undefined): Promise<number[]> {
+  /** Collective. Works in place on tensors of one type, and resolves to the compressed size of each. */
+  average(tensors: Tensor[], record: CycleRecord | undefined): Promise<number[]> {
     const compressor = this.#compressor as PackedCompressor | SampledCompressor;
-    return "draw" in compressor ? this.#sampled(compressor, parts, record) : this.#packed(compressor, parts, record);
+    return "draw" in compressor
+      ? this.#sampled(compressor, tensors, record)
+      : this.#packed(compressor, tensors, record);
   }
 
-  async #sampled(compressor: SampledCompressor, parts: Part[], record: CycleRecord | undefined): Promise<number[]> {
-    const positions = parts.map((part) => compressor.draw(part.length, this.#seed(part, "all")));
-    const sent = this.#view("payload", parts[0], parts[0].dtype, total(positions.map((drawn) => drawn.length)));
+  async #sampled(compressor: SampledCompressor, tensors: Tensor[], record: CycleRecord | undefined): Promise<number[]> {
+    const positions = tensors.map((tensor) => compressor.draw(tensor.length, this.#seed(tensor, "all")));
+    const sent = this.#view("payload", tensors[0], tensors[0].dtype, total(positions.map((drawn) => drawn.length)));
     let offset = 0;
     const values = positions.map(({ length }) => {
       offset += length;
       return sent.subarray(offset - length, offset);
     });
-    for (const [index, part] of parts.entries()) {
-      native.gradientTake(part.data, positions[index], values[index], residualOf(part));
+    for (const [index, tensor] of tensors.entries()) {
+      native.gradientTake(tensor.data, positions[index], values[index], residualOf(tensor));
     }
-    record?.mark(parts, "COMPRESS");
+    record?.mark(tensors, "COMPRESS");
     await this.#team.allreduce(sent, "mean");
-    record?.mark(parts, "ALLREDUCE", { tensors: parts.length, bytes: sent.byteLength });
-    for (const [index, part] of parts.entries()) native.gradientSpread(part.data, positions[index], values[index]);
-    record?.mark(parts, "DECOMPRESS");
+    record?.mark(tensors, "ALLREDUCE", { tensors: tensors.length, bytes: sent.byteLength });
+    for (const [index, tensor] of tensors.entries())
+      native.gradientSpread(tensor.data, positions[index], values[index]);
+    record?.mark(tensors, "DECOMPRESS");
     return values.map((chosen) => chosen.byteLength);
   }
 
-  async #packed(compressor: PackedCompressor, parts: Part[], record: CycleRecord | undefined): Promise<number[]> {
+  async #packed(compressor: PackedCompressor, tensors: Tensor[], record: CycleRecord | undefined): Promise<number[]> {
     const team = this.#team;
-    const { dtype } = parts[0];
-    const limit = total(parts.map((part) => compressor.payloadLimit(part.data)));
-    // Sending a payload to every rank costs more with each rank, and soon more than sending the tensors whole. From
-    // there on each rank sums one run, and shares the result.
-    const shared = compressor.divisible && (team.size - 1) * limit > total(parts.map((part) => part.data.byteLength));
-    const runs = cut(parts, shared ? team.size : 1);
+    const { dtype } = tensors[0];
+    const limit = total(tensors.map((tensor) => compressor.payloadLimit(tensor.data)));
+    // Sending a payload to every rank costs more with each rank, and soon more than sending the tensors
+    // uncompressed. From there on each rank sums one shard, and an allgather spreads the sums.
+    const sharded =
+      compressor.divisible && (team.size - 1) * limit > total(tensors.map((tensor) => tensor.data.byteLength));
+    const shards = cut(tensors, sharded ? team.size : 1);
 
-    const room = this.#view("payload", parts[0], "u8", limit);
-    const sizes = parts.map(() => 0);
+    const room = this.#view("payload", tensors[0], "u8", limit);
+    const sizes = tensors.map(() => 0);
     let bytes = 0;
     const compress = ({ index, begin, data }: Piece) => {
-      const part = parts[index];
-      const residual = residualOf(part).subarray(begin, begin + data.length);
-      const scratch = this.#view("selection", part, dtype, compressor.needsScratch ? data.length : 0);
-      const seed = this.#seed(part, `${team.pe} ${begin}`);
+      const tensor = tensors[index];
+      const residual = residualOf(tensor).subarray(begin, begin + data.length);
+      const scratch = this.#view("selection", tensor, dtype, compressor.needsScratch ? data.length : 0);
+      const seed = this.#seed(tensor, `${team.pe} ${begin}`);
       const size = compressor.compress(data, residual, scratch, room.subarray(bytes), seed);
       sizes[index] += size;
       bytes += size;
       return size;
     };
-    const counts = runs.map((run) => total(run.map(compress)));
-    record?.mark(parts, "COMPRESS");
+    const counts = shards.map((shard) => total(shard.map(compress)));
+    record?.mark(tensors, "COMPRESS");
 
     const payload = room.subarray(0, bytes);
-    const received = await (shared ? team.alltoallFlat(payload, counts) : team.allgatherFlat(payload));
-    const own = runs[shared ? team.pe : 0];
-    record?.mark(parts, "ALLREDUCE", { tensors: parts.length, bytes });
+    const received = await (sharded ? team.alltoallFlat(payload, counts) : team.allgatherFlat(payload));
+    const own = shards[sharded ? team.pe : 0];
+    record?.mark(tensors, "ALLREDUCE", { tensors: tensors.length, bytes });
     this.#sum(compressor, received.data, own);
-    record?.mark(parts, "DECOMPRESS");
+    record?.mark(tensors, "DECOMPRESS");
 
-    if (shared) {
-      const sums = this.#view("payload", parts[0], dtype, total(own.map((piece) => piece.data.length)));
+    if (sharded) {
+      const sums = this.#view("payload", tensors[0], dtype, total(own.map((piece) => piece.data.length)));
       pack(own, sums);
-      unpack((await team.allgatherFlat<AnyElements>(sums)).data, parts);
-      record?.mark(parts, "ALLGATHER", { bytes: sums.byteLength });
+      unpack((await team.allgatherFlat<AnyElements>(sums)).data, tensors);
+      record?.mark(tensors, "ALLGATHER", { bytes: sums.byteLength });
     }
     return sizes;
   }
 
-  /** Adds in rank order, so that every rank and every run gets the same bits. */
+  /** Adds in rank order, so that every rank, in every run of the job, gets the same bits. */
   #sum(compressor: PackedCompressor, payloads: Uint8Array, pieces: Piece[]): void {
     for (const { data } of pieces) data.fill(0 as never);
     for (let rank = 0, offset = 0; rank < this.#team.size; rank++) {
@@ -162,12 +168,12 @@ export class CompressedExchange {
     for (const { data } of pieces) native.gradientDivide(data, this.#team.size);
   }
 
-  #seed(part: Part, scope: string): number {
-    return Bun.hash.xxHash32(`${this.#settings.seed} ${part.task.compressedStep} ${scope} ${part.name}`);
+  #seed(tensor: Tensor, scope: string): number {
+    return Bun.hash.xxHash32(`${this.#settings.seed} ${tensor.submission.compressedStep} ${scope} ${tensor.name}`);
   }
 
-  #view<D extends DType>(purpose: string, part: Part, dtype: D, length: number): AnyElements<D> {
-    const key = this.#shareScratch ? purpose : `${purpose} ${part.name}`;
+  #view<D extends DType>(purpose: string, tensor: Tensor, dtype: D, length: number): AnyElements<D> {
+    const key = this.#shareScratch ? purpose : `${purpose} ${tensor.name}`;
     const scratch = this.#scratch.get(key) ?? new Scratch(this.#team, Infinity);
     this.#scratch.set(key, scratch);
     return scratch.view(dtype, length);

@@ -1,10 +1,10 @@
-// From a file or an object to values that a schema has checked.
+// Reads a configuration file, and checks a configuration against its schema.
 import { readFileSync, statSync } from "node:fs";
 import type { z } from "zod";
 import { DistributedError } from "../../base/errors.ts";
 import { formatBytes, show } from "../../base/format.ts";
 
-/** The YAML parser takes time by the square of the number of keys. */
+/** A limit is needed because the YAML parser's time is quadratic in the number of keys. */
 const LARGEST_FILE = 64 * 1024;
 
 /** `source` is a file's path, or says where else the value came from. */

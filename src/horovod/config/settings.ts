@@ -1,4 +1,4 @@
-// What is in force: a HOROVOD_* variable, else the configuration, else the default.
+// Resolves each setting: from a HOROVOD_* variable, else from the configuration, else to its default.
 import { resolve } from "node:path";
 import { show } from "../../base/format.ts";
 import { didYouMean } from "../../base/suggest.ts";
@@ -35,10 +35,10 @@ export interface ElasticSettings {
 }
 
 export interface HorovodSettings {
-  /** What all ranks must have alike. */
+  /** The settings that must be the same on all ranks. */
   shared: {
     compression: CompressionSettings;
-    /** The most bytes that travel as one; 0 when fusion is off. */
+    /** The fusion threshold; 0 when fusion is off. */
     fusionBytes: number;
     cacheCapacity: number;
     hierarchy: Hierarchy;
@@ -118,7 +118,7 @@ export function resolveHorovodSettings(input?: unknown, environment = process.en
 
 type Spelling = [key: string, value: number | null | undefined];
 
-/** A setting with two spellings. */
+/** The value of a setting that has two keys. They must agree if both are given. */
 function either(source: string, [firstKey, first]: Spelling, [secondKey, second]: Spelling) {
   const value = first ?? second;
   if (value === (second ?? first) || typeof value !== "number") return value;
@@ -183,7 +183,7 @@ function resolveElastic(section: NonNullable<Config["elastic"]>, source: string)
   };
 }
 
-/** Not an error, since images and job scripts set HOROVOD_* variables for other programs too. */
+/** An unknown variable is not an error, since images and job scripts set HOROVOD_* variables for other programs too. */
 function warningsAbout(variables: string[]): string[] {
   const known = Object.keys(environmentSchema.shape);
   return variables

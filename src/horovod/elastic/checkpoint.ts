@@ -179,7 +179,7 @@ export async function prepareCheckpoint(path: string): Promise<void> {
   }
 }
 
-/** A rename would replace a link and leave its target stale. `realpath` cannot do this, as the target may not exist yet. */
+/** A rename would replace a link and leave its target stale. `realpath` fails if the target does not exist yet. */
 async function followLinks(path: string, left = MOST_LINKS): Promise<string> {
   const target = await readlink(path).catch(() => undefined);
   if (target === undefined || left === 0) return path;

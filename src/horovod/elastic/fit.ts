@@ -125,7 +125,7 @@ class Comparison {
     if (key !== undefined) this.#differ(`${path}${stepTo(key)} is in the checkpoint, but not in this program`, true);
   }
 
-  /** With a recorded outline every difference rules the checkpoint out; without one, only a difference that `isClear`. */
+  /** With a recorded outline every difference rules the checkpoint out; without one, only one that `isClear`. */
   #differ(difference: string, isClear: boolean): void {
     if (this.#recorded || isClear) throw new DistributedError("configuration", difference);
     this.doubts.push(difference);

@@ -1,3 +1,4 @@
+// Commits: each worker keeps the last one in memory, and after a change of workers the newest is broadcast to all.
 import { DistributedError } from "../../base/errors.ts";
 import { complain } from "../../bootstrap/exit.ts";
 import { collective, type Steps } from "../../collectives/index.ts";
@@ -10,7 +11,7 @@ import { type Outline, outlineOf } from "./fit.ts";
 import { restoreSnapshot, takeSnapshot } from "./snapshot.ts";
 import type { ElasticOptions } from "./types.ts";
 
-/** Ranks a checkpoint below any state in memory, and the initial state below that. */
+/** Generation numbers that order a checkpoint before any commit in memory, and the initial state before that. */
 const [FROM_FILE, INITIAL] = [-1, -2];
 const NOTHING = new Uint8Array();
 
@@ -32,7 +33,7 @@ interface Commit extends Copy {
   origin: number;
 }
 
-/** A worker's own part in a commit. */
+/** What the caller adds to a commit. */
 export interface Committer<V> {
   /** Runs before the checkpoint is written. `differs` says whether the state has changed since the last commit. */
   prepare?(commits: number, differs: () => boolean): Promise<void>;
@@ -43,9 +44,9 @@ export interface Committer<V> {
 export class History {
   readonly #options: ElasticOptions;
   readonly #outline: Outline;
-  /** The newest that every worker is known to have called. */
+  /** The newest commit that every worker is known to have called. */
   #last: Commit;
-  /** Those that this worker has called since, oldest first. Another worker may know that all have called the first. */
+  /** The commits that this worker has called since, oldest first. The first may have resolved on another worker. */
   #pending: Copy[] = [];
   /** Whether the last commit has yet to go to the checkpoint. The same on all workers. */
   #unsaved = false;
@@ -58,7 +59,7 @@ export class History {
     this.#outline = options.checkpoint ? outlineOf(initial) : new Map();
   }
 
-  /** A fresh copy. */
+  /** A fresh copy of the last committed state. */
   state(): unknown {
     return restoreSnapshot(this.#last.snapshot);
   }
@@ -93,20 +94,21 @@ export class History {
       });
     };
     return collective(context, "commit", record, agreed).catch((error) => {
-      // In a world that goes on, all workers have refused it.
+      // If the world is still alive, all workers have refused this commit. Otherwise another may hold it.
       if (!context.ended) forget();
       throw error;
     });
   }
 
   /** Collective. Writes the last commit, if `checkpointEvery` skipped it. `prepare` runs before that. */
-  finish(world: World, prepare?: () => Promise<void>): Promise<void> {
+  async finish(world: World, prepare?: () => Promise<void>): Promise<void> {
+    if (!this.#options.checkpoint) return;
     const saveLast = async (steps: Steps) => {
-      if (!this.#options.checkpoint || !this.#unsaved) return;
+      if (!this.#unsaved) return;
       await prepare?.();
       await steps.gatherAttempts(() => this.#save(world, steps));
     };
-    return collective(contextOf(world), "the end of elastic", () => "", saveLast);
+    await collective(contextOf(world), "the end of elastic", () => "", saveLast);
   }
 
   async #save(world: World, steps: Steps): Promise<void> {
@@ -147,7 +149,7 @@ export class History {
     if (checkpoint && world.pe === 0) await prepareCheckpoint(checkpoint);
   }
 
-  /** Undefined on a worker that had no part in that commit. */
+  /** This worker's optimizers as of that commit. Undefined if it did not take part in the commit. */
   #ownPartOf({ origin, commits }: { origin: number; commits: number }): Uint8Array | undefined {
     const last = this.#last;
     if (last.origin === origin && last.commits === commits) return last.own;
@@ -165,10 +167,10 @@ export class History {
     const { generation, origin, commits, snapshot } = this.#last;
     const workers = this.#loaded?.checkpoint.workers ?? 0;
     const own = { rank: world.pe, generation, origin, commits, bytes: snapshot.length, workers, problem };
-    const offers = await world.allgather(own);
-    const refusal = offers.find((offer) => offer.problem);
+    const candidates = await world.allgather(own);
+    const refusal = candidates.find((candidate) => candidate.problem);
     if (refusal) throw new DistributedError("configuration", refusal.problem as string, { pes: [refusal.rank] });
-    return offers.sort((a, b) => b.generation - a.generation || b.commits - a.commits || a.rank - b.rank)[0];
+    return candidates.sort((a, b) => b.generation - a.generation || b.commits - a.commits || a.rank - b.rank)[0];
   }
 
   async #load(file: string): Promise<void> {

@@ -1,18 +1,18 @@
 import { checkCount } from "../../base/dtype.ts";
 import { DistributedError } from "../../base/errors.ts";
 import { checkOptions } from "../../base/options.ts";
-import { Draws } from "../../training/draws.ts";
+import { UndoLog } from "../../training/undo-log.ts";
 import { checkBatchSize, placeAmong, type Ranks, type SamplerOptions, sampleOrder } from "../sample-order.ts";
 
 /** How far training has come. Keep it in the state that you commit, starting from `{ epoch: 0, position: 0 }`. */
 export interface SamplerProgress {
   epoch: number;
-  /** How many samples of the epoch have been dealt, to all workers together. */
+  /** How many samples of the epoch have been handed out, to all workers together. */
   position: number;
 }
 
 /**
- * Deals each sample once an epoch, however the workers change. The epoch's order does not depend on the workers, so
+ * Hands out each sample once an epoch, however the workers change. The epoch's order does not depend on the workers, so
  * one number says what is left of it. Nothing in it is collective.
  */
 export class ElasticSampler {
@@ -27,9 +27,9 @@ export class ElasticSampler {
   }
 
   /**
-   * This worker's batches for the rest of the epoch. `progress` counts a step as it is dealt, so commit after the step,
-   * and moves on to the next epoch at the end. All workers get equally many batches, of which the last may be short or
-   * empty.
+   * This worker's batches for the rest of the epoch. `progress` counts a step when its batch is drawn, so commit
+   * after the step, and moves on to the next epoch at the end. All workers get equally many batches, of which the last
+   * may be short or empty.
    */
   *batches(progress: SamplerProgress, batchSize: number): Generator<Uint32Array<ArrayBuffer>, void> {
     checkBatchSize(batchSize);
@@ -51,10 +51,10 @@ export class ElasticSampler {
   }
 }
 
-/** A step coordinator undoes this if it does not admit the step. False if its epoch is over already. */
+/** Moves `progress` on, in a way that a step coordinator can undo. False if the coordinator's epoch has ended. */
 function advance(progress: SamplerProgress, epoch: number, position: number): boolean {
   const before = { epoch: progress.epoch, position: progress.position };
-  if (!Draws.record(() => Object.assign(progress, before))) return false;
+  if (!UndoLog.record(() => Object.assign(progress, before))) return false;
   Object.assign(progress, { epoch, position });
   return true;
 }

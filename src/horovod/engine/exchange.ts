@@ -7,14 +7,14 @@ import type { HorovodSettings } from "../config/settings.ts";
 import { BUILT_IN_OPS, registeredReductions, type TensorReduction } from "../reductions.ts";
 import type { Counters } from "../stats.ts";
 import type { CycleRecord } from "../timeline.ts";
-import { type Batch, FusionBuffer, fuse } from "./fusion.ts";
-import type { Part, Task } from "./task.ts";
+import { type FusedBatch, FusionBuffer, fuse } from "./fusion.ts";
+import type { Submission, Tensor } from "./tensor-table.ts";
 
-function clearResiduals(parts: Part[]): void {
-  for (const part of parts) part.residual?.fill(0 as never);
+function clearResiduals(tensors: Tensor[]): void {
+  for (const tensor of tensors) tensor.residual?.fill(0 as never);
 }
 
-export class Exchange {
+export class TensorExchange {
   readonly #team: Team;
   readonly #settings: HorovodSettings["shared"];
   readonly #counters: Counters;
@@ -29,76 +29,78 @@ export class Exchange {
     this.#compressed = new CompressedExchange(team, settings, countExchange);
   }
 
-  /** Collective. Leaves each task's outcome in it, and rejects only when the team can no longer be used. */
-  async run(tasks: Task[], record: CycleRecord | undefined): Promise<void> {
-    const [fusible, others] = this.#sort(tasks);
-    for (const task of others) await this.#runAlone(task, record);
+  /** Collective. Leaves each submission's outcome in it, and rejects only when the team can no longer be used. */
+  async run(submissions: Submission[], record: CycleRecord | undefined): Promise<void> {
+    const [fusible, others] = this.#sort(submissions);
+    for (const submission of others) await this.#runAlone(submission, record);
     for (const batch of fuse(fusible, this.#settings.fusionBytes)) {
-      const { task } = batch.first;
+      const { submission } = batch.first;
       const start = performance.now();
-      const sizes = task.compressedStep ? await this.#compressed.average(batch.parts, record) : undefined;
-      if (!sizes) await this.#runWhole(batch, record);
-      if (task.kind !== "broadcast") this.#count(batch.parts, sizes, start);
+      const sizes = submission.compressedStep ? await this.#compressed.average(batch.tensors, record) : undefined;
+      if (!sizes) await this.#runUncompressed(batch, record);
+      if (submission.kind !== "broadcast") this.#count(batch.tensors, sizes, start);
     }
     record?.memory({ fusion_buffer: this.#fusionBuffer.bytes, compression_scratch: this.#compressed.scratchBytes });
   }
 
-  /** Loops over all tasks stay out of async methods, which the JIT is slow to compile and runs slower. */
-  #sort(tasks: Task[]): [fusible: Task[], others: Task[]] {
-    const [fusible, others]: Task[][] = [[], []];
-    for (const task of tasks) {
-      if (task.kind === "gradients") this.#compressed.schedule(task);
-      (task.kind === "broadcast" || BUILT_IN_OPS.has(task.op) ? fusible : others).push(task);
+  /** This loop is kept out of `run`, as the JIT compiles async methods later and less well. */
+  #sort(submissions: Submission[]): [fusible: Submission[], others: Submission[]] {
+    const [fusible, others]: Submission[][] = [[], []];
+    for (const submission of submissions) {
+      if (submission.kind === "gradients") this.#compressed.schedule(submission);
+      (submission.kind === "broadcast" || BUILT_IN_OPS.has(submission.op) ? fusible : others).push(submission);
     }
     return [fusible, others];
   }
 
-  async #runWhole(batch: Batch, record: CycleRecord | undefined): Promise<void> {
-    const { parts, first, bytes } = batch;
-    const fused = parts.length > 1;
+  async #runUncompressed(batch: FusedBatch, record: CycleRecord | undefined): Promise<void> {
+    const { tensors, first, bytes } = batch;
+    const fused = tensors.length > 1;
     const data = fused ? this.#fusionBuffer.pack(batch) : first.data;
-    if (fused) record?.mark(parts, "MEMCPY_IN_FUSION_BUFFER");
-    const op = BUILT_IN_OPS.get(first.task.op);
-    await (op ? this.#team.allreduce(data, op) : this.#team.broadcastInto(data, first.task.root));
-    record?.mark(parts, op ? "ALLREDUCE" : "BROADCAST", { tensors: parts.length, bytes });
+    if (fused) record?.mark(tensors, "MEMCPY_IN_FUSION_BUFFER");
+    const op = BUILT_IN_OPS.get(first.submission.op);
+    await (op ? this.#team.allreduce(data, op) : this.#team.broadcastInto(data, first.submission.root));
+    record?.mark(tensors, op ? "ALLREDUCE" : "BROADCAST", { tensors: tensors.length, bytes });
     if (fused) {
       this.#fusionBuffer.unpack(batch);
-      record?.mark(parts, "MEMCPY_OUT_FUSION_BUFFER");
+      record?.mark(tensors, "MEMCPY_OUT_FUSION_BUFFER");
     }
-    clearResiduals(parts);
+    clearResiduals(tensors);
   }
 
-  async #runAlone(task: Task, record: CycleRecord | undefined): Promise<void> {
+  async #runAlone(submission: Submission, record: CycleRecord | undefined): Promise<void> {
     const team = this.#team;
-    if (task.kind === "allreduce") {
-      for (const part of task.parts) await this.#reduceCustom(part);
-    } else if (task.kind === "allgather") {
-      task.result = (await team.allgatherFlat(task.parts[0].data)).data;
-    } else if (task.kind === "alltoall") {
-      task.result = await team.alltoallFlat(task.parts[0].data, task.argument as number[]);
+    if (submission.kind === "allreduce") {
+      for (const tensor of submission.tensors) await this.#reduceCustom(tensor);
+    } else if (submission.kind === "allgather") {
+      submission.result = (await team.allgatherFlat(submission.tensors[0].data)).data;
+    } else if (submission.kind === "alltoall") {
+      submission.result = await team.alltoallFlat(submission.tensors[0].data, submission.argument as number[]);
     } else {
       try {
-        const { argument, root } = task;
-        task.result = await (task.kind === "broadcastObject"
+        const { argument, root } = submission;
+        submission.result = await (submission.kind === "broadcastObject"
           ? team.broadcast(argument, root)
           : team.allgather(argument));
       } catch (error) {
         // A value that cannot be sent rejects on every rank, and leaves the team in step.
         if (!(error instanceof DistributedError) || error.recoverable || error.requiresReinit) throw error;
-        task.failure = { error };
+        submission.failure = { error };
       }
     }
-    record?.mark(task.parts.length > 0 ? task.parts : [task], task.kind.toUpperCase());
+    record?.mark(submission.tensors.length > 0 ? submission.tensors : [submission], submission.kind.toUpperCase());
   }
 
   /** Every rank folds the same tensors in rank order, so all get the same bits. */
-  async #reduceCustom(part: Part): Promise<void> {
-    const { task, length, data: total } = part;
+  async #reduceCustom(tensor: Tensor): Promise<void> {
+    const { submission, length, data: total } = tensor;
     const start = performance.now();
-    // A custom op has no known identity, so a rank that has joined adds no tensor, and needs no result.
-    const { data } = await this.#team.allgatherFlat<AnyElements>(task.standIn ? total.subarray(0, 0) : total);
-    if (task.standIn) return this.#count([part], undefined, start);
-    const reduction = registeredReductions.get(this.#settings.customOps.get(task.op) as string) as TensorReduction;
+    // A custom op has no known identity, so a rank in `join` adds no tensor, and needs no result.
+    const { data } = await this.#team.allgatherFlat<AnyElements>(submission.isIdentity ? total.subarray(0, 0) : total);
+    if (submission.isIdentity) return this.#count([tensor], undefined, start);
+    const reduction = registeredReductions.get(
+      this.#settings.customOps.get(submission.op) as string,
+    ) as TensorReduction;
     const folded = data.subarray(0, length);
     try {
       for (let begin = length; begin < data.length; begin += length) {
@@ -106,18 +108,18 @@ export class Exchange {
       }
       total.set(folded as never);
     } catch (error) {
-      task.failure = { error };
+      submission.failure = { error };
     }
-    this.#count([part], undefined, start);
+    this.#count([tensor], undefined, start);
   }
 
-  #count(parts: Part[], compressedSizes: number[] | undefined, start: number): void {
+  #count(tensors: Tensor[], compressedSizes: number[] | undefined, start: number): void {
     const counters = this.#counters;
     counters.allreduceExchanges++;
     counters.allreduceTimeSec += (performance.now() - start) / 1000;
-    for (let index = 0; index < parts.length; index++) {
-      const { task, length, type } = parts[index];
-      if (task.standIn) continue;
+    for (let index = 0; index < tensors.length; index++) {
+      const { submission, length, type } = tensors[index];
+      if (submission.isIdentity) continue;
       counters.allreduceOps++;
       counters.uncompressedBytes += length * type.width;
       counters.compressedBytes += compressedSizes?.[index] ?? length * type.width;

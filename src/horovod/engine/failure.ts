@@ -7,8 +7,8 @@ import { contextOf } from "../../runtime/team-context.ts";
 export const isMismatch = (error: unknown) => error instanceof DistributedError && error.kind === "parallelism";
 
 /**
- * Collective, but the others need not know that. The first try meets whatever collective they are in or come to next,
- * and the mismatch brings them here too. Resolves to the error that all of them report.
+ * Collective, though the failing rank calls it alone at first. Its call mismatches whichever collective the others are
+ * in or reach next, and that error brings them here too. Resolves to the error that all of them report.
  */
 export async function shareFailure(team: Team, error: unknown): Promise<unknown> {
   const own = isMismatch(error) ? undefined : `${error}`;

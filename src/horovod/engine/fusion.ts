@@ -1,36 +1,36 @@
-// Which tensors travel together, and the memory in which they do.
+// Tensor fusion: small tensors are copied into one buffer, so that one collective serves them all.
 import type { AnyElements, DType } from "../../base/dtype.ts";
 import type { Team } from "../../collectives/team.ts";
 import { Scratch } from "./scratch.ts";
-import type { Part, Task } from "./task.ts";
+import type { Submission, Tensor } from "./tensor-table.ts";
 
-export interface Batch {
-  readonly parts: Part[];
-  /** It speaks for all the parts' tasks in type, op, root, and whether to compress. */
-  readonly first: Part;
+export interface FusedBatch {
+  readonly tensors: Tensor[];
+  /** All tensors of the batch have this one's type, op and root, and are compressed if it is. */
+  readonly first: Tensor;
   bytes: number;
 }
 
-function travelTogether(first: Part, second: Part): boolean {
-  const [a, b] = [first.task, second.task];
+function canFuse(first: Tensor, second: Tensor): boolean {
+  const [a, b] = [first.submission, second.submission];
   // A broadcast has no op, so the op tells broadcasts from reductions.
   return first.type === second.type && a.op === b.op && a.root === b.root && !a.compressedStep === !b.compressedStep;
 }
 
-/** Batches of at most `limit` bytes, but for a tensor that is larger by itself. */
-export function fuse(tasks: Task[], limit: number): Batch[] {
-  const batches: Batch[] = [];
-  const open: Batch[] = [];
-  for (const task of tasks) {
-    for (const part of task.parts) {
-      const bytes = part.length * part.type.width;
+/** Groups the tensors into batches of at most `limit` bytes. A larger tensor gets a batch to itself. */
+export function fuse(submissions: Submission[], limit: number): FusedBatch[] {
+  const batches: FusedBatch[] = [];
+  const open: FusedBatch[] = [];
+  for (const submission of submissions) {
+    for (const tensor of submission.tensors) {
+      const bytes = tensor.length * tensor.type.width;
       let place = 0;
-      while (place < open.length && !travelTogether(open[place].first, part)) place++;
+      while (place < open.length && !canFuse(open[place].first, tensor)) place++;
       if (place < open.length && open[place].bytes + bytes <= limit) {
-        open[place].parts.push(part);
+        open[place].tensors.push(tensor);
         open[place].bytes += bytes;
       } else {
-        const batch = { parts: [part], first: part, bytes };
+        const batch = { tensors: [tensor], first: tensor, bytes };
         batches.push(batch);
         if (bytes < limit) open[place] = batch;
       }
@@ -42,8 +42,8 @@ export function fuse(tasks: Task[], limit: number): Batch[] {
 export class FusionBuffer {
   readonly #scratch: Scratch;
   /**
-   * By element type, a view for each tensor of the last batch. Making one costs more than copying a small tensor, and
-   * the next step's batch is most often laid out alike.
+   * By element type, a view for each tensor of the last batch. Making a view costs more than copying a small tensor,
+   * and the next step's batch is most often laid out alike.
    */
   readonly #views = new Map<DType, AnyElements[]>();
 
@@ -56,13 +56,13 @@ export class FusionBuffer {
   }
 
   /** Copies the batch in, and returns it as one array. */
-  pack({ parts, first, bytes }: Batch): AnyElements {
+  pack({ tensors, first, bytes }: FusedBatch): AnyElements {
     if (bytes > this.bytes) this.#views.clear();
     const whole = this.#scratch.view(first.dtype, bytes / first.type.width);
     const views = this.#views.get(first.dtype) ?? [];
     this.#views.set(first.dtype, views);
-    for (let index = 0, offset = 0; index < parts.length; offset += parts[index++].length) {
-      const { data, length } = parts[index];
+    for (let index = 0, offset = 0; index < tensors.length; offset += tensors[index++].length) {
+      const { data, length } = tensors[index];
       if (index === views.length || views[index].length !== length) {
         views.length = index;
         views.push(whole.subarray(offset, offset + length));
@@ -73,8 +73,8 @@ export class FusionBuffer {
   }
 
   /** Copies out the batch that was last packed. */
-  unpack({ parts, first }: Batch): void {
+  unpack({ tensors, first }: FusedBatch): void {
     const views = this.#views.get(first.dtype) as AnyElements[];
-    for (let index = 0; index < parts.length; index++) parts[index].data.set(views[index] as never);
+    for (let index = 0; index < tensors.length; index++) tensors[index].data.set(views[index] as never);
   }
 }

@@ -1,4 +1,4 @@
-// When an engine's next cycle begins.
+// Decides when an engine's next cycle begins: after the cycle time, or with a back-off if rounds match nothing.
 import { asCallback } from "../../runtime/callback.ts";
 
 const LONGEST_RETRY_MS = 32;
@@ -7,11 +7,11 @@ export class Schedule {
   readonly #cycle: () => void;
   #state: "idle" | "cycling" | "ended" = "idle";
   #timer: Timer | undefined;
-  /** When the wait for more ends that the newest submissions belong to. */
+  /** When the next cycle is due, by `performance.now()`. Infinity if nothing new has been submitted. */
   #due = Infinity;
-  #fruitlessRounds = 0;
+  #emptyRounds = 0;
 
-  /** No other `cycle` begins until it has called `finishCycle`. */
+  /** `cycle` is not called again until `finishCycle` has been. */
   constructor(cycle: () => void) {
     this.#cycle = cycle;
   }
@@ -24,24 +24,24 @@ export class Schedule {
     return this.#state === "ended";
   }
 
-  /** A time that has passed means as soon as the caller awaits. */
+  /** Begins a cycle no later than `time`. If that has passed, the cycle begins as soon as the caller awaits. */
   cycleBy(time: number): void {
-    this.#fruitlessRounds = 0;
+    this.#emptyRounds = 0;
     if (time >= this.#due) return;
     this.#due = time;
     this.#beginIn(time - performance.now());
   }
 
-  /** `fruitful` says that it settled something, and `waiting` that something is left. */
-  finishCycle(fruitful: boolean, waiting: boolean): void {
+  /** `progressed` says that the cycle settled an operation, and `waiting` that some are still pending. */
+  finishCycle(progressed: boolean, waiting: boolean): void {
     if (this.ended) return;
     this.#state = "idle";
-    this.#fruitlessRounds = fruitful ? 0 : this.#fruitlessRounds + 1;
+    this.#emptyRounds = progressed ? 0 : this.#emptyRounds + 1;
     // What was submitted during the round may have been settled in it.
     if (!waiting) this.#due = Infinity;
     else if (this.#due !== Infinity) this.#beginIn(this.#due - performance.now());
     // When all ranks wait for different things, rounds would otherwise follow each other at full speed.
-    else this.#beginIn(Math.min(2 ** Math.max(this.#fruitlessRounds - 1, 0) - 1, LONGEST_RETRY_MS));
+    else this.#beginIn(Math.min(2 ** Math.max(this.#emptyRounds - 1, 0) - 1, LONGEST_RETRY_MS));
   }
 
   end(): void {

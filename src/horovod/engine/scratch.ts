@@ -16,7 +16,7 @@ export class Scratch {
     return this.#memory.byteLength;
   }
 
-  /** What an earlier view held is lost. */
+  /** Every view starts at the same place, so this invalidates the previous one. */
   view<D extends DType>(dtype: D, length: number): AnyElements<D> {
     const type = elementType(dtype);
     if (length * type.width > this.bytes) {

@@ -8,20 +8,20 @@ import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import type { PointToPoint } from "./types.ts";
 
 const NAME = "phyllo/training send";
-/** As high as the limit on calls that wait to leave. */
+/** The limit on bytes that wait for a `recv`. It equals the limit on calls that wait to be sent. */
 const MOST_WAITING_BYTES = 2 ** 32;
 
-interface Letter {
+interface Received {
   from: number;
   data: unknown;
 }
 
-/** Keeps what `send` delivers until a `recv` asks for it. */
-class Mailbox {
+/** MPI's unexpected-message queue: it keeps what `send` delivers until a `recv` matches it by sender and tag. */
+class MessageQueue {
   readonly #context: TeamContext;
   readonly #deliver: ActiveMessage<[number, number, unknown], void>;
   /** By tag, then by sender, oldest first. A sender goes to the back of its tag's map when it has been served. */
-  readonly #letters = new Map<number, Map<number, Set<Letter>>>();
+  readonly #messages = new Map<number, Map<number, Set<Received>>>();
   #waitingBytes = 0;
 
   constructor(team: Team) {
@@ -29,8 +29,8 @@ class Mailbox {
     this.#deliver = activeMessage(team, NAME, (from: number, tag: number, data: unknown) => {
       if (this.#waitingBytes > MOST_WAITING_BYTES) throw this.#full();
       this.#waitingBytes += footprint(data);
-      const senders = this.#letters.get(tag) ?? new Map<number, Set<Letter>>();
-      this.#letters.set(tag, senders.set(from, (senders.get(from) ?? new Set()).add({ from, data })));
+      const senders = this.#messages.get(tag) ?? new Map<number, Set<Received>>();
+      this.#messages.set(tag, senders.set(from, (senders.get(from) ?? new Set()).add({ from, data })));
     });
     routeOf(this.#deliver).teamMail.channel(NAME).keepsHandles = true;
   }
@@ -39,8 +39,8 @@ class Mailbox {
     await this.#deliver.call(this.#context.checkPe(to, "send's rank"), this.#context.pe, checkTag(tag), data);
   }
 
-  /** Watchers are tested in the order made, so earlier calls get earlier letters. `vet` may refuse one by throwing. */
-  async receive(from: number | undefined, tag: number, vet?: (letter: Letter) => void): Promise<Letter> {
+  /** Earlier calls get earlier messages, as watchers are tested in order. `check` may refuse a message by throwing. */
+  async receive(from: number | undefined, tag: number, check?: (message: Received) => void): Promise<Received> {
     const { name, worldPes, runtime } = this.#context;
     checkTag(tag);
     const describe = () => ({
@@ -49,7 +49,7 @@ class Mailbox {
     });
     const take = () => {
       this.#context.assertLive();
-      return this.#take(from, tag, vet);
+      return this.#take(from, tag, check);
     };
     return runtime.watchers.until(take, describe);
   }
@@ -59,18 +59,18 @@ class Mailbox {
     return new DistributedError("runtime", `${text}. Have the senders wait for an answer now and then.`);
   }
 
-  #take(from: number | undefined, tag: number, vet?: (letter: Letter) => void): Letter | undefined {
-    const senders = this.#letters.get(tag);
+  #take(from: number | undefined, tag: number, check?: (message: Received) => void): Received | undefined {
+    const senders = this.#messages.get(tag);
     const queue = from === undefined ? senders?.values().next().value : senders?.get(from);
-    const letter = queue?.values().next().value;
-    if (!senders || !queue || !letter) return undefined;
-    vet?.(letter);
-    queue.delete(letter);
-    this.#waitingBytes -= footprint(letter.data);
-    senders.delete(letter.from);
-    if (queue.size > 0) senders.set(letter.from, queue);
-    if (senders.size === 0) this.#letters.delete(tag);
-    return letter;
+    const message = queue?.values().next().value;
+    if (!senders || !queue || !message) return undefined;
+    check?.(message);
+    queue.delete(message);
+    this.#waitingBytes -= footprint(message.data);
+    senders.delete(message.from);
+    if (queue.size > 0) senders.set(message.from, queue);
+    if (senders.size === 0) this.#messages.delete(tag);
+    return message;
   }
 }
 
@@ -86,16 +86,16 @@ function shapeOf(value: unknown): string {
 
 /** `send` and `recv` over a team's active messages. */
 export function pointToPoint(team: Team): PointToPoint {
-  const mailbox = new Mailbox(team);
+  const queue = new MessageQueue(team);
   const sender = (from: number) => contextOf(team).checkPe(from, "recv's rank");
   return {
-    send: (data, to, tag = 0) => mailbox.send(data, to, tag),
-    recv: async (from, tag = 0) => (await mailbox.receive(sender(from), tag)).data as never,
-    recvAny: (tag = 0) => mailbox.receive(undefined, tag) as never,
+    send: (data, to, tag = 0) => queue.send(data, to, tag),
+    recv: async (from, tag = 0) => (await queue.receive(sender(from), tag)).data as never,
+    recvAny: (tag = 0) => queue.receive(undefined, tag) as never,
     async recvInto(target, from, tag = 0) {
       if (!elementTypeOf(target))
         throw new DistributedError("tensor", `recvInto needs a typed array, not ${show(target)}`);
-      const { data } = await mailbox.receive(sender(from), tag, ({ data }) => {
+      const { data } = await queue.receive(sender(from), tag, ({ data }) => {
         if (shapeOf(data) === shapeOf(target)) return;
         const message = `recvInto's target is ${shapeOf(target)}, but rank ${from} sent ${shapeOf(data)}`;
         throw new DistributedError("tensor", message, { pes: [team.worldPes[from]] });

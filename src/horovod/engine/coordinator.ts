@@ -1,21 +1,22 @@
-// What follows from all ranks' waiting requests. Every rank works it out for itself, from the same cards.
+// Horovod's coordinator, which turns all ranks' request lists into one response list. Here every rank computes it from
+// an allgather of the lists, which saves the broadcast from rank 0.
 import { DistributedError, type ErrorKind } from "../../base/errors.ts";
 import { formatPes, show } from "../../base/format.ts";
 import { LEFT_ADVICE } from "../../training/departures.ts";
-import { describeBeside, needsOwnTask, type Request, sameRequest } from "./task.ts";
+import { describeBeside, needsOwnData, type Request, sameRequest } from "./request.ts";
 
-/** One rank's state in a full negotiation. */
-export interface Card {
+/** What one rank sends in a negotiation that the response cache cannot settle. */
+export interface RequestList {
   requests: Request[];
-  /** When it joined: after how many operations, and how long ago. */
+  /** Set while the rank is in `join`: after how many operations it called that, and how long ago. */
   joined: { after: number; waitedMs: number } | undefined;
-  /** It will submit nothing more. */
+  /** The rank will submit nothing more. */
   stopping: boolean;
-  /** It has left a step coordinator's loop, and submits nothing until the others have left theirs. */
+  /** The rank has left a step coordinator's loop, and submits nothing until the others have left theirs. */
   departing: boolean;
 }
 
-export interface Verdict {
+export interface ResponseList {
   agreed: Request[];
   refused: [name: string, error: DistributedError][];
   /** Once the join is over: the last rank to join, or why it cannot finish. */
@@ -28,41 +29,35 @@ export function dataParallelError(kind: ErrorKind, message: string, pes: readonl
   return new DistributedError(kind, message, { pes, strategy: "data" });
 }
 
-/** `worldPes` gives the number by which errors know each rank. */
-export function judge(cards: Card[], worldPes: readonly number[]): Verdict {
+/** `worldPes` maps each rank to the number that errors show for it. */
+export function coordinate(lists: RequestList[], worldPes: readonly number[]): ResponseList {
   const byName = new Map<string, Map<number, Request>>();
-  for (const [rank, { requests }] of cards.entries()) {
+  for (const [rank, { requests }] of lists.entries()) {
     for (const request of requests) {
       byName.set(request.name, (byName.get(request.name) ?? new Map()).set(rank, request));
     }
   }
-  const active = [...cards.keys()].filter((rank) => !cards[rank].joined);
+  const active = [...lists.keys()].filter((rank) => !lists[rank].joined);
   const blame: Blame = (kind, ranks, message) => {
     const pes = ranks.map((rank) => worldPes[rank]);
     return dataParallelError(kind, message(formatPes(pes, "rank")), pes);
   };
 
   const agreed: Request[] = [];
-  const refused: Verdict["refused"] = [];
+  const refused: ResponseList["refused"] = [];
   for (const [name, requests] of byName) {
     const lacking = active.filter((rank) => !requests.has(rank));
-    const gone = lacking.filter((rank) => cards[rank].stopping);
-    const departing = lacking.filter((rank) => cards[rank].departing);
+    const gone = lacking.filter((rank) => lists[rank].stopping);
+    const departing = lacking.filter((rank) => lists[rank].departing);
+    const refuse = (ranks: number[], did: string, advice: string) =>
+      refused.push([
+        name,
+        blame("parallelism", ranks, (who) => `${who} ${did} without submitting ${show(name)}. ${advice}`),
+      ]);
     if (gone.length > 0) {
-      const advice = "If the ranks have different amounts of data, each must call join() when it runs out.";
-      refused.push([
-        name,
-        blame("parallelism", gone, (who) => `${who} ended without submitting ${show(name)}. ${advice}`),
-      ]);
+      refuse(gone, "ended", "If the ranks have different amounts of data, each must call join() when it runs out.");
     } else if (departing.length > 0) {
-      refused.push([
-        name,
-        blame(
-          "parallelism",
-          departing,
-          (who) => `${who} left its loop without submitting ${show(name)}. ${LEFT_ADVICE}`,
-        ),
-      ]);
+      refuse(departing, "left its loop", LEFT_ADVICE);
     } else if (lacking.length === 0) {
       const error = disagreement(requests, worldPes, blame);
       const all = [...requests.values()];
@@ -71,12 +66,12 @@ export function judge(cards: Card[], worldPes: readonly number[]): Verdict {
     }
   }
 
-  let join: Verdict["join"];
-  if (active.length === 0) join = lastToJoin(cards);
-  else if (active.every((rank) => cards[rank].stopping) && active.length < cards.length) {
+  let join: ResponseList["join"];
+  if (active.length === 0) join = lastToJoin(lists);
+  else if (active.every((rank) => lists[rank].stopping) && active.length < lists.length) {
     join = blame("parallelism", active, (who) => `${who} ended without calling join()`);
   }
-  return { agreed, refused, join, finished: cards.every((card) => card.stopping) };
+  return { agreed, refused, join, finished: lists.every((list) => list.stopping) };
 }
 
 type Blame = (kind: ErrorKind, ranks: number[], message: (who: string) => string) => DistributedError;
@@ -94,7 +89,7 @@ function disagreement(requests: Map<number, Request>, worldPes: readonly number[
     const theirs = describeBeside(requests.get(rank) as Request, first);
     return blame("parallelism", alike, (who) => `${name}: ${ours}, but ${who} submitted ${theirs}`);
   }
-  const joined = [...worldPes.keys()].filter((rank) => !requests.has(rank) && needsOwnTask(first, rank));
+  const joined = [...worldPes.keys()].filter((rank) => !requests.has(rank) && needsOwnData(first, rank));
   if (joined.length === 0) return undefined;
   return blame("parallelism", joined, (who) =>
     first.kind === "alltoall"
@@ -103,8 +98,8 @@ function disagreement(requests: Map<number, Request>, worldPes: readonly number[
   );
 }
 
-function lastToJoin(cards: Card[]): number {
-  const times = cards.map((card, rank) => ({ rank, ...(card.joined as NonNullable<Card["joined"]>) }));
-  // The cards were written just after one collective, so their waits compare without a common clock.
+function lastToJoin(lists: RequestList[]): number {
+  const times = lists.map((list, rank) => ({ rank, ...(list.joined as NonNullable<RequestList["joined"]>) }));
+  // The lists were written just after one collective, so their waits compare without a common clock.
   return times.sort((first, second) => second.after - first.after || first.waitedMs - second.waitedMs)[0].rank;
 }

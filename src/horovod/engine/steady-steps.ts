@@ -1,23 +1,16 @@
-// Recognises a step that the program repeats, so that its cycle need not be sat out.
-import type { Name } from "./names.ts";
+// Recognises a step that the program repeats, so that the cycle can end as soon as all of that step's names are in.
+import type { SteadyStep, TableEntry } from "./tensor-table.ts";
 
 /** After this many shortened cycles, one runs its full time again, in case the step has grown. */
 const SHORTENED_IN_A_ROW = 31;
 
-/** Names that were submitted in one cycle. */
-export interface Step {
-  readonly size: number;
-  /** How many more cycles it may shorten. It has none until two cycles have held exactly these names. */
-  credit: number;
-}
-
 export class SteadySteps {
-  #names: Name[] = [];
+  #names: TableEntry[] = [];
   /** The step to which all of this cycle's names belong, if there is one. */
-  #step: Step | undefined;
+  #step: SteadyStep | undefined;
 
   /** Notes a submission, and says whether it completes a steady step. */
-  completes(name: Name): boolean {
+  completes(name: TableEntry): boolean {
     if (this.#names.length === 0) this.#step = name.step;
     else if (name.step !== this.#step) this.#step = undefined;
     return this.#names.push(name) === this.#step?.size && this.#step.credit > 0;

@@ -1,26 +1,26 @@
-// A step coordinator loads a batch before it knows whether the step will be taken. A sampler that counts what it deals
-// says here how to take each batch back, through whatever generators the program has wrapped around it.
+// A step coordinator loads a batch before it knows whether the step will be taken. A sampler that counts its batches
+// logs here how to take each one back. Async context finds the log through any generators that wrap the sampler.
 import type { AsyncLocalStorage } from "node:async_hooks";
 
 /** Made at first use, as its module takes a millisecond to load. */
-let current: AsyncLocalStorage<Draws> | undefined;
+let current: AsyncLocalStorage<UndoLog> | undefined;
 
-/** What one loader has drawn for a step that has not been admitted yet. */
-export class Draws {
+/** How to undo what one loader has drawn for a step that has not been admitted yet. */
+export class UndoLog {
   /** Whether the loader has been asked for a batch, and has not answered yet. */
   loading = false;
   /** Undefined once the epoch has ended. */
-  #undoings: (() => void)[] | undefined = [];
+  #undos: (() => void)[] | undefined = [];
 
   /**
    * Call before drawing. False means that the loader's epoch has ended while it was loading, and that it must not draw.
    * Outside a coordinator's loader it does nothing.
    */
   static record(undo: () => void): boolean {
-    const draws = current?.getStore();
-    if (!draws) return true;
-    draws.#undoings?.push(undo);
-    return draws.#undoings !== undefined || !draws.loading;
+    const log = current?.getStore();
+    if (!log) return true;
+    log.#undos?.push(undo);
+    return log.#undos !== undefined || !log.loading;
   }
 
   /** Collects the draws of `load`, including those after an `await`. */
@@ -35,12 +35,12 @@ export class Draws {
   }
 
   keep(): void {
-    this.#undoings = [];
+    this.#undos = [];
   }
 
-  /** Takes back those that were not kept. */
+  /** Undoes the draws since the last `keep`. */
   close(): void {
-    for (const undo of this.#undoings?.reverse() ?? []) undo();
-    this.#undoings = undefined;
+    for (const undo of this.#undos?.reverse() ?? []) undo();
+    this.#undos = undefined;
   }
 }
