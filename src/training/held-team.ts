@@ -23,7 +23,7 @@ export class HeldTeam {
     this.called = calledOn(team);
     this.#turn = new Promise((begin) => {
       const hold = () => {
-        // The hold is no collective, so it gives its number back.
+        // The hold is not a collective, so it must not use up a sequence number.
         begin(queue.stepper.sequence--);
         return this.#released.promise;
       };

@@ -2,12 +2,11 @@ import { elementTypeOf } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { formatBytes, show } from "../base/format.ts";
 import type { Team } from "../collectives/team.ts";
-import { type ActiveMessage, activeMessage, routeOf } from "../messages/active-message.ts";
+import { type ActiveMessage, activeMessage, keepHandles } from "../messages/active-message.ts";
 import { footprint } from "../messages/footprint.ts";
 import { contextOf, type TeamContext } from "../runtime/team-context.ts";
 import type { PointToPoint } from "./types.ts";
 
-const NAME = "phyllo/training send";
 /** The limit on bytes that wait for a `recv`. It equals the limit on calls that wait to be sent. */
 const MOST_WAITING_BYTES = 2 ** 32;
 
@@ -26,13 +25,13 @@ class MessageQueue {
 
   constructor(team: Team) {
     this.#context = contextOf(team);
-    this.#deliver = activeMessage(team, NAME, (from: number, tag: number, data: unknown) => {
+    this.#deliver = activeMessage(team, "phyllo/training send", (from: number, tag: number, data: unknown) => {
       if (this.#waitingBytes > MOST_WAITING_BYTES) throw this.#full();
       this.#waitingBytes += footprint(data);
       const senders = this.#messages.get(tag) ?? new Map<number, Set<Received>>();
       this.#messages.set(tag, senders.set(from, (senders.get(from) ?? new Set()).add({ from, data })));
     });
-    routeOf(this.#deliver).teamMail.channel(NAME).keepsHandles = true;
+    keepHandles(this.#deliver);
   }
 
   async send(data: unknown, to: number, tag: number): Promise<void> {
