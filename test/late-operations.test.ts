@@ -17,5 +17,7 @@ for (const config of configs()) {
 
 test.concurrent("a region's late frame misses the next allocation", () => passes("tcp", "a region's frame"));
 test.concurrent("a flush waits for a put that timed out", () => passes("tcp", "a put that timed out", "1000"));
+test.concurrent("an array's calls follow those that timed out", () =>
+  passes("tcp", "an array's calls that timed out", "1000"));
 test.concurrent("parked collectives time out", () => passes("shm", "collectives of many teams", "1000"));
 test.concurrent("parked collectives fail when a member gives up", () => passes("shm", "teams that a member gives up"));

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { CollectiveQueue } from "../../src/collectives/queue.ts";
 import { VIEW } from "../../src/containers/array/readable.ts";
-import { DistributedError, init, LocalLockArray, Region } from "../../src/index.ts";
+import { DistributedError, init, LocalLockArray, Region, UnsafeArray } from "../../src/index.ts";
 import { RegionHandle } from "../../src/memory/region-handle.ts";
 import { native } from "../../src/native/index.ts";
 import { contextOf } from "../../src/runtime/team-context.ts";
@@ -96,6 +96,33 @@ const scenarios = {
     }
     await flushed;
     assert.equal(await region.load(1, 999), 7);
+    signal(1);
+  },
+
+  async "an array's calls that timed out"() {
+    const length = 2 ** 15;
+    const [first, second] = [
+      await UnsafeArray.create(world, "u32", 2 * length),
+      await UnsafeArray.create(world, "u32", 2 * length),
+    ];
+    const [, pid] = await world.allgather(process.pid);
+    if (world.pe === 1) return signalled();
+    const indices = Uint32Array.from({ length: 16 * length }, (_, at) => length + (at % length));
+    const filled = (value) => new Uint32Array(length).fill(value);
+    let later = Promise.resolve([]);
+    process.kill(pid, "SIGSTOP");
+    try {
+      await until(() => stateOf(pid) === "T");
+      // One leaves RDMA in flight, and the other requests. Each is followed by a call that goes the other way.
+      const calls = [first.put(length, filled(1)), second.batchStore(indices, 1)];
+      for (const { reason } of await Promise.allSettled(calls)) failure("communication", /timed out/)(reason);
+      later = Promise.all([first.store(2 * length - 1, 2), second.put(length, filled(2))]);
+    } finally {
+      process.kill(pid, "SIGCONT");
+    }
+    await later;
+    assert.deepEqual(await first.get(2 * length - 2, 2), Uint32Array.of(1, 2));
+    assert.equal(await second.sum(), 2 * length);
     signal(1);
   },
 

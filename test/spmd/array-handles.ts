@@ -1,5 +1,6 @@
 // Making, converting, sending and dropping arrays.
 import assert from "node:assert/strict";
+import fc from "fast-check";
 import { AtomicArray, activeMessage, LocalLockArray, ReadOnlyArray, UnsafeArray } from "../../src/index.ts";
 import { KINDS, refuses } from "../support/arrays.ts";
 import { suite } from "../support/suite.ts";
@@ -50,6 +51,34 @@ await suite({
     using uneven = await ReadOnlyArray.fromLocal(world, "u8", new Uint8Array(pe * 2).fill(pe));
     assert.deepEqual([uneven.length, [...uneven.local]], [size * (size - 1), Array(pe * 2).fill(pe)]);
     for (let index = 0; index < uneven.length; index++) assert.equal(await uneven.load(index), uneven.owner(index));
+  },
+
+  "TypeScript and native code agree on where every index lies": async (world) => {
+    const blocks = fc.record({ blockSize: fc.integer({ min: 1, max: 70 }) }, { noNullPrototype: true });
+    const uneven = fc.array(fc.nat(20), { minLength: world.size, maxLength: world.size });
+    const layouts = fc.tuple(
+      fc.oneof(fc.constantFrom("block", "cyclic"), blocks, uneven),
+      fc.nat(200),
+      fc.nat(),
+      fc.nat(),
+    );
+    for (const [distribution, length, a, b] of fc.sample(layouts, { seed: 1, numRuns: 40, unbiased: true })) {
+      using array = Array.isArray(distribution)
+        ? await UnsafeArray.fromLocal(world, "u32", new Uint32Array(distribution[world.pe]))
+        : await UnsafeArray.create(world, "u32", length, { distribution });
+      const view = array.subarray(...[a, b].map((end) => end % (array.length + 1)).sort((x, y) => x - y));
+      const indices = Uint32Array.from({ length: view.length }, (_, index) => index);
+      // Native code places the elements, by their indices, and TypeScript must find them there.
+      if (world.pe === 0) await view.batchStore(indices, indices);
+      await world.barrier();
+      assert.deepEqual(
+        view.local,
+        indices.filter((index) => view.owner(index) === world.pe),
+      );
+      for (const [at, index] of view.local.entries()) {
+        assert.deepEqual([view.globalIndex(at), view.localIndex(index)], [index, at]);
+      }
+    }
   },
 
   "an array shows its kind, type, length and layout": async (world) => {

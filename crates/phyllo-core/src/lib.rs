@@ -1,5 +1,7 @@
 //! Phyllo's runtime, from the heap up to the distributed containers. docs/architecture.md shows the layers.
 
+pub mod aggregate;
+pub mod algorithms;
 pub mod collectives;
 pub mod comm;
 pub mod containers;

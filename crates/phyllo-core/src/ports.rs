@@ -3,5 +3,4 @@
 use crate::comm::port::FIRST_SERVICE;
 
 pub const RMA: u8 = FIRST_SERVICE;
-pub const ARRAY: u8 = FIRST_SERVICE + 1;
-pub const COLLECTIVES: u8 = FIRST_SERVICE + 2;
+pub const COLLECTIVES: u8 = FIRST_SERVICE + 1;

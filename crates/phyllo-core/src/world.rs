@@ -11,12 +11,11 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use crate::collectives::{Collectives, Team};
 use crate::comm::{Comm, Executor, Queues};
 use crate::containers::array::Array;
-use crate::containers::array::ArrayService;
 use crate::memory::heap::{Heap, HeapFile, HeapSettings};
 use crate::memory::host::{Card, Host, MAX_LOCAL_PEERS, TransportSetting};
 use crate::memory::window::Window;
 use crate::registry::Registry;
-use crate::rma::RegionService;
+use crate::rma;
 use crate::transport::ofi::FabricSettings;
 use crate::transport::ofi::Opened;
 use crate::{Error, Result, bail, ports};
@@ -111,8 +110,7 @@ impl Met {
     pub fn start(self, addresses: &[&[u8]], wake: Box<dyn Fn() + Send>) -> Result<World> {
         let fabric = self.fabric.map(|fabric| fabric.connect(addresses)).transpose()?;
         let mut queues = Queues::new(self.host.clone(), fabric);
-        queues.add_service(ports::RMA, RegionService::new(self.heap.clone(), self.host.clone()));
-        queues.add_service(ports::ARRAY, ArrayService::new(self.heap.clone()));
+        queues.add_service(ports::RMA, rma::Service::new(self.heap.clone(), self.host.clone()));
         let collectives = Collectives::new(self.settings.transport != TransportSetting::Fabric);
         queues.add_service(ports::COLLECTIVES, collectives.service(self.host.clone()));
         let comm = Rc::new(Comm::start(self.heap, queues, self.doorbell, self.settings.survivable, wake)?);

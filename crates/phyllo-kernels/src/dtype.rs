@@ -35,6 +35,22 @@ macro_rules! with_dtype {
     };
 }
 
+/// Evaluates `$body` with `$T` as the unsigned integer of `$width` bytes, for code that only moves bits.
+#[macro_export]
+macro_rules! with_width {
+    ($width:expr, $T:ident => $body:expr) => {
+        $crate::with_width!(@each $width, $T, $body, 1 => u8, 2 => u16, 4 => u32, _ => u64)
+    };
+    (@each $width:expr, $T:ident, $body:expr, $($bytes:pat => $type:ty),+) => {
+        match $width {
+            $($bytes => {
+                type $T = $type;
+                $body
+            })+
+        }
+    };
+}
+
 impl DType {
     pub fn from_code(code: u32) -> Result<DType> {
         match DType::ALL.get(code as usize) {
@@ -43,7 +59,7 @@ impl DType {
         }
     }
 
-    /// Bytes an element.
+    /// The bytes of one element.
     pub fn width(self) -> usize {
         with_dtype!(self, T => size_of::<T>())
     }

@@ -41,7 +41,10 @@ pub trait Element: Pod + PartialOrd + Send + Sync {
     fn to_word(self) -> u64;
     /// The element's new value. Callers refuse an integer division by zero, which here changes nothing.
     fn combine(self, op: Op, operand: Self) -> Self;
-    fn load(atom: &Self::Atom) -> Self;
+    /// A relaxed load: it never sees a torn element, and orders nothing.
+    fn read(atom: &Self::Atom) -> Self;
+    /// A relaxed store.
+    fn write(atom: &Self::Atom, value: Self);
     /// Compares bits, and returns the previous value.
     fn compare_exchange(atom: &Self::Atom, expected: Self, value: Self) -> Self;
     /// Applies `combine` atomically, and returns the previous value.
@@ -71,8 +74,13 @@ macro_rules! element {
             }
 
             #[inline(always)]
-            fn load(atom: &$atom) -> Self {
-                bytemuck::cast(atom.load(SeqCst))
+            fn read(atom: &$atom) -> Self {
+                bytemuck::cast(atom.load(Relaxed))
+            }
+
+            #[inline(always)]
+            fn write(atom: &$atom, value: Self) {
+                atom.store(bytemuck::cast(value), Relaxed);
             }
 
             #[inline(always)]

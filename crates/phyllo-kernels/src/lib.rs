@@ -1,12 +1,24 @@
 //! Loops over local memory: element types, spans, reductions, sorting and compression. It knows nothing of PEs.
 
+pub mod budget;
+pub mod column;
+pub mod combine;
 pub mod compression;
 pub mod dtype;
 pub mod element;
 pub mod error;
+pub mod fold;
+pub mod indices;
+mod multiversion;
+mod prefetch;
+pub mod prefix;
 pub mod reduce;
+pub mod scratch;
+pub mod sort;
 pub mod span;
+pub mod strided;
 pub mod typescript;
+pub mod update;
 
 pub use dtype::DType;
 pub use error::{Error, Kind, Result};

@@ -7,7 +7,7 @@ import { MOST_VIEW_BYTES } from "../../memory/window.ts";
 import { native } from "../../native/index.ts";
 import { columnOf, indicesOf } from "./columns.ts";
 import type { Core } from "./core.ts";
-import type { Operation } from "./operations.ts";
+import type { Operation } from "./operation-queue.ts";
 import type { View } from "./view.ts";
 
 /** Asks a compare-exchange for equal bits. */
@@ -24,10 +24,10 @@ interface Batch {
   readonly target?: unknown;
 }
 
-/** A bad argument rejects. */
+/** A bad argument gives a rejected promise, never a throw. */
 export function runBatch(view: View, call: Batch): Promise<Elements | undefined> {
   try {
-    return view.core.operations.run(batch(view, call));
+    return view.core.run(batch(view, call));
   } catch (error) {
     return Promise.reject(error);
   }

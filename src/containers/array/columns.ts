@@ -14,7 +14,7 @@ import { isBitwise } from "../../base/operations.ts";
 
 const NATIVE_INDICES = ["u32", "i32", "f64", "i64", "u64"];
 
-/** Native code checks the values. */
+/** Converts indices to a type that native code takes, which then checks their values. */
 export function indicesOf(indices: unknown): AnyElements {
   const type = elementTypeOf(indices);
   if (type) {

@@ -1,32 +1,22 @@
 import type { AnyElements, Elements, ElementType } from "../../base/dtype.ts";
 import { DistributedError } from "../../base/errors.ts";
 import { formatPes } from "../../base/format.ts";
+import { ARRAY_KIND_NAMES } from "../../base/generated/array-kind.ts";
 import type { Window } from "../../memory/window.ts";
 import type { Resource } from "../../messages/shared-object.ts";
 import { native } from "../../native/index.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import type { Stall } from "../../runtime/stalls.ts";
 import type { TeamContext } from "../../runtime/team-context.ts";
+import { classNameOf, type Kind } from "./kind.ts";
 import type { Layout } from "./layout.ts";
-import { Operations } from "./operations.ts";
-import { Stage } from "./stage.ts";
-
-/** The kinds, in the order of their native codes, with the names that users know them by. */
-export const KINDS = {
-  atomic: "AtomicArray",
-  unsafe: "UnsafeArray",
-  readOnly: "ReadOnlyArray",
-  localLock: "LocalLockArray",
-  globalLock: "GlobalLockArray",
-} as const;
-
-export type Kind = keyof typeof KINDS;
-export const KIND_NAMES = Object.keys(KINDS) as readonly Kind[];
+import { type Operation, OperationQueue } from "./operation-queue.ts";
+import { ScalarBatcher } from "./scalar-batcher.ts";
 
 /** An array's memory on one PE, which outlasts its conversions. */
 export class Storage implements Resource {
   core: Core;
-  /** By part, once used, if JavaScript may work on it directly. */
+  /** Views of the parts that this PE has mapped, each made at its first use. */
   readonly #mapped: (Elements | undefined)[] = [];
   #lent: WeakSet<ArrayBufferLike> | undefined;
 
@@ -41,7 +31,7 @@ export class Storage implements Resource {
   }
 
   get bytes(): number {
-    return this.layout.longestPart * this.type.width;
+    return Math.max(...this.layout.partLengths) * this.type.width;
   }
 
   /** Elements of this PE's part, for users. */
@@ -61,7 +51,7 @@ export class Storage implements Resource {
   mapped(part: number): Elements | undefined {
     const { team, layout } = this;
     if (this.#mapped[part] === undefined && team.runtime.isMapped(team.worldPes[part])) {
-      this.#mapped[part] = this.window.mappedView(this.type, part, layout.countBelow(part, layout.length));
+      this.#mapped[part] = this.window.mappedView(this.type, part, layout.partLengths[part]);
     }
     return this.#mapped[part];
   }
@@ -69,7 +59,7 @@ export class Storage implements Resource {
   convert(kind: Kind): void {
     const old = this.core;
     this.core = new Core(this, kind, old.generation + 1);
-    old.stage.flush();
+    old.batcher.flush();
     old.end(convertedError());
     this.window.detachViews();
   }
@@ -79,7 +69,7 @@ export class Storage implements Resource {
   }
 
   close(): void {
-    this.core.stage.cursor.endRun();
+    this.core.batcher.cursor.endRun();
   }
 
   drop(): void {
@@ -105,8 +95,8 @@ export class Core {
   readonly type: ElementType;
   readonly layout: Layout;
   readonly locks: boolean;
-  readonly operations: Operations;
-  readonly stage: Stage;
+  readonly operations: OperationQueue;
+  readonly batcher: ScalarBatcher;
   /** Why it can no longer be used. */
   ended: DistributedError | undefined;
   /** The `read` and `write` bodies that are running. */
@@ -121,22 +111,43 @@ export class Core {
     ({ team: this.team, type: this.type, layout: this.layout } = storage);
     this.runtime = this.team.runtime;
     this.locks = kind === "localLock" || kind === "globalLock";
-    this.id = native.arrayCreate(storage.window.id, this.type.code, KIND_NAMES.indexOf(kind), this.layout.blockSize);
-    this.operations = new Operations(this);
-    this.stage = new Stage(this);
+    this.id = native.arrayCreate(
+      storage.window.id,
+      this.type.code,
+      ARRAY_KIND_NAMES.indexOf(kind),
+      this.layout.blockSize,
+    );
+    this.operations = new OperationQueue(this);
+    this.batcher = new ScalarBatcher(this);
   }
 
   get title(): string {
-    return `${KINDS[this.kind]}<${this.type.name}>`;
+    return `${classNameOf(this.kind)}<${this.type.name}>`;
   }
 
   /** Whether a scalar call may skip the queue and go straight to mapped memory. A trace should show every call. */
   get direct(): boolean {
     return (
-      this.stage.cursor.count + this.operations.unfinished.count === 0 &&
+      this.batcher.cursor.count + this.operations.unfinished.count === 0 &&
       !this.locks &&
       this.runtime.tracer === undefined
     );
+  }
+
+  /** Queues an operation behind the scalar calls that were made before it. */
+  run<T>(operation: Operation<T>): Promise<T> {
+    this.batcher.flush();
+    return this.operations.run(operation);
+  }
+
+  runSync<T>(operation: Operation<T>): T {
+    this.batcher.flush();
+    return this.operations.wait<T>((resolve, reject) => this.operations.submit(operation, resolve, reject));
+  }
+
+  flush(): Promise<void> | undefined {
+    this.batcher.flush();
+    return this.operations.unfinished.wait();
   }
 
   assertUsable(): void {
@@ -156,9 +167,9 @@ export class Core {
 
   end(reason: DistributedError): void {
     this.ended = reason;
-    this.stage.discard(reason);
+    this.batcher.discard(reason);
     const free = () => this.runtime.ended || native.arrayFree(this.id);
-    // A body that still waits for its lock needs the native array to let go of it.
-    if (!this.operations.flush()?.then(free)) free();
+    // A `read` or `write` that still waits for its lock will need the native array, to release the lock.
+    if (!this.flush()?.then(free)) free();
   }
 }

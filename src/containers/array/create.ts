@@ -15,12 +15,14 @@ import { collective, type Steps } from "../../collectives/index.ts";
 import { Window } from "../../memory/window.ts";
 import { SharedObject } from "../../messages/shared-object.ts";
 import { contextOf, type TeamContext } from "../../runtime/team-context.ts";
-import { KINDS, type Kind, Storage } from "./core.ts";
+import { Storage } from "./core.ts";
+import { classNameOf, type Kind } from "./kind.ts";
 import { Layout } from "./layout.ts";
 import { View } from "./view.ts";
 
-/** Elements in one view of a part, which may be too long for a typed array, and between two looks at the clock. */
+/** A part may be too long for a typed array, so it is filled through views of this many elements. */
 const VIEW_LENGTH = 1 << 28;
+/** The elements filled between two chances for timers and handlers to run. */
 const PIECE_LENGTH = 1 << 13;
 
 /** The steps that make an array of zeros, let `prepare` write to it, and end with a barrier. */
@@ -29,7 +31,7 @@ export async function allocate(
   { team, kind, type, layout }: { team: TeamContext; kind: Kind; type: ElementType; layout: Layout },
   prepare?: (view: View) => unknown,
 ): Promise<View> {
-  const window = await Window.create(team, steps, layout.countBelow(team.pe, layout.length) * type.width, false);
+  const window = await Window.create(team, steps, layout.partLengths[team.pe] * type.width, false);
   const view = View.of(SharedObject.collective(team, new Storage(team, window, type, layout, kind)));
   try {
     if (prepare) await steps.gatherAttempts(async () => void (await prepare(view)));
@@ -63,7 +65,7 @@ export async function create(
     fill = wanted === undefined || typeof wanted === "function" ? wanted : checkOperand(type, wanted);
     return `${type.name}[${length}], ${layout.name}`;
   };
-  return collective(team, `${KINDS[kind]}.create`, check, (steps) =>
+  return collective(team, `${classNameOf(kind)}.create`, check, (steps) =>
     allocate(steps, { team, kind, type, layout }, (view) => {
       if (typeof fill === "function") return steps.callBack("an array's fill function", () => fillPart(view, fill));
       return fill !== undefined && fillPart(view, fill);
@@ -87,8 +89,8 @@ export async function fromLocal(
     part = checkElements(type, elements, "a part");
     return type.name;
   };
-  return collective(team, `${KINDS[kind]}.fromLocal`, check, async (steps) => {
-    const layout = Layout.uneven(await steps.allgather(part.length));
+  return collective(team, `${classNameOf(kind)}.fromLocal`, check, async (steps) => {
+    const layout = new Layout("uneven", 0, await steps.allgather(part.length));
     return allocate(steps, { team, kind, type, layout }, ({ core }) => {
       core.storage.window.view(type, 0, part.length).set(checkAttached(part, "a part") as never);
     });
@@ -105,7 +107,7 @@ async function fillPart(view: View, fill: unknown): Promise<void> {
       if (typeof fill !== "function") memory.fill(fill as never, begin, end);
       else
         for (let at = begin; at < end; at++) memory[at] = checkOperand(type, fill(layout.index(team.pe, first + at)));
-      await runtime.fairly(undefined);
+      await runtime.yieldIfDue(undefined);
     }
   }
 }

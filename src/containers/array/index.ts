@@ -1,12 +1,19 @@
 import type { DType } from "../../base/dtype.ts";
-import type { Kind } from "./core.ts";
+import { CLASSES, wrap } from "./classes.ts";
 import { create, fromLocal } from "./create.ts";
-import { CLASSES, wrap } from "./kinds.ts";
+import type { Kind } from "./kind.ts";
 import type * as types from "./types.ts";
 
-export type { DistIterator, LocalIterator } from "./iterators/types.ts";
 export { registerReduction } from "./named-reductions.ts";
-export type { ArrayOptions, Distribution, Indices, ReadableArray, WritableArray } from "./types.ts";
+export type {
+  ArrayOptions,
+  DistIterator,
+  Distribution,
+  Indices,
+  LocalIterator,
+  ReadableArray,
+  WritableArray,
+} from "./types.ts";
 
 function factory<K extends Kind>(kind: K): types.ArrayFactory<K> {
   return {

@@ -1,46 +1,39 @@
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
+import { native } from "../../native/index.ts";
 
-/** Which PE owns which index. Native code has the same rules, in `array/layout.rs`. */
+/**
+ * Which PE owns which index. Native code's `Layout` defines that, and gives the parts' lengths. Only the conversions of
+ * one index are repeated here, since a native call would cost scalar calls and `fill` several times their own time.
+ */
 export class Layout {
   readonly length: number;
   readonly #parts: number;
   /** For parts that lie end to end: where each starts, and last the length. */
-  readonly #starts: readonly number[];
+  readonly #starts: number[] = [0];
 
-  /** A `blockSize` of 0 lays the parts end to end, and any other deals blocks to them in turn. */
-  private constructor(
+  /** With a `blockSize` of 0 the parts lie end to end. With any other, the layout is block-cyclic. */
+  constructor(
     readonly name: string,
     readonly blockSize: number,
-    starts: readonly number[],
+    readonly partLengths: readonly number[],
   ) {
-    this.#starts = starts;
-    this.#parts = starts.length - 1;
-    this.length = starts[this.#parts];
+    for (const [part, length] of partLengths.entries()) this.#starts.push(this.#starts[part] + length);
+    this.#parts = partLengths.length;
+    this.length = this.#starts[this.#parts];
   }
 
+  /** Checks a user's `distribution`. */
   static of(distribution: unknown, length: number, parts: number): Layout {
-    const starts = Array.from({ length: parts + 1 }, (_, part) => evenStart(length, parts, part));
-    if (distribution === "block") return new Layout("block", 0, starts);
-    if (distribution === "cyclic") return new Layout("cyclic", 1, starts);
+    const make = (name: string, size: number) => new Layout(name, size, native.arrayPartLengths(length, parts, size));
+    if (distribution === "block") return make("block", 0);
+    if (distribution === "cyclic") return make("cyclic", 1);
     const { blockSize, ...others } = (distribution ?? {}) as { blockSize: number };
     if (Number.isSafeInteger(blockSize) && blockSize > 0 && Object.keys(others).length === 0) {
-      return new Layout(`block-cyclic by ${blockSize}`, Math.min(blockSize, Math.max(length, 1)), starts);
+      return make(`block-cyclic by ${blockSize}`, Math.min(blockSize, Math.max(length, 1)));
     }
     const forms = `"block", "cyclic" or { blockSize: n } with a whole n above 0`;
     throw new DistributedError("tensor", `a distribution must be ${forms}, but is ${show(distribution)}`);
-  }
-
-  static uneven(lengths: readonly number[]): Layout {
-    const starts = [0];
-    for (const [part, length] of lengths.entries()) starts.push(starts[part] + length);
-    return new Layout("uneven", 0, starts);
-  }
-
-  get longestPart(): number {
-    let longest = 0;
-    for (let part = 0; part < this.#parts; part++) longest = Math.max(longest, this.countBelow(part, this.length));
-    return longest;
   }
 
   owner(index: number): number {
@@ -73,20 +66,8 @@ export class Layout {
     return (round * this.#parts + part) * blockSize + offset - round * blockSize;
   }
 
-  /** The end of the run of consecutive indices that one part owns, from `index` on. */
-  runEnd(index: number): number {
-    const { blockSize } = this;
-    if (blockSize === 0 || this.#parts === 1) return this.#starts[this.owner(index) + 1];
-    return Math.min((Math.floor(index / blockSize) + 1) * blockSize, this.length);
-  }
-
-  /** The indices fall into rounds, within each of which the owners ascend. */
+  /** A round is one block for each part. If the parts lie end to end, all indices are in round 0. */
   round(index: number): number {
     return this.blockSize === 0 ? 0 : Math.floor(index / (this.blockSize * this.#parts));
   }
-}
-
-/** Where a part starts if the parts' lengths differ by at most one, and the longer come first. */
-export function evenStart(length: number, parts: number, part: number): number {
-  return part * Math.floor(length / parts) + Math.min(part, length % parts);
 }

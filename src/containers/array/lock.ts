@@ -6,7 +6,7 @@ import type { View } from "./view.ts";
 
 type Body = (local: Elements) => unknown;
 
-/** The body runs in the very step that is granted the lock, so the lock is never held while it waits for a turn. */
+/** The body runs as soon as the lock is granted, so the lock is never held across a turn of the event loop. */
 export async function underLock(view: View, name: "read" | "write", body: Body): Promise<unknown> {
   const core = view.live;
   checkFunction(body, `the body of a ${name}`);
@@ -14,8 +14,8 @@ export async function underLock(view: View, name: "read" | "write", body: Body):
   const unlock = () => core.runtime.ended || native.arrayUnlock(core.id);
   const finish = () => {
     const { offset, length } = view.part();
-    // An empty stage sends the body's own calls on the array the slow way, which refuses them.
-    core.stage.flush();
+    // After a flush, a scalar call on this array takes the slow path, which refuses it while the body runs.
+    core.batcher.flush();
     core.bodies++;
     try {
       if (core.ended) throw core.ended;
@@ -28,7 +28,7 @@ export async function underLock(view: View, name: "read" | "write", body: Body):
       unlock();
     }
   };
-  return core.operations.run({
+  return core.run({
     name,
     start: () => native.arrayLock(core.id, name === "write"),
     finish,

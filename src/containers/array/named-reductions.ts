@@ -1,8 +1,7 @@
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
-import { OWN } from "../../messages/channel.ts";
-import { Mail } from "../../messages/mail.ts";
-import type { Route } from "../../messages/route.ts";
+import { defineInternal } from "../../messages/message-layer.ts";
+import type { RemoteHandler } from "../../messages/remote-handler.ts";
 import { asCallback } from "../../runtime/callback.ts";
 import { contextOf, type TeamContext } from "../../runtime/team-context.ts";
 import type { TeamLike } from "../../runtime/team-like.ts";
@@ -13,7 +12,7 @@ import type { View } from "./view.ts";
 type Combine = (a: unknown, b: unknown) => unknown;
 
 interface Reduction {
-  readonly route: Route;
+  readonly remote: RemoteHandler;
   readonly combine: Combine;
   readonly identity: unknown;
 }
@@ -44,15 +43,13 @@ export function registerReduction<T extends number | bigint = number>(
   const handler = (array: unknown) =>
     asCallback(title, () => (array as ReadableArray<"f64">).localIter().reduce(step as never, undefined as never));
   context.runtime.handlersDefined++;
-  const route = Mail.of(context.runtime)
-    .forTeam(context)
-    .define(OWN + title, handler);
-  reductions.set(name, { route, combine: combine as Combine, identity });
+  reductions.set(name, { remote: defineInternal(context, title, handler), combine: combine as Combine, identity });
 }
 
 /** `array` is a handle to `view`, which travels to the owners. */
 export async function reduceByName(view: View, array: object, name: string): Promise<unknown> {
-  const { team, operations } = view.live;
+  const core = view.live;
+  const { team } = core;
   const reductions = reductionsOf.get(team);
   const reduction = reductions?.get(name);
   if (!reduction) {
@@ -62,12 +59,12 @@ export async function reduceByName(view: View, array: object, name: string): Pro
     throw new DistributedError("configuration", `team "${team.name}" has no reduction ${show(name)}. ${known}`);
   }
   if (view.length === 0) {
-    if (reduction.identity !== undefined) return team.runtime.fairly(reduction.identity);
+    if (reduction.identity !== undefined) return team.runtime.yieldIfDue(reduction.identity);
     throw new DistributedError("tensor", `the reduction ${show(name)} has no identity to give for an empty array`);
   }
-  const earlier = operations.flush();
+  const earlier = core.flush();
   if (earlier) await earlier;
   const owners = [...team.worldPes.keys()].filter((pe) => view.part(pe).length > 0);
-  const totals = await Promise.all(owners.map((pe) => reduction.route.call(pe, [array])));
+  const totals = await Promise.all(owners.map((pe) => reduction.remote.call(pe, [array])));
   return totals.reduce((a, b) => reduction.combine(a, b));
 }

@@ -2,14 +2,14 @@ import { checkCount, type DType, type Elements, type Value } from "../../base/dt
 import { DistributedError } from "../../base/errors.ts";
 import { notArrayLike } from "../../base/not-array-like.ts";
 import { OP } from "../../base/operations.ts";
-import { PACK, type Parcel } from "../../codec/index.ts";
+import { type HandleRef, PACK } from "../../codec/index.ts";
 import { HANDLE_TYPES } from "../../messages/shared-object.ts";
 import { get, runBatch } from "./batch.ts";
 import { checkPositive } from "./checks.ts";
-import type { Kind } from "./core.ts";
 import { source } from "./iterators/flow.ts";
 import { LocalIterator } from "./iterators/local.ts";
 import { chunks, ElementIterator } from "./iterators/one-sided.ts";
+import type { Kind } from "./kind.ts";
 import { reduceByName } from "./named-reductions.ts";
 import { reduce } from "./reductions.ts";
 import { fetch, loadSync } from "./scalar.ts";
@@ -88,11 +88,11 @@ export class Readable extends notArrayLike("a distributed array", ADVICE) {
   }
 
   async get(begin: number, lengthOrTarget: unknown): Promise<Elements> {
-    return this[VIEW].core.operations.run(get(this[VIEW], begin, lengthOrTarget));
+    return this[VIEW].core.run(get(this[VIEW], begin, lengthOrTarget));
   }
 
   getSync(begin: number, lengthOrTarget: unknown): Elements {
-    return this[VIEW].core.operations.runSync(get(this[VIEW], begin, lengthOrTarget));
+    return this[VIEW].core.runSync(get(this[VIEW], begin, lengthOrTarget));
   }
 
   sum(): Promise<Scalar> {
@@ -149,9 +149,9 @@ export class Readable extends notArrayLike("a distributed array", ADVICE) {
     );
   }
 
-  [PACK](): Parcel {
+  [PACK](): HandleRef {
     const { object, core, range = [] } = this[VIEW];
-    return object.parcel(HANDLE_TYPES.array, [core.generation, ...range]);
+    return object.reference(HANDLE_TYPES.array, [core.generation, ...range]);
   }
 
   [Bun.inspect.custom](): string {

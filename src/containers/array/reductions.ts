@@ -18,14 +18,15 @@ export const REDUCTIONS = {
 } as const;
 
 export async function reduce(view: View, name: "sum" | "product" | "min" | "max"): Promise<Value<DType>> {
-  const { id, type, runtime, operations } = view.live;
+  const core = view.live;
+  const { id, type, runtime } = core;
   if (view.length === 0) {
     if (name === "min" || name === "max") throw new DistributedError("tensor", `an empty array has no ${name}`);
     const identity = name === "sum" ? 0 : 1;
-    return runtime.fairly(type.big ? BigInt(identity) : identity);
+    return runtime.yieldIfDue(type.big ? BigInt(identity) : identity);
   }
   const start = () => native.arrayReduce(id, view.begin, view.length, REDUCTIONS[name]);
-  return operations.run({ name, start, finish: () => total(runtime.registers, type) });
+  return core.run({ name, start, finish: () => total(runtime.registers, type) });
 }
 
 function total(registers: Registers, type: ElementType): Value<DType> {

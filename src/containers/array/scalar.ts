@@ -1,26 +1,23 @@
-// Calls on one element that want its value. They go straight to mapped memory when nothing is ahead of them, and
-// else join the stage.
+// Calls on one element that return its value. They go straight to mapped memory when no earlier call is unfinished, and
+// otherwise join the batch of scalar calls.
 import { checkOperand, type DType, type Elements, type Value } from "../../base/dtype.ts";
 import { OP } from "../../base/operations.ts";
-import { FAILED_WORLDS } from "../../memory/failed-worlds.ts";
-import { fence } from "../../memory/fence.ts";
+import { hasLostPeer, loadElement } from "../../memory/atomics.ts";
 import { checkScalar } from "./checks.ts";
 import type { Core } from "./core.ts";
 import type { View } from "./view.ts";
 
 type Scalar = Value<DType>;
 
-/** The result, or undefined if JavaScript cannot do this one itself. */
+/** Applies the operation to mapped memory. Gives undefined if native code must do it instead. */
 function inPlace(core: Core, op: number, index: number, value: unknown, expected?: Scalar): Scalar | undefined {
-  if (!core.direct || (core.type.float && op !== OP.load) || FAILED_WORLDS[0] !== 0) return undefined;
+  if (!core.direct || (core.type.float && op !== OP.load) || hasLostPeer()) return undefined;
   const part = core.layout.owner(index);
   const offset = core.layout.countBelow(part, index);
   const memory = core.storage.mapped(part);
   if (memory === undefined || offset >= memory.length) return undefined;
   if (op !== OP.load) return update(memory, op, offset, checkScalar(core.type, op, value), expected);
-  const found = memory[offset];
-  fence();
-  return found;
+  return loadElement(memory, offset, core.type);
 }
 
 function update(
@@ -59,8 +56,8 @@ export function fetch(view: View, op: number, index: unknown, value: unknown, ex
     const expected = op === OP.compareExchange ? checkOperand(core.type, expectation) : undefined;
     const previous = inPlace(core, op, place, value, expected);
     if (previous !== undefined) return core.runtime.settled(previous);
-    core.stage.cursor.add(view, op, index, value);
-    return new Promise((resolve, reject) => core.stage.fetch(resolve, reject, expected));
+    core.batcher.cursor.add(view, op, index, value);
+    return new Promise((resolve, reject) => core.batcher.fetch(resolve, reject, expected));
   } catch (error) {
     return Promise.reject(error);
   }
@@ -69,14 +66,14 @@ export function fetch(view: View, op: number, index: unknown, value: unknown, ex
 export function loadSync(view: View, index: unknown): Scalar {
   const core = view.live;
   const place = view.place(index);
-  return inPlace(core, OP.load, place, 0) ?? loadStaged(view, index);
+  return inPlace(core, OP.load, place, 0) ?? loadBatched(view, index);
 }
 
-function loadStaged(view: View, index: unknown): Scalar {
-  const { stage, operations } = view.core;
+function loadBatched(view: View, index: unknown): Scalar {
+  const { batcher, operations } = view.core;
   return operations.wait((resolve, reject) => {
-    stage.cursor.add(view, OP.load, index, 0);
-    stage.fetch(resolve, reject);
-    stage.flush();
+    batcher.cursor.add(view, OP.load, index, 0);
+    batcher.fetch(resolve, reject);
+    batcher.flush();
   });
 }

@@ -10,7 +10,7 @@ import type { Core, Storage } from "./core.ts";
 export class View {
   #released = false;
 
-  /** A subarray leans on its parent's handle, and every other view `owns` one. */
+  /** A subarray shares its parent's handle. Every other view `owns` its handle, and releases it. */
   private constructor(
     readonly core: Core,
     private readonly handle: Handle<Storage>,
@@ -40,7 +40,7 @@ export class View {
     return this.object.resource.core;
   }
 
-  /** For a subarray. */
+  /** A subarray's first index and length. Undefined for a whole array. */
   get range(): readonly number[] | undefined {
     return this.isSubarray ? [this.begin, this.length] : undefined;
   }
@@ -66,7 +66,7 @@ export class View {
 
   release(): void {
     this.#released = true;
-    this.core.stage.cursor.endRun();
+    this.core.batcher.cursor.endRun();
     if (this.owns) this.handle.release();
   }
 
@@ -79,7 +79,7 @@ export class View {
     return typeof index === "number" && index >>> 0 === index && index < this.length;
   }
 
-  /** Checks an index, and counts it from the start of the whole array. The stage checks the rest of `live`. */
+  /** Checks an index, and counts it from the start of the whole array. The caller checks `core.assertUsable`. */
   place(index: unknown): number {
     return this.has(index) && !this.#released && this.handle.live ? index + this.begin : this.#placeUnusual(index);
   }

@@ -1,12 +1,11 @@
 import type { DType, ReduceOp, Value } from "../../base/dtype.ts";
 import { OP, OPERATIONS } from "../../base/operations.ts";
+import { scan, sort } from "./algorithms.ts";
 import { put, runBatch } from "./batch.ts";
 import { checkEpsilon } from "./checks.ts";
 import { Readable, VIEW } from "./readable.ts";
 import { fetch } from "./scalar.ts";
-import { scan } from "./scan.ts";
-import type { Cursor } from "./sheet.ts";
-import { sort } from "./sort.ts";
+import type { Cursor } from "./scalar-batcher.ts";
 
 type Scalar = Value<DType>;
 
@@ -21,8 +20,8 @@ const FORMS = OPERATIONS.filter((name) => name !== "load" && name !== "compareEx
 
 /** The calls that change elements. `types.ts` describes them. */
 export class Writable extends Readable {
-  /** A loop of `apply*` calls is only as quick as its chain of loads is short. */
-  readonly [CURSOR]: Cursor = this[VIEW].core.stage.cursor;
+  /** Cached here, since each property load on the way to it would slow a loop of `apply*` calls. */
+  readonly [CURSOR]: Cursor = this[VIEW].core.batcher.cursor;
 
   static {
     for (const { op, apply, many, fetchOne, fetchMany } of FORMS) {
@@ -86,7 +85,7 @@ export class Writable extends Readable {
   }
 
   async put(begin: number, source: unknown): Promise<void> {
-    return this[VIEW].core.operations.run(put(this[VIEW], begin, source));
+    return this[VIEW].core.run(put(this[VIEW], begin, source));
   }
 
   sort(comparator?: unknown): Promise<void> {

@@ -1,142 +1,118 @@
-//! Region operations as the fabric's own reads, writes and atomics.
-
-use std::collections::VecDeque;
+//! Transfers and atomics as the fabric's own operations: RDMA.
 
 use phyllo_fabric::{Registration, Window};
+use phyllo_kernels::element::{Atomic, Op};
+use phyllo_kernels::span::Span;
+use phyllo_kernels::strided::Shape;
 
-use super::{Direction, Shape};
+use super::transfer::{Direction, Transfer};
 use crate::Result;
 use crate::comm::Comm;
 use crate::memory::window::Part;
 use crate::transport::ofi::{Fabric, Ticket, Work, atomics, span_of};
-use phyllo_kernels::element::{Atomic, Op};
-use phyllo_kernels::span::Span;
 
-/// Smaller strided blocks go faster packed into frames.
-const SMALLEST_STRIDED_BLOCK: usize = 8 << 10;
-/// Below this, a copy costs less than finding and pinning the heap's block.
-const SMALLEST_UNCOPIED: usize = 16 << 10;
+/// One operation reaches one range of the target. If its blocks are smaller than this, requests are faster.
+const MIN_STRIDED_BLOCK: usize = 8 << 10;
+/// Below this, a copy through a bounce buffer costs less than finding and pinning the origin's block of the heap.
+const MIN_ZERO_COPY: usize = 16 << 10;
 /// Heartbeats share the connection, so no one operation may fill it for long.
-const UNCOPIED_PIECE_BYTES: usize = 2 << 20;
-/// A transfer keeps about this much under way, in 2 to 16 pieces.
-const BYTES_IN_FLIGHT: usize = 2 << 20;
+const ZERO_COPY_PIECE_BYTES: usize = 2 << 20;
 
-pub fn suits(part: Part, shape: Shape) -> bool {
-    part.is_registered() && (shape.count <= 1 || shape.block >= SMALLEST_STRIDED_BLOCK)
+pub fn suits(Transfer { target, shape, word, .. }: &Transfer<'_>) -> bool {
+    target.is_registered() && *word == 1 && (shape.is_contiguous(shape.target) || shape.block >= MIN_STRIDED_BLOCK)
+}
+
+/// Cuts a transfer into reads or writes.
+pub struct Pieces<'a> {
+    rest: Transfer<'a>,
+    /// If the origin is heap memory that needs no bounce buffer: its registration, and its offset there.
+    pinned: Option<(Registration, usize)>,
+    max_bytes: usize,
+}
+
+/// A read or write in flight.
+pub struct Piece<'a> {
+    ticket: Ticket,
+    /// For a read into a bounce buffer.
+    to_unpack: Option<(Registration, Transfer<'a>)>,
+}
+
+impl<'a> Pieces<'a> {
+    pub fn new(comm: &Comm, transfer: Transfer<'a>) -> Result<Self> {
+        let long = transfer.shape.block.min(transfer.shape.len) >= MIN_ZERO_COPY;
+        let block = long.then(|| transfer.origin.with(comm, |origin| comm.heap.block_holding(origin))).flatten();
+        let mut queues = comm.queues();
+        let fabric = queues.fabric()?;
+        let pinned = block.as_ref().and_then(|(block, offset)| Some((fabric.pin(block)?, *offset)));
+        let max_bytes =
+            if pinned.is_some() { ZERO_COPY_PIECE_BYTES.min(fabric.max_transfer) } else { fabric.piece_bytes };
+        Ok(Pieces { rest: transfer, pinned, max_bytes })
+    }
+
+    pub fn next(&mut self) -> Option<Shape> {
+        let shape = &mut self.rest.shape;
+        let spans_blocks =
+            shape.is_contiguous(shape.target) && (self.pinned.is_none() || shape.is_contiguous(shape.origin));
+        shape.split_off(if spans_blocks { self.max_bytes } else { self.max_bytes.min(shape.first_block_len()) })
+    }
+
+    /// Starts what `next` gave.
+    pub async fn start(&self, comm: &Comm, shape: Shape) -> Result<Piece<'a>> {
+        let (transfer, mut to_unpack) = (Transfer { shape, ..self.rest }, None);
+        let prepare = |fabric: &mut Fabric| {
+            let (memory, start) = match &self.pinned {
+                Some((memory, offset)) => (memory.clone(), offset + shape.origin.offset),
+                None => (fabric.buffer(shape.len)?, 0),
+            };
+            let (window, offset, range) =
+                (window(transfer.target), shape.target.offset as u64, start..start + shape.len);
+            if transfer.direction == Direction::Get {
+                to_unpack = self.pinned.is_none().then(|| (memory.clone(), transfer));
+                return Ok(Work::Read(window, offset, memory, range));
+            }
+            if self.pinned.is_none() {
+                transfer.pack(comm, span_of(&memory))?;
+            }
+            Ok(Work::Write(window, offset, memory, range))
+        };
+        let ticket = start(comm, transfer.target.pe, prepare).await?;
+        Ok(Piece { ticket, to_unpack })
+    }
+}
+
+impl Piece<'_> {
+    pub async fn finish(&self, comm: &Comm) -> Result<()> {
+        completion(comm, &self.ticket).await?;
+        self.to_unpack.as_ref().map_or(Ok(()), |(buffer, transfer)| transfer.unpack(comm, *span_of(buffer)))
+    }
 }
 
 fn window(part: Part) -> Window {
     Window { base: part.address, key: part.key }
 }
 
-/// Waits for room, then starts what `prepare` gives.
+/// Waits for room in the fabric's queue, and then starts what `prepare` gives.
 async fn start(comm: &Comm, pe: u32, mut prepare: impl FnMut(&mut Fabric) -> Result<Work>) -> Result<Ticket> {
     comm.until(|| comm.queues().start_on_fabric(pe, &mut prepare)).await
 }
 
-async fn finish(comm: &Comm, ticket: &Ticket) -> Result<u64> {
+async fn completion(comm: &Comm, ticket: &Ticket) -> Result<u64> {
     comm.until(|| Ok(ticket.get().copied())).await
 }
 
-/// The registration of the task's buffer and the buffer's offset in it, if it is heap memory.
-fn pinned(comm: &Comm) -> Result<Option<(Registration, usize)>> {
-    let Some((block, offset)) = comm.with_buffers(|[local, ..]| comm.heap.block_holding(local)) else {
-        return Ok(None);
-    };
-    Ok(comm.queues().fabric()?.pin(&block).map(|registration| (registration, offset)))
-}
-
-/// A read or write under way.
-struct Piece {
-    ticket: Ticket,
-    /// The buffer that a read fills, with the offset and length of its bytes in the task's.
-    landing: Option<(Registration, usize, usize)>,
-}
-
-impl Piece {
-    /// `shape` has one block. `heap` is as from `pinned`; without it the bytes go through a buffer.
-    async fn start(
-        comm: &Comm,
-        direction: Direction,
-        part: Part,
-        shape: Shape,
-        heap: Option<&(Registration, usize)>,
-    ) -> Result<Piece> {
-        let Shape { block: bytes, local, remote, .. } = shape;
-        let mut landing = None;
-        let prepare = |fabric: &mut Fabric| {
-            let (memory, at) = match heap {
-                Some((memory, offset)) => (memory.clone(), offset + local.offset),
-                None => (fabric.buffer(bytes)?, 0),
-            };
-            if direction == Direction::Get {
-                landing = heap.is_none().then(|| (memory.clone(), local.offset, bytes));
-                return Ok(Work::Read(window(part), remote.offset as u64, memory, at..at + bytes));
-            }
-            if heap.is_none() {
-                comm.with_buffers(|[source, ..]| span_of(&memory).copy_from(source.slice(local.offset, bytes)?))?;
-            }
-            Ok(Work::Write(window(part), remote.offset as u64, memory, at..at + bytes))
-        };
-        let ticket = start(comm, part.pe, prepare).await?;
-        Ok(Piece { ticket, landing })
-    }
-
-    async fn finish(self, comm: &Comm) -> Result<()> {
-        finish(comm, &self.ticket).await?;
-        let Some((buffer, offset, bytes)) = self.landing else { return Ok(()) };
-        comm.with_buffers(|[target, ..]| target.slice(offset, bytes)?.copy_from(span_of(&buffer).slice(0, bytes)?))
-    }
-}
-
-pub async fn transfer(comm: &Comm, direction: Direction, part: Part, shape: Shape) -> Result<()> {
-    if shape.count == 1 && (1..SMALLEST_UNCOPIED).contains(&shape.block) {
-        return Piece::start(comm, direction, part, shape, None).await?.finish(comm).await;
-    }
-    Box::pin(transfer_in_pieces(comm, direction, part, shape)).await
-}
-
-async fn transfer_in_pieces(comm: &Comm, direction: Direction, part: Part, shape: Shape) -> Result<()> {
-    let heap = if shape.block >= SMALLEST_UNCOPIED { pinned(comm)? } else { None };
-    let limit = {
-        let mut queues = comm.queues();
-        let fabric = queues.fabric()?;
-        if heap.is_some() { UNCOPIED_PIECE_BYTES.min(fabric.max_transfer) } else { fabric.piece_bytes }
-    };
-    let limit = limit.min(shape.block.max(1));
-    let (mut pieces, most) = (shape.pieces(limit), (BYTES_IN_FLIGHT / limit).clamp(2, 16));
-    let mut in_flight = VecDeque::new();
-    let move_all = async {
-        loop {
-            while in_flight.len() < most
-                && let Some(piece) = pieces.next()
-            {
-                in_flight.push_back(Piece::start(comm, direction, part, piece, heap.as_ref()).await?);
-            }
-            let Some(piece) = in_flight.pop_front() else { return Ok(()) };
-            piece.finish(comm).await?;
-        }
-    };
-    let outcome = move_all.await;
-    // After an error the part may be freed, so no piece may still be on its way there.
-    for piece in in_flight {
-        finish(comm, &piece.ticket).await?;
-    }
-    outcome
-}
-
-/// A card's atomics are not coherent with the CPU's, so all PEs, the owner too, must give the same answer.
+/// A network card's atomics do not exclude the CPU's, so this is the same on all PEs, the target included.
 pub fn takes_atomic(comm: &Comm, part: Part, atomic: Atomic) -> Result<bool> {
     Ok(part.is_registered() && comm.queues().fabric()?.has_atomics(atomic.dtype))
 }
 
+/// An operation that the provider lacks becomes a loop of compare-exchanges.
 pub async fn atomic(comm: &Comm, part: Part, offset: usize, atomic: Atomic) -> Result<u64> {
     let apply = async |Atomic { dtype, op, operand, expected }| {
         let (op, element) = atomics::translate(op, dtype).expect("the provider has this operation");
         let work = |_: &mut Fabric| {
             Ok(Work::Atomic(window(part), offset as u64, phyllo_fabric::Atomic { op, element, operand, expected }))
         };
-        finish(comm, &start(comm, part.pe, work).await?).await
+        completion(comm, &start(comm, part.pe, work).await?).await
     };
     if atomics::translate(atomic.op, atomic.dtype).is_some() {
         return apply(atomic).await;

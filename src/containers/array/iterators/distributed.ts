@@ -10,7 +10,7 @@ import type { View } from "../view.ts";
 import * as consume from "./consumers.ts";
 import { ALL, type Callback, type Flow, keep, type Piece, type Pieces, Stages, selects } from "./flow.ts";
 
-/** Enough to hide the network's latency. */
+/** How many batches `collect` keeps in flight, to hide the network's latency. */
 const STORES_AT_ONCE = 16;
 
 interface Ranked {

@@ -6,7 +6,7 @@ import { runBatch } from "../batch.ts";
 import { checkFunction, checkPositive } from "../checks.ts";
 import type { View } from "../view.ts";
 
-/** Also the most async bodies that a `forEach` has running. */
+/** The elements read at once, and so the most async bodies that a `forEach` has running. */
 const PIECE_LENGTH = 2048;
 
 /** Values with the indices of the elements that they came from, which ascend. */
@@ -69,7 +69,7 @@ export function source(view: View, local: boolean): Flow {
       if (local) for (let at = 0; at < count; at++) indices[at] = first + at * stride;
       yield { values: values as Elements, indices };
     }
-    await runtime.fairly(undefined);
+    await runtime.yieldIfDue(undefined);
   }
   return { text: "", zero: type.big ? 0n : 0, integers: !type.float, open };
 }
@@ -109,7 +109,7 @@ export function keep({ values, indices }: Piece, wanted: (at: number) => unknown
   return kept;
 }
 
-/** A promise would count as true, whatever it came to. */
+/** Refuses a promise from a filter's function, since every promise would count as true. */
 function checkVerdict<T>(verdict: T): T {
   if (!(verdict instanceof Promise)) return verdict;
   throw new DistributedError("tensor", "filter and filterMap cannot await, but their function returned a promise");

@@ -9,22 +9,23 @@ const MOST_PIECE_BYTES = 512 << 10;
 
 /** Every piece but the last has a multiple of `unit` elements. */
 async function* pieces(view: View, unit: number): AsyncGenerator<Elements, undefined> {
-  const { type, operations, runtime, locks } = view.live;
+  const core = view.live;
+  const { type, runtime, locks } = core;
   let [begin, bytes] = [0, FIRST_PIECE_BYTES];
   const request = () => {
     if (begin === view.length) return undefined;
     const length = Math.min(Math.ceil(bytes / type.width / unit) * unit, view.length - begin);
-    const piece = operations.run(get(view, begin, length));
-    // If the loop ends first, nobody awaits it.
+    const piece = core.run(get(view, begin, length));
+    // A loop that breaks early never awaits the last request, whose failure must not count as unhandled.
     piece.catch(() => {});
     begin += length;
     bytes = Math.min(2 * bytes, MOST_PIECE_BYTES);
     return piece;
   };
-  if (view.length === 0) await runtime.fairly(undefined);
+  if (view.length === 0) await runtime.yieldIfDue(undefined);
   for (let next = request(); next; ) {
     const piece = await next;
-    // A request would hold its lock while the loop's body computes.
+    // On an array with locks, a request made ahead would hold its lock while the loop's body computes.
     if (!locks) next = request();
     yield piece;
     if (locks) next = request();
@@ -34,7 +35,7 @@ async function* pieces(view: View, unit: number): AsyncGenerator<Elements, undef
 export async function* chunks(view: View, size: number): AsyncGenerator<Elements, undefined> {
   for await (const piece of pieces(view, size)) {
     if (piece.length <= size) yield piece;
-    else for (let at = 0; at < piece.length; at += size) yield view.core.runtime.fairly(piece.slice(at, at + size));
+    else for (let at = 0; at < piece.length; at += size) yield view.core.runtime.yieldIfDue(piece.slice(at, at + size));
   }
 }
 

@@ -14,14 +14,16 @@ export function areAligned(a: Placement, b: Placement): boolean {
   return same(1, 1) || same(a.group, b.group);
 }
 
-/** The number of rows, and the owner and end of the first runs of them. A longer layout only repeats those. */
+/** A text of the number of rows, and the owner and end of the first `runs` runs of them. Later runs only repeat those. */
 function ownersOf({ core: { layout, team }, begin, length }: View, group: number, runs: number): string {
   const rows = Math.ceil(length / group);
   const owners = [`${rows}`];
+  const blockSize = team.size === 1 ? 0 : layout.blockSize;
   for (let index = 0; index < length && owners.length <= runs; ) {
-    const owner = team.worldPes[layout.owner(begin + index)];
-    index = layout.runEnd(begin + index) - begin;
-    owners.push(`${owner}:${index < length ? index / group : rows}`);
+    const owner = layout.owner(begin + index);
+    const [offset, runLength] = [layout.countBelow(owner, begin + index), blockSize || layout.partLengths[owner]];
+    index += runLength - (offset % runLength);
+    owners.push(`${team.worldPes[owner]}:${index < length ? index / group : rows}`);
   }
   return owners.join();
 }

@@ -1,4 +1,8 @@
-//! Which part holds an index, and where. `src/containers/array/layout.ts` gives users the same answers.
+//! An array's distribution: which part holds an index, and where.
+
+use std::ops::Range;
+
+use phyllo_kernels::strided::{Shape, Side};
 
 use crate::{Result, bail};
 
@@ -31,23 +35,15 @@ enum Rule {
     Even { longer: u64, long: Divisor, short: Divisor },
     /// Parts end to end, of any lengths.
     Uneven,
-    /// Blocks dealt to the parts in turn.
+    /// Block-cyclic: blocks go to the parts in rotation.
     Cyclic { block: Divisor, parts: Divisor },
 }
 
 #[derive(Debug)]
 pub struct Layout {
     rule: Rule,
-    /// For each part the elements in those before it, and last the length.
+    /// The prefix sums of the parts' lengths, from 0 to the whole length.
     starts: Vec<u64>,
-}
-
-/// Elements that lie side by side in a part, and `stride` apart in the array.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Run {
-    pub index: u64,
-    pub len: u64,
-    pub stride: u64,
 }
 
 /// A loop over indices, which is compiled once for each rule.
@@ -73,6 +69,14 @@ impl Layout {
     /// Every index is exact as an f64, even with 2⁵² added.
     const MAX_LENGTH: u64 = 1 << 50;
 
+    /// The parts' lengths for `len` elements: in blocks of `block_size`, or with 0, in one even range for each part.
+    pub fn part_lengths(len: u64, parts: u64, block_size: u64) -> impl Iterator<Item = u64> {
+        (0..parts).map(move |part| match block_size {
+            0 => even_start(len, parts, part + 1) - even_start(len, parts, part),
+            _ => cyclic_count_below(Divisor::new(block_size), Divisor::new(parts), part, len),
+        })
+    }
+
     pub fn new(lengths: &[u64], block_size: u64) -> Result<Layout> {
         let mut starts = vec![0u64];
         for (part, &length) in lengths.iter().enumerate() {
@@ -97,7 +101,7 @@ impl Layout {
         Ok(layout)
     }
 
-    pub fn len(&self) -> u64 {
+    pub fn length(&self) -> u64 {
         self.starts[self.starts.len() - 1]
     }
 
@@ -110,7 +114,7 @@ impl Layout {
         match self.rule {
             Rule::Even { longer: 0, short, .. } => each.run(move |index| short.divide(index)),
             Rule::Even { longer, long, short } => each.run(move |index| {
-                // Past the longer parts, it is as if each of those had one element less.
+                // Past the longer parts, dropping their extra elements makes every part short.
                 let early = index < longer * long.value;
                 let (divisor, index) =
                     std::hint::select_unpredictable(early, (&long, index), (&short, index.wrapping_sub(longer)));
@@ -133,45 +137,59 @@ impl Layout {
     }
 
     /// How many of a part's elements have a lower index.
-    pub fn count_below(&self, part: usize, index: u64) -> u64 {
-        let Rule::Cyclic { block, parts } = self.rule else {
-            return index.clamp(self.starts[part], self.starts[part + 1]) - self.starts[part];
-        };
-        let (number, inner) = block.divide(index);
-        let (round, owner) = parts.divide(number);
-        let in_round = match (part as u64).cmp(&owner) {
-            std::cmp::Ordering::Less => block.value,
-            std::cmp::Ordering::Equal => inner,
-            std::cmp::Ordering::Greater => 0,
-        };
-        round * block.value + in_round
-    }
-
-    /// The runs that cover `count` elements from an offset in a part, each with the number of those before it.
-    #[inline]
-    pub fn runs(&self, part: usize, offset: u64, count: usize) -> impl Iterator<Item = (usize, Run)> {
-        let mut done = 0;
-        std::iter::from_fn(move || {
-            let before = done;
-            let run = (done < count).then(|| self.run(part, offset + done as u64, (count - done) as u64))?;
-            done += run.len as usize;
-            Some((before, run))
-        })
-    }
-
-    /// The longest run, of at most `limit` elements, that starts at an offset in a part.
-    #[inline]
-    fn run(&self, part: usize, offset: u64, limit: u64) -> Run {
-        let Rule::Cyclic { block, parts } = self.rule else {
-            return Run { index: self.starts[part] + offset, len: limit, stride: 1 };
-        };
-        let (round, inner) = block.divide(offset);
-        let index = (round * parts.value + part as u64) * block.value + inner;
-        match block.value {
-            1 => Run { index, len: limit, stride: parts.value },
-            size => Run { index, len: limit.min(size - inner), stride: 1 },
+    fn count_below(&self, part: usize, index: u64) -> u64 {
+        match self.rule {
+            Rule::Cyclic { block, parts } => cyclic_count_below(block, parts, part as u64, index),
+            _ => index.clamp(self.starts[part], self.starts[part + 1]) - self.starts[part],
         }
     }
+
+    /// The index of the element at an offset in a part.
+    fn index(&self, part: usize, offset: u64) -> u64 {
+        let Rule::Cyclic { block, parts } = self.rule else { return self.starts[part] + offset };
+        let (round, inner) = block.divide(offset);
+        (round * parts.value + part as u64) * block.value + inner
+    }
+
+    /// Those of `indices` that a part holds, in elements. The origin side counts from the first of `indices`, and the
+    /// target side is the part, where they are consecutive.
+    pub fn shape(&self, part: usize, indices: Range<u64>) -> Shape {
+        let offset = self.count_below(part, indices.start);
+        let len = (self.count_below(part, indices.end) - offset) as usize;
+        let first = if len == 0 { 0 } else { (self.index(part, offset) - indices.start) as usize };
+        let Rule::Cyclic { block, parts } = self.rule else { return Shape::contiguous(len, first, offset as usize) };
+        let origin = Side { offset: first, stride: block.value.saturating_mul(parts.value) as usize };
+        let target = Side { offset: offset as usize, stride: block.value as usize };
+        Shape { len, block: block.value as usize, skip: block.divide(offset).1 as usize, origin, target }
+    }
+
+    /// Cuts `indices` into one range for each part's PE, in ascending order: its own elements if the parts lie end to
+    /// end, and otherwise an even share.
+    pub fn consecutive_share(&self, part: usize, indices: Range<u64>) -> Range<u64> {
+        let start = |part: usize| match self.rule {
+            Rule::Cyclic { parts, .. } => {
+                indices.start + even_start(indices.end - indices.start, parts.value, part as u64)
+            }
+            _ => self.starts[part].clamp(indices.start, indices.end),
+        };
+        start(part)..start(part + 1)
+    }
+}
+
+fn cyclic_count_below(block: Divisor, parts: Divisor, part: u64, index: u64) -> u64 {
+    let (number, inner) = block.divide(index);
+    let (round, owner) = parts.divide(number);
+    let in_round = match part.cmp(&owner) {
+        std::cmp::Ordering::Less => block.value,
+        std::cmp::Ordering::Equal => inner,
+        std::cmp::Ordering::Greater => 0,
+    };
+    round * block.value + in_round
+}
+
+/// Where a part starts if the parts' lengths differ by at most one, and the longer come first.
+fn even_start(len: u64, parts: u64, part: u64) -> u64 {
+    part * (len / parts) + part.min(len % parts)
 }
 
 #[cfg(test)]
@@ -181,19 +199,30 @@ mod tests {
     use super::*;
 
     /// Checks a layout against the owner of every index.
-    fn check(owners: &[usize], parts: usize, block_size: u64) {
+    fn check(owners: &[usize], parts: usize, block_size: u64) -> Vec<u64> {
         let count = |part, end: usize| owners[..end].iter().filter(|&&owner| owner == part).count() as u64;
         let lengths: Vec<u64> = (0..parts).map(|part| count(part, owners.len())).collect();
         let layout = Layout::new(&lengths, block_size).unwrap();
-        let (mut offsets, mut found): (Vec<u64>, _) = ((0..layout.len()).collect(), vec![0; owners.len()]);
+        let (mut offsets, mut found): (Vec<u64>, _) = ((0..layout.length()).collect(), vec![0; owners.len()]);
         layout.locate(&mut offsets, &mut found);
         for (index, &owner) in owners.iter().enumerate() {
             assert_eq!((found[index] as usize, offsets[index]), (owner, count(owner, index)));
             assert!((0..parts).all(|part| layout.count_below(part, index as u64) == count(part, index)));
-            let run = layout.run(owner, offsets[index], lengths[owner] - offsets[index]);
-            let last = (run.index + (run.len - 1) * run.stride) as usize;
-            assert_eq!((run.index, owners[last], offsets[last]), (index as u64, owner, offsets[index] + run.len - 1));
+            let (rest, mut seen) = (index as u64..layout.length(), 0);
+            for part in 0..parts {
+                let mut shape = layout.shape(part, rest.clone());
+                while let Some(Shape { origin, target, .. }) = shape.split_off(1) {
+                    assert_eq!(
+                        (owners[index + origin.offset], offsets[index + origin.offset]),
+                        (part, target.offset as u64)
+                    );
+                    seen += 1;
+                }
+            }
+            assert_eq!(seen, owners.len() - index);
+            assert!((0..parts).flat_map(|part| layout.consecutive_share(part, rest.clone())).eq(rest.clone()));
         }
+        lengths
     }
 
     fn end_to_end(lengths: &[usize]) -> Vec<usize> {
@@ -214,7 +243,7 @@ mod tests {
         #[test]
         fn even_parts(len in 0..60usize, parts in 1..8usize) {
             let lengths: Vec<_> = (0..parts).map(|part| len / parts + usize::from(part < len % parts)).collect();
-            check(&end_to_end(&lengths), parts, 0);
+            prop_assert!(Layout::part_lengths(len as u64, parts as u64, 0).eq(check(&end_to_end(&lengths), parts, 0)));
         }
 
         #[test]
@@ -224,7 +253,8 @@ mod tests {
 
         #[test]
         fn cyclic_parts(len in 0..60usize, parts in 1..8usize, block in 1..12usize) {
-            check(&(0..len).map(|index| index / block % parts).collect::<Vec<_>>(), parts, block as u64);
+            let lengths = check(&(0..len).map(|index| index / block % parts).collect::<Vec<_>>(), parts, block as u64);
+            prop_assert!(Layout::part_lengths(len as u64, parts as u64, block as u64).eq(lengths));
         }
     }
 
