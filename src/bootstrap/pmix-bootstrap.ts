@@ -7,18 +7,22 @@ export class PmixBootstrap extends LaunchedBootstrap {
   readonly #client = new native.Pmix();
   readonly pe = this.#client.rank;
   readonly size = this.#client.size;
+  #rounds = 0;
 
   constructor() {
     super();
     this.reportExit();
   }
 
-  protected exchange(card: Uint8Array): Promise<Uint8Array[]> {
-    return this.#client.allgather(card);
+  protected async exchange(value: Uint8Array): Promise<Uint8Array[]> {
+    const key = `phyllo.${this.#rounds++}`;
+    this.#client.put(key, value);
+    await this.#client.fence(true);
+    return Array.from({ length: this.size }, (_, rank) => this.#client.get(rank, key));
   }
 
   protected meet(): Promise<unknown> {
-    return this.#client.barrier();
+    return this.#client.fence(false);
   }
 
   protected finalize(): void {

@@ -12,12 +12,12 @@ use crate::collectives::{Collectives, Team};
 use crate::comm::{Comm, Executor, Queues};
 use crate::containers::array::Array;
 use crate::memory::heap::{Heap, HeapFile, HeapSettings};
-use crate::memory::host::{Card, Host, MAX_LOCAL_PEERS, TransportSetting};
+use crate::memory::host::{Host, MAX_LOCAL_PEERS, PeerInfo};
 use crate::memory::window::Window;
 use crate::registry::Registry;
 use crate::rma;
-use crate::transport::ofi::FabricSettings;
-use crate::transport::ofi::Opened;
+use crate::transport::ofi::{Fabric, FabricSettings, LocalEndpoint};
+use crate::transport::{TransportSetting, shm};
 use crate::{Error, Result, bail, ports};
 
 pub struct World {
@@ -51,7 +51,7 @@ pub struct Prepared {
     settings: Settings,
     heap: HeapFile,
     doorbell: (OwnedFd, OwnedFd),
-    card: Card,
+    card: PeerInfo,
 }
 
 impl Prepared {
@@ -59,10 +59,15 @@ impl Prepared {
         if settings.pe >= settings.size {
             bail!(Topology, "there is no PE {} in a job of {}", settings.pe, settings.size);
         }
-        let heap = HeapFile::new(settings.pe, MAX_LOCAL_PEERS.min(settings.size as usize), settings.heap)?;
+        let heap = HeapFile::new(
+            settings.pe,
+            MAX_LOCAL_PEERS.min(settings.size as usize),
+            settings.heap,
+            shm::reserved_bytes,
+        )?;
         let doorbell =
             pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|cause| Error::system("make a pipe", cause))?;
-        let card = Card::new(&heap, &doorbell.1, settings.transport as u32)?;
+        let card = PeerInfo::new(&heap, &doorbell.1, settings.transport as u32)?;
         Ok(Prepared { settings, heap, doorbell, card })
     }
 
@@ -75,11 +80,13 @@ impl Prepared {
         if cards.len() != settings.size as usize {
             bail!(Topology, "{} PEs answered, but the job has {}", cards.len(), settings.size);
         }
-        let cards = cards.iter().enumerate().map(|(pe, card)| Card::parse(pe, card)).collect::<Result<Vec<_>>>()?;
-        let (host, heap) = Host::meet(settings.pe, &cards, settings.transport, heap, ringer)?;
+        let cards = cards.iter().enumerate().map(|(pe, card)| PeerInfo::parse(pe, card)).collect::<Result<Vec<_>>>()?;
+        settings.transport.check(&cards)?;
+        let (host, heap) =
+            Host::new(settings.pe, &cards, settings.transport != TransportSetting::Fabric, heap, ringer)?;
         heap.commit_initial()?;
         let host = Arc::new(host);
-        let fabric = host.uses_fabric.then(|| Opened::new(host.clone(), &settings.fabric)).transpose()?;
+        let fabric = host.uses_fabric.then(|| LocalEndpoint::open(host.clone(), &settings.fabric)).transpose()?;
         Ok(Met { settings, heap, doorbell, host, fabric })
     }
 }
@@ -90,7 +97,7 @@ pub struct Met {
     heap: Arc<Heap>,
     doorbell: OwnedFd,
     host: Arc<Host>,
-    fabric: Option<Opened>,
+    fabric: Option<LocalEndpoint>,
 }
 
 impl Met {
@@ -104,11 +111,11 @@ impl Met {
 
     /// This PE's address on the fabric; none on every PE if the job does without.
     pub fn address(&self) -> Option<Vec<u8>> {
-        self.fabric.as_ref().map(|fabric| fabric.card.clone())
+        self.fabric.as_ref().map(|fabric| fabric.address.clone())
     }
 
     pub fn start(self, addresses: &[&[u8]], wake: Box<dyn Fn() + Send>) -> Result<World> {
-        let fabric = self.fabric.map(|fabric| fabric.connect(addresses)).transpose()?;
+        let fabric = self.fabric.map(|fabric| Fabric::connect(fabric, addresses)).transpose()?;
         let mut queues = Queues::new(self.host.clone(), fabric);
         queues.add_service(ports::RMA, rma::Service::new(self.heap.clone(), self.host.clone()));
         let collectives = Collectives::new(self.settings.transport != TransportSetting::Fabric);

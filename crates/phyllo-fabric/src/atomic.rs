@@ -1,3 +1,5 @@
+//! Atomic operations on a peer's memory.
+
 use crate::sys::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,25 +4,24 @@ use std::os::fd::RawFd;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use crate::atomic::{AtomicOp, AtomicType};
 use crate::choice::choose;
-use crate::handlers::KeptHandlers;
-use crate::info::InfoList;
+use crate::diagnosis::refusal;
+use crate::error::{Error, ErrorKind, Result};
 use crate::library::Library;
+use crate::memory::{Access, Memory, Pages, Registration};
 use crate::objects::{self, Domain, Object};
-use crate::refusal::refusal;
+use crate::operation::Peer;
+use crate::options::Options;
+use crate::provider::{InfoList, ProviderInfo};
 use crate::registry::{Registry, locked_memory_advice};
+use crate::signals::SavedHandlers;
 use crate::slots::{Pinned, Slots};
 use crate::sys::*;
-use crate::wakers::Wakers;
-use crate::{Access, AtomicOp, AtomicType, Error, ErrorKind, Memory, Offer, Options, Pages, Registration, Result};
 
 const MAX_TRANSMITS: usize = 256;
 const MAX_RECEIVES: usize = 256;
 const MAX_ADDRESS: usize = 256;
-
-/// A place in the endpoint's address vector.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Peer(pub(crate) u64);
 
 /// How to wait for the endpoint to have work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,19 +36,18 @@ pub enum Wait {
 
 /// A reliable datagram endpoint. It serves peers' RMA and atomics only while it is polled, unless hardware does.
 pub struct Endpoint {
-    // In closing order.
+    // The fields are dropped in this order, which is the one in which libfabric's objects must be closed.
     pub(crate) ep: Object<fid_ep>,
     pub(crate) slots: Slots,
     pub(crate) registry: Registry,
     pub(crate) domain: Domain,
-    _info: InfoList,
+    _list: InfoList,
     pub(crate) library: &'static Library,
-    /// Over verbs, a write completes when the target's card has it, which may be before its memory does.
+    /// Set over verbs, where a write completes when the target's card has it. A read then confirms that its memory does.
     pub(crate) reads_back: bool,
     /// Slots whose read-back the provider had no room for.
     pub(crate) unconfirmed: Vec<usize>,
-    pub(crate) wakers: Wakers,
-    offer: Offer,
+    info: ProviderInfo,
     address: Vec<u8>,
     max_transfer: usize,
 }
@@ -59,30 +57,37 @@ unsafe impl Send for Endpoint {}
 
 impl Endpoint {
     pub fn open(options: &Options) -> Result<Endpoint> {
-        let _handlers = KeptHandlers::save();
+        let _handlers = SavedHandlers::save();
         let library = Library::get(options)?;
-        let (list, index, offer) = choose(library, options)?;
-        // The choice stands: a provider that fails to open is not swapped for a slower one.
-        let named = Options { provider: Some(offer.provider.clone()), ..options.clone() };
-        let pins = offer.ip.is_none() && offer.provider != "shm" || offer.provider.starts_with("verbs");
+        let (list, index, info) = choose(library, options)?;
+        // A provider that fails to open is not swapped for a slower one.
+        let named = Options { provider: Some(info.name.clone()), ..options.clone() };
+        let pins = info.ip.is_none() && info.name != "shm" || info.name.starts_with("verbs");
         let advice = if pins { locked_memory_advice() } else { String::new() };
-        let domain = offer.domain.clone();
-        Endpoint::open_entry(library, list, index, offer, options.peers).map_err(|error| match error.kind {
+        let domain = info.domain.clone();
+        Endpoint::open_entry(library, list, index, info, options.peers).map_err(|error| match error.kind {
             ErrorKind::Unusable => refusal(library, &named, &format!("on domain \"{domain}\", {error}{advice}")),
             _ => error,
         })
     }
 
-    fn open_entry(library: &'static Library, list: InfoList, index: usize, offer: Offer, peers: usize) -> Result<Self> {
-        let info = list.entries().nth(index).expect("the choice is in its list");
+    fn open_entry(
+        library: &'static Library,
+        list: InfoList,
+        index: usize,
+        info: ProviderInfo,
+        peers: usize,
+    ) -> Result<Self> {
+        let entry = list.entries().nth(index).expect("the choice is in its list");
         // SAFETY: the entry belongs to `list`, which the endpoint keeps.
-        let (transmit, receive, domain_attr, max_transfer) =
-            unsafe { (&*(*info).tx_attr, &*(*info).rx_attr, &*(*info).domain_attr, (*(*info).ep_attr).max_msg_size) };
+        let (transmit, receive, domain_attr, max_transfer) = unsafe {
+            (&*(*entry).tx_attr, &*(*entry).rx_attr, &*(*entry).domain_attr, (*(*entry).ep_attr).max_msg_size)
+        };
         // A slot may have two operations in flight.
         let (transmits, receives) = ((transmit.size / 2).clamp(1, MAX_TRANSMITS), receive.size.min(MAX_RECEIVES));
         let registry = Registry::new(library, domain_attr);
         // SAFETY: as above.
-        let (ep, domain) = unsafe { objects::open(library, info, peers, 2 * (2 * transmits + receives))? };
+        let (ep, domain) = unsafe { objects::open(library, entry, peers, 2 * (2 * transmits + receives))? };
         // Bound anew, so that an early return closes them in the right order.
         let (domain, ep, mut registry) = (domain, ep, registry);
 
@@ -95,30 +100,28 @@ impl Endpoint {
 
         let pages = Pages::new((transmits + receives) * size_of::<Pinned>())?;
         let slots = Slots::new(registry.register(&domain.domain, &ep, pages, Access::Local)?, transmits, receives);
-        let (reads_back, unconfirmed) = (offer.provider.starts_with("verbs"), Vec::new());
-        let wakers = domain.wait_fd.filter(|_| library.is_old_tcp(&offer)).map(Wakers::find).unwrap_or_default();
+        let (reads_back, unconfirmed) = (info.name.starts_with("verbs"), Vec::new());
         Ok(Endpoint {
             ep,
             slots,
             registry,
             domain,
-            _info: list,
+            _list: list,
             library,
             reads_back,
             unconfirmed,
-            wakers,
-            offer,
+            info,
             address,
             max_transfer,
         })
     }
 
-    /// What was opened.
-    pub fn offer(&self) -> &Offer {
-        &self.offer
+    /// The provider and domain that were opened.
+    pub fn provider(&self) -> &ProviderInfo {
+        &self.info
     }
 
-    /// For peers to `insert`.
+    /// The endpoint address, for peers to `insert`.
     pub fn address(&self) -> &[u8] {
         &self.address
     }
@@ -128,9 +131,9 @@ impl Endpoint {
         self.max_transfer
     }
 
-    /// Whether `Options::longest_send` took effect. Two endpoints that differ in this cannot connect.
+    /// Whether `Options::longest_send` took effect, as it does only on 1.17. Endpoints that differ cannot connect.
     pub fn sends_eagerly(&self) -> bool {
-        self.library.is_old_tcp(&self.offer) && self.library.raised_eager_limit
+        self.info.is_tcp() && self.library.version == "1.17" && self.library.raised_eager_limit
     }
 
     /// Makes an address usable. Providers that have connections make them at the first operation.
@@ -148,7 +151,7 @@ impl Endpoint {
         };
         self.library.check(ErrorKind::Unusable, "fi_av_insert", inserted)?;
         if inserted != 1 {
-            return Err(Error::unusable(format!("provider \"{}\" refused a peer's address", self.offer.provider)));
+            return Err(Error::unusable(format!("provider \"{}\" refused a peer's address", self.info.name)));
         }
         Ok(Peer(peer))
     }
@@ -166,7 +169,7 @@ impl Endpoint {
     pub fn supports(&self, op: AtomicOp, element: AtomicType) -> bool {
         let mut count = 0;
         // SAFETY: these are `fi_compare_atomicvalid` and `fi_fetch_atomicvalid`, on an endpoint that has atomics.
-        self.offer.atomics
+        self.info.atomics
             && unsafe {
                 let table = &*(*self.ep.raw()).atomic;
                 let valid = if op == AtomicOp::CompareExchange { table.compwritevalid } else { table.readwritevalid };
@@ -178,7 +181,6 @@ impl Endpoint {
     pub fn prepare_wait(&mut self) -> Wait {
         self.collect();
         let Some(fd) = self.domain.wait_fd else { return Wait::Unsupported };
-        self.wakers.set_muted(false);
         let (fabric, mut cq) = (self.domain.fabric.raw(), self.domain.cq.fid());
         // SAFETY: this is `fi_trywait` on one open queue.
         match -unsafe { ((*(*fabric).ops).trywait)(fabric, &mut cq, 1) } {
@@ -190,14 +192,14 @@ impl Endpoint {
 
     /// Whether the endpoint is a file that a kill would leave behind. See `remove_file`.
     pub fn has_file(&self) -> bool {
-        self.offer.provider == "shm"
+        self.info.name == "shm"
     }
 
     /// Removes that file. Peers that have sent to this endpoint keep it mapped; no other can reach it afterwards.
     pub fn remove_file(&self) {
         let address = self.address.split(|&byte| byte == 0).next().unwrap_or_default();
         if let (true, Some(name)) = (self.has_file(), address.strip_prefix(b"fi_shm://")) {
-            // Already gone is as good.
+            // A file that is gone already needs no removing.
             let _ = std::fs::remove_file(format!("/dev/shm/{}", String::from_utf8_lossy(name)));
         }
     }

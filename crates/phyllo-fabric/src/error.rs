@@ -1,3 +1,5 @@
+//! The crate's error type.
+
 use std::fmt;
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -4,25 +4,28 @@
 
 mod atomic;
 mod choice;
+mod diagnosis;
 mod endpoint;
+mod environment;
 mod error;
-mod handlers;
-mod info;
 mod interfaces;
 mod library;
 mod memory;
 mod objects;
+mod operation;
+mod options;
+mod provider;
 mod queue;
-mod refusal;
 mod registry;
+mod signals;
 mod slots;
 mod sys;
-mod wakers;
 
 pub use atomic::{Atomic, AtomicOp, AtomicType};
-pub use choice::{Options, Survey, survey};
-pub use endpoint::{Endpoint, Peer, Wait};
+pub use choice::{Survey, survey};
+pub use endpoint::{Endpoint, Wait};
 pub use error::{Error, ErrorKind, Result};
-pub use info::Offer;
-pub use memory::{Access, Memory, Pages, Registration, Span, Window};
-pub use queue::{Completion, Operation, SIGNAL, Target};
+pub use memory::{Access, LocalBuffer, Memory, Pages, Registration, RemoteKey, RemoteKey as Window};
+pub use operation::{Completion, Operation, Peer, SIGNAL, Target};
+pub use options::Options;
+pub use provider::ProviderInfo;

@@ -3,9 +3,11 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
-use crate::handlers::KeptHandlers;
+use crate::environment::set_defaults;
+use crate::error::{Error, ErrorKind, Result};
+use crate::options::Options;
+use crate::signals::SavedHandlers;
 use crate::sys::*;
-use crate::{Error, ErrorKind, Offer, Options, Result};
 
 const EAGER_LIMIT: &str = "FI_OFI_RXM_EAGER_LIMIT";
 
@@ -19,7 +21,7 @@ pub struct Library {
     strerror: extern "C" fn(c_int) -> *const c_char,
     /// Such as "1.17".
     pub version: String,
-    /// Whether the eager limit is ours, and not the user's.
+    /// Whether `defaults` has set the eager limit, and not the user.
     pub raised_eager_limit: bool,
 }
 
@@ -28,11 +30,6 @@ impl Library {
     pub fn get(options: &Options) -> Result<&'static Library> {
         static LIBRARY: OnceLock<Result<Library>> = OnceLock::new();
         LIBRARY.get_or_init(|| load(options)).as_ref().map_err(Error::clone)
-    }
-
-    /// Whether this is the TCP provider that 1.18 replaced, which gains from some tuning of its own.
-    pub fn is_old_tcp(&self, offer: &Offer) -> bool {
-        offer.is_tcp() && self.version == "1.17"
     }
 
     pub fn describe(&self, code: c_int) -> String {
@@ -83,21 +80,10 @@ fn defaults(options: &Options) -> Vec<(&'static str, String)> {
     ]
 }
 
-/// Call it only before the first `fi_getinfo`.
-fn set_default(name: &str, value: &str) {
-    if std::env::var_os(name).is_none() {
-        // SAFETY: libfabric can be configured in no other way. Bun works from its own copy of the environment,
-        // and no thread of libfabric exists yet.
-        unsafe { std::env::set_var(name, value) };
-    }
-}
-
 fn load(options: &Options) -> Result<Library> {
-    let _handlers = KeptHandlers::save();
+    let _handlers = SavedHandlers::save();
     let raised_eager_limit = std::env::var_os(EAGER_LIMIT).is_none();
-    for (name, value) in defaults(options) {
-        set_default(name, &value);
-    }
+    set_defaults(&defaults(options));
     // SAFETY: the name is a C string, and the library's constructors are trusted.
     let handle = unsafe { libc::dlopen(c"libfabric.so.1".as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL) };
     if handle.is_null() {
@@ -117,7 +103,7 @@ fn load(options: &Options) -> Result<Library> {
         }
         if number >> 16 >= 2 {
             // Version 2 crashes in `rxm_close_conn` if a peer dies between a send's segments, so none is segmented.
-            set_default("FI_OFI_RXM_SAR_LIMIT", "0");
+            set_defaults(&[("FI_OFI_RXM_SAR_LIMIT", "0".into())]);
         }
         Ok(Library {
             getinfo: symbol(handle, c"fi_getinfo", c"FABRIC_1.3")?,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// The owner of a range of bytes.
 ///
@@ -60,13 +60,13 @@ impl Drop for Pages {
 pub enum Access {
     /// Only this endpoint's own operations.
     Local,
-    /// Also any peer that knows its `Window`.
+    /// Also any peer that knows its `RemoteKey`.
     Remote,
 }
 
 /// What a peer needs to reach a registration: byte `n` is at `base + n`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Window {
+pub struct RemoteKey {
     pub base: u64,
     pub key: u64,
 }
@@ -80,7 +80,7 @@ pub(crate) struct Registered {
     /// Keeps the bytes even past the end of the endpoint.
     pub _memory: Arc<dyn Memory>,
     pub descriptor: *mut c_void,
-    pub window: Window,
+    pub remote_key: RemoteKey,
     pub retired: Retired,
 }
 
@@ -100,8 +100,8 @@ impl Drop for Registered {
 pub struct Registration(pub(crate) Arc<Registered>);
 
 impl Registration {
-    pub fn window(&self) -> Window {
-        self.0.window
+    pub fn remote_key(&self) -> RemoteKey {
+        self.0.remote_key
     }
 
     #[inline]
@@ -117,10 +117,14 @@ impl Registration {
 
     /// Panics if the range is not within the memory.
     #[inline]
-    pub fn span(&self, range: Range<usize>) -> Span<'_> {
+    pub fn slice(&self, range: Range<usize>) -> LocalBuffer<'_> {
         let bytes = self.bytes();
-        assert!(range.start <= range.end && range.end <= bytes.len(), "a span lies outside its registration");
-        Span { registration: self, start: bytes.as_ptr().cast::<u8>().wrapping_add(range.start), length: range.len() }
+        assert!(range.start <= range.end && range.end <= bytes.len(), "a buffer lies outside its registration");
+        LocalBuffer {
+            registration: self,
+            start: bytes.as_ptr().cast::<u8>().wrapping_add(range.start),
+            length: range.len(),
+        }
     }
 
     pub(crate) fn descriptor(&self) -> *mut c_void {
@@ -128,26 +132,10 @@ impl Registration {
     }
 }
 
-/// A part of a registration.
+/// The part of a registration that an operation reads or fills.
 #[derive(Clone, Copy)]
-pub struct Span<'a> {
+pub struct LocalBuffer<'a> {
     pub(crate) registration: &'a Registration,
     pub(crate) start: *mut u8,
     pub(crate) length: usize,
-}
-
-impl Span<'_> {
-    /// Copies `source` to the start of the span.
-    pub fn write(self, source: &[u8]) {
-        assert!(source.len() <= self.length);
-        // SAFETY: the range was checked, and the registration keeps it mapped.
-        unsafe { self.start.copy_from(source.as_ptr(), source.len()) }
-    }
-
-    /// Fills `target` from the start of the span.
-    pub fn read(self, target: &mut [u8]) {
-        assert!(target.len() <= self.length);
-        // SAFETY: as in `write`.
-        unsafe { self.start.copy_to(target.as_mut_ptr(), target.len()) }
-    }
 }

@@ -4,9 +4,9 @@ use std::ffi::{c_int, c_void};
 use std::os::fd::RawFd;
 use std::ptr::{null, null_mut};
 
+use crate::error::{ErrorKind, Result};
 use crate::library::Library;
 use crate::sys::*;
-use crate::{ErrorKind, Result};
 
 /// An open object, closed when dropped. `T` begins with a `fid`.
 pub struct Object<T>(*mut T);
@@ -46,7 +46,7 @@ impl<T> Drop for Object<T> {
     }
 }
 
-/// Fields are in closing order.
+/// The fields are dropped in this order, which is the one in which they must be closed.
 pub struct Domain {
     pub cq: Object<fid_cq>,
     pub av: Object<fid_av>,

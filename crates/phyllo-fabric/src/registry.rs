@@ -6,13 +6,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
+use crate::error::{Error, ErrorKind, Result};
 use crate::library::Library;
-use crate::memory::{Registered, Retired};
+use crate::memory::{Access, Memory, Registered, Registration, RemoteKey, Retired};
 use crate::objects::Object;
 use crate::sys::*;
-use crate::{Access, Error, ErrorKind, Memory, Registration, Result, Window};
 
-/// There is no region where the provider needs none.
+/// A registration's memory region, unless the provider needs none, and its memory.
 type Entry = (Option<Object<fid_mr>>, Arc<dyn Memory>);
 
 /// An endpoint's registrations. Each keeps its memory until libfabric has let go of it.
@@ -47,18 +47,25 @@ impl Registry {
         self.close_retired();
         let bytes = memory.bytes();
         let mut region = None;
-        let (mut descriptor, mut window) = (null_mut(), Window::default());
+        let (mut descriptor, mut remote_key) = (null_mut(), RemoteKey::default());
         if !bytes.is_empty() && (access == Access::Remote || self.mode & FI_MR_LOCAL != 0) {
             let opened = self.open_region(domain, ep, bytes, access).map_err(|code| self.refusal(bytes.len(), code))?;
             // SAFETY: the region is open and enabled.
-            (descriptor, window.key) = unsafe { ((*opened.raw()).mem_desc, (*opened.raw()).key) };
-            window.base = if self.mode & FI_MR_VIRT_ADDR != 0 { bytes.addr().get() as u64 } else { 0 };
+            (descriptor, remote_key.key) = unsafe { ((*opened.raw()).mem_desc, (*opened.raw()).key) };
+            remote_key.base = if self.mode & FI_MR_VIRT_ADDR != 0 { bytes.addr().get() as u64 } else { 0 };
             region = Some(opened);
         }
         self.next_id += 1;
         self.open.insert(self.next_id, (region, memory.clone()));
         let retired = self.retired.clone();
-        Ok(Registration(Arc::new(Registered { id: self.next_id, bytes, _memory: memory, descriptor, window, retired })))
+        Ok(Registration(Arc::new(Registered {
+            id: self.next_id,
+            bytes,
+            _memory: memory,
+            descriptor,
+            remote_key,
+            retired,
+        })))
     }
 
     fn open_region(
@@ -121,7 +128,7 @@ fn in_units(bytes: u64) -> String {
     format!("{} {unit}", (bytes as f64 / (1u64 << shift) as f64 * 10.0).round() / 10.0)
 }
 
-/// Empty where there is no limit.
+/// The end of an error message that names the limit on locked memory. Empty if there is none.
 pub fn locked_memory_advice() -> String {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the struct is the call's to fill.

@@ -2,8 +2,10 @@
 
 use std::ffi::c_void;
 
+use crate::error::Error;
+use crate::memory::Registration;
+use crate::operation::Target;
 use crate::sys::*;
-use crate::{Error, Registration, Target};
 
 /// All of an operation that the provider may touch until it completes. It lies in registered memory.
 #[repr(C, align(64))]
@@ -21,7 +23,7 @@ pub struct Pinned {
 
 #[derive(Default)]
 pub struct Slot {
-    pub token: u64,
+    pub id: u64,
     pub is_receive: bool,
     /// Completions still to come; zero in a free slot.
     pub awaited: u8,

@@ -31,7 +31,7 @@ impl Pair {
     }
 
     fn at(&self, offset: u64) -> Target {
-        Target { peer: self.peer, window: self.remote.window(), offset }
+        Target { peer: self.peer, remote: self.remote.remote_key(), offset }
     }
 
     fn run(&mut self, operation: Operation<'_>) -> Result<u64> {
@@ -42,15 +42,19 @@ impl Pair {
             self.far.poll(&mut self.arrived)?;
             self.near.poll(&mut done)?;
         }
-        assert_eq!(done[0].token, 7);
+        assert_eq!(done[0].id, 7);
         done.remove(0).result
     }
 }
 
-fn contents(span: Span<'_>, length: usize) -> Vec<u8> {
-    let mut bytes = vec![0; length];
-    span.read(&mut bytes);
-    bytes
+fn contents(memory: &Registration, offset: usize, length: usize) -> Vec<u8> {
+    // SAFETY: the tests look at memory only while no operation on it is in flight.
+    (unsafe { memory.bytes().as_ref() })[offset..][..length].to_vec()
+}
+
+fn fill(memory: &Registration, bytes: &[u8]) {
+    // SAFETY: as in `contents`.
+    (unsafe { memory.bytes().as_mut() })[..bytes.len()].copy_from_slice(bytes);
 }
 
 #[test]
@@ -60,11 +64,11 @@ fn a_completed_write_is_visible_and_reads_back() {
         let local = pair.local.clone();
         for length in [1, 8, 5000, SIZE / 2] {
             let pattern: Vec<u8> = (0..length).map(|index| (index * 31 + length) as u8).collect();
-            local.span(0..length).write(&pattern);
-            pair.run(Operation::Write(pair.at(3), local.span(0..length))).unwrap();
-            assert!(contents(pair.remote.span(3..SIZE), length) == pattern, "{provider}, {length} bytes");
-            pair.run(Operation::Read(pair.at(3), local.span(SIZE / 2..SIZE / 2 + length))).unwrap();
-            assert!(contents(local.span(SIZE / 2..SIZE), length) == pattern, "{provider}, {length} bytes");
+            fill(&local, &pattern);
+            pair.run(Operation::Write(pair.at(3), local.slice(0..length))).unwrap();
+            assert!(contents(&pair.remote, 3, length) == pattern, "{provider}, {length} bytes");
+            pair.run(Operation::Read(pair.at(3), local.slice(SIZE / 2..SIZE / 2 + length))).unwrap();
+            assert!(contents(&local, SIZE / 2, length) == pattern, "{provider}, {length} bytes");
         }
     }
 }
@@ -90,12 +94,12 @@ fn a_send_fills_a_posted_buffer() {
     for provider in PROVIDERS {
         let mut pair = Pair::open(provider);
         let local = pair.local.clone();
-        assert_eq!(pair.far.post(Operation::Receive(pair.remote.span(0..100)), 3), Ok(true));
-        local.span(0..5).write(b"hello");
-        pair.run(Operation::Send(pair.peer, local.span(0..5))).unwrap();
-        pair.run(Operation::Read(pair.at(0), local.span(8..9))).unwrap();
-        assert_eq!((pair.arrived[0].token, &pair.arrived[0].result), (3, &Ok(5)));
-        assert_eq!(contents(pair.remote.span(0..5), 5), b"hello");
+        assert_eq!(pair.far.post(Operation::Receive(pair.remote.slice(0..100)), 3), Ok(true));
+        fill(&local, b"hello");
+        pair.run(Operation::Send(pair.peer, local.slice(0..5))).unwrap();
+        pair.run(Operation::Read(pair.at(0), local.slice(8..9))).unwrap();
+        assert_eq!((pair.arrived[0].id, &pair.arrived[0].result), (3, &Ok(5)));
+        assert_eq!(contents(&pair.remote, 0, 5), b"hello");
     }
 }
 
@@ -104,20 +108,20 @@ fn a_signal_reaches_its_target_after_the_bytes() {
     let mut pair = Pair::open(PROVIDERS[0]);
     assert!(pair.near.has_signals());
     let (local, pattern) = (pair.local.clone(), vec![7; SIZE / 2]);
-    local.span(0..SIZE / 2).write(&pattern);
-    pair.run(Operation::Signal(pair.at(0), local.span(0..SIZE / 2), u64::MAX - 1)).unwrap();
-    pair.run(Operation::Read(pair.at(0), local.span(SIZE - 1..SIZE))).unwrap();
-    assert_eq!((pair.arrived[0].token, &pair.arrived[0].result), (phyllo_fabric::SIGNAL, &Ok(u64::MAX - 1)));
-    assert!(contents(pair.remote.span(0..SIZE), SIZE / 2) == pattern);
+    fill(&local, &pattern);
+    pair.run(Operation::Signal(pair.at(0), local.slice(0..SIZE / 2), u64::MAX - 1)).unwrap();
+    pair.run(Operation::Read(pair.at(0), local.slice(SIZE - 1..SIZE))).unwrap();
+    assert_eq!((pair.arrived[0].id, &pair.arrived[0].result), (phyllo_fabric::SIGNAL, &Ok(u64::MAX - 1)));
+    assert!(contents(&pair.remote, 0, SIZE / 2) == pattern);
 }
 
 #[test]
 fn a_wrong_key_is_an_error_and_keys_differ() {
     let mut pair = Pair::open(PROVIDERS[0]);
     let other = pair.far.register(Pages::new(8).unwrap(), Access::Remote).unwrap();
-    assert!(other.window().key.abs_diff(pair.remote.window().key) > 1 << 16);
+    assert!(other.remote_key().key.abs_diff(pair.remote.remote_key().key) > 1 << 16);
     let mut target = pair.at(0);
-    target.window.key ^= 1;
+    target.remote.key ^= 1;
     let load = Atomic { op: AtomicOp::Load, element: AtomicType::U64, operand: 0, expected: 0 };
     assert_eq!(pair.run(Operation::Atomic(target, load)).unwrap_err().kind, ErrorKind::Transfer);
 }
@@ -127,7 +131,7 @@ fn memory_outlives_its_operations_and_no_longer() {
     let mut endpoint = Endpoint::open(&options(PROVIDERS[0])).unwrap();
     let [posted, idle] = [(); 2].map(|()| Pages::new(64).unwrap());
     let registrations = [&posted, &idle].map(|pages| endpoint.register(pages.clone(), Access::Remote).unwrap());
-    assert_eq!(endpoint.post(Operation::Receive(registrations[0].span(0..64)), 0), Ok(true));
+    assert_eq!(endpoint.post(Operation::Receive(registrations[0].slice(0..64)), 0), Ok(true));
     std::thread::spawn(move || drop(registrations)).join().unwrap();
     endpoint.collect();
     assert!(Arc::strong_count(&posted) > 1 && Arc::strong_count(&idle) == 1);
@@ -138,8 +142,8 @@ fn memory_outlives_its_operations_and_no_longer() {
 #[test]
 fn tcp_stays_on_loopback_and_has_a_descriptor() {
     let mut endpoint = Endpoint::open(&Options { provider: None, ..options("") }).unwrap();
-    assert_eq!(endpoint.offer().provider, "tcp;ofi_rxm");
-    assert_eq!(endpoint.offer().ip, Some([127, 0, 0, 1].into()));
+    assert_eq!(endpoint.provider().name, "tcp;ofi_rxm");
+    assert_eq!(endpoint.provider().ip, Some([127, 0, 0, 1].into()));
     endpoint.poll(&mut Vec::new()).unwrap();
     assert!(matches!(endpoint.prepare_wait(), Wait::Readable(_)));
 }
@@ -148,13 +152,13 @@ fn tcp_stays_on_loopback_and_has_a_descriptor() {
 fn shm_works_on_without_its_file_and_installs_no_handler() {
     let mut pair = Pair::open("shm");
     let local = pair.local.clone();
-    pair.run(Operation::Write(pair.at(0), local.span(0..8))).unwrap();
+    pair.run(Operation::Write(pair.at(0), local.slice(0..8))).unwrap();
     let name = String::from_utf8_lossy(&pair.far.address()["fi_shm://".len()..]).trim_end_matches('\0').to_owned();
     let file = std::path::Path::new("/dev/shm").join(name);
     assert!(file.exists());
     pair.far.remove_file();
     assert!(!file.exists());
-    pair.run(Operation::Write(pair.at(0), local.span(0..8))).unwrap();
+    pair.run(Operation::Write(pair.at(0), local.slice(0..8))).unwrap();
 
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap().trim();

@@ -103,7 +103,7 @@ pub fn message_ring(from: u32, to: u32) -> Result<View> {
     with_comm(|comm| {
         let (sender, receiver) = (comm.host.require_mapped(from)?.rank, comm.host.require_mapped(to)?);
         if from == comm.host.pe {
-            comm.queues().transports.shm.introduce_to(receiver);
+            comm.queues().transports.shm.connect(receiver.rank);
         }
         View::new(receiver.heap.clone(), |heap| message_slots(heap, sender))
     })
@@ -123,7 +123,7 @@ pub fn wake_for_write(pe: u32) -> Result<()> {
 
 #[napi]
 pub fn nudge(pe: u32) -> Result<()> {
-    with_comm(|comm| comm.host.require_mapped(pe).map(LocalPeer::nudge))
+    with_comm(|comm| comm.host.require_mapped(pe).map(LocalPeer::ring_if_watching))
 }
 
 /// How many frames wait for a task, and how many requests for an answer. Tests look for leaks with it.

@@ -1,9 +1,9 @@
-//! What libfabric offers on this host, for `phyllo doctor`.
+//! Which providers libfabric has on this host, for `phyllo doctor`.
 
 use napi::Result;
 use napi_derive::napi;
 use phyllo_core::{Error, Kind};
-use phyllo_fabric::{Offer, Options};
+use phyllo_fabric::{Options, ProviderInfo};
 
 use crate::error::guard;
 
@@ -18,7 +18,7 @@ pub struct FabricQuery {
 }
 
 #[napi(object)]
-pub struct FabricOffer {
+pub struct FabricProvider {
     pub provider: String,
     pub domain: String,
     pub interface: Option<String>,
@@ -28,16 +28,16 @@ pub struct FabricOffer {
 #[napi(object)]
 pub struct FabricSurvey {
     pub version: String,
-    pub offers: Vec<FabricOffer>,
+    pub offers: Vec<FabricProvider>,
     /// What such a job would use.
-    pub choice: Option<FabricOffer>,
+    pub choice: Option<FabricProvider>,
     /// Why there is no choice.
     pub problem: Option<String>,
 }
 
-impl From<Offer> for FabricOffer {
-    fn from(Offer { provider, domain, interface, ip, .. }: Offer) -> Self {
-        FabricOffer { provider, domain, interface, address: ip.map(|ip| ip.to_string()) }
+impl From<ProviderInfo> for FabricProvider {
+    fn from(ProviderInfo { name: provider, domain, interface, ip, .. }: ProviderInfo) -> Self {
+        FabricProvider { provider, domain, interface, address: ip.map(|ip| ip.to_string()) }
     }
 }
 
@@ -50,7 +50,7 @@ pub fn fabric_survey(query: Option<FabricQuery>) -> Result<FabricSurvey> {
         let survey = phyllo_fabric::survey(&options).map_err(|error| Error::new(Kind::Configuration, error.message))?;
         Ok(FabricSurvey {
             version: survey.version,
-            offers: survey.offers.into_iter().map(Into::into).collect(),
+            offers: survey.providers.into_iter().map(Into::into).collect(),
             problem: survey.choice.as_ref().err().map(|error| error.message.clone()),
             choice: survey.choice.ok().map(Into::into),
         })

@@ -2,8 +2,10 @@
 
 use napi::bindgen_prelude::*;
 use napi_derive::napi;
-use phyllo_core::memory::heap::{HeapFile, HeapSettings, Sharing, machine};
+use phyllo_core::memory::heap::{HeapFile, HeapSettings, machine};
 use phyllo_core::memory::window::Window;
+use phyllo_core::rma;
+use phyllo_core::transport::shm;
 
 use crate::elements::Elements;
 use crate::error::guard;
@@ -43,8 +45,8 @@ pub struct HeapCapacity {
 #[napi]
 pub fn heap_capacity(pes: u32, mapped: bool) -> Result<HeapCapacity> {
     guard(|| {
-        let file = HeapFile::new(0, pes as usize, HeapSettings { size: 0, fixed: false })?;
-        let layout = file.layout(0, Sharing::new(&vec![file.bounds; pes as usize], mapped))?;
+        let file = HeapFile::new(0, pes as usize, HeapSettings { size: 0, fixed: false }, shm::reserved_bytes)?;
+        let layout = file.layout(file.sharing(&vec![file.bounds; pes as usize], mapped))?;
         Ok(HeapCapacity { bytes: layout.data.len() as f64, limit: layout.limit })
     })
 }
@@ -64,17 +66,20 @@ pub fn window_create(bytes: Option<i64>) -> Result<f64> {
     })
 }
 
-/// What other PEs need to reach this PE's part; with `rma`, through the fabric's RMA too.
+/// What other PEs need to reach this PE's part. With `required`, it is an error if it cannot be registered for RMA.
 #[napi]
-pub fn window_describe(window: i64, rma: bool) -> Result<Uint8Array> {
+pub fn window_describe(window: i64, required: bool) -> Result<Uint8Array> {
     with_world(|world| {
-        Ok(bytemuck::bytes_of(&world.windows.get(window as u64)?.describe(&world.comm, rma)?).to_vec().into())
+        let part = rma::describe(&world.comm, &*world.windows.get(window as u64)?, required)?;
+        Ok(bytemuck::bytes_of(&part).to_vec().into())
     })
 }
 
 #[napi(ts_args_type = "window: number, descriptions: Uint8Array")]
 pub fn window_connect(window: i64, descriptions: Elements) -> Result<()> {
-    with_world(|world| world.windows.get(window as u64)?.connect(&world.comm, descriptions.bytes()))
+    with_world(|world| {
+        world.windows.get(window as u64)?.connect(&world.comm.host, &world.comm.heap, &descriptions.span().to_vec())
+    })
 }
 
 #[napi]

@@ -1,4 +1,4 @@
-//! The PMIx client. Calls that wait for other PEs run off the JavaScript thread.
+//! The PMIx client. A fence, which waits for other PEs, runs off the JavaScript thread.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -13,14 +13,13 @@ use crate::error::guard;
 #[napi]
 pub struct Pmix {
     client: Arc<Client>,
-    rounds: u32,
 }
 
 #[napi]
 impl Pmix {
     #[napi(constructor)]
     pub fn new() -> Result<Self> {
-        guard(|| Ok(Pmix { client: Arc::new(Client::connect()?), rounds: 0 }))
+        guard(|| Ok(Pmix { client: Arc::new(Client::connect()?) }))
     }
 
     #[napi(getter)]
@@ -33,15 +32,21 @@ impl Pmix {
         self.client.size()
     }
 
-    #[napi(ts_return_type = "Promise<Uint8Array[]>")]
-    pub fn allgather(&mut self, #[napi(ts_arg_type = "Uint8Array")] card: Elements) -> AsyncTask<Meeting> {
-        self.rounds += 1;
-        AsyncTask::new(Meeting { client: self.client.clone(), card: Some((self.rounds, card.bytes().to_vec())) })
+    /// Use each key only once, as PMIx caches what it has read.
+    #[napi]
+    pub fn put(&self, key: String, #[napi(ts_arg_type = "Uint8Array")] value: Elements) -> Result<()> {
+        guard(|| self.client.put(&key, value.span().to_vec()))
     }
 
+    /// Collective. With `collect`, `get` can then read all that has been put.
     #[napi(ts_return_type = "Promise<unknown>")]
-    pub fn barrier(&self) -> AsyncTask<Meeting> {
-        AsyncTask::new(Meeting { client: self.client.clone(), card: None })
+    pub fn fence(&self, collect: bool) -> AsyncTask<Fence> {
+        AsyncTask::new(Fence { client: self.client.clone(), collect })
+    }
+
+    #[napi]
+    pub fn get(&self, rank: u32, key: String) -> Result<Uint8Array> {
+        guard(|| self.client.get(rank, &key).map(Uint8Array::new))
     }
 
     #[napi]
@@ -55,26 +60,21 @@ impl Pmix {
     }
 }
 
-/// An allgather of this round's card, or without one a barrier.
-pub struct Meeting {
+pub struct Fence {
     client: Arc<Client>,
-    card: Option<(u32, Vec<u8>)>,
+    collect: bool,
 }
 
-impl Task for Meeting {
+impl Task for Fence {
     // Errors and panics wait for `resolve`, since only the JavaScript thread can make a DistributedError.
-    type Output = std::thread::Result<phyllo_core::Result<Vec<Vec<u8>>>>;
-    type JsValue = Vec<Uint8Array>;
+    type Output = std::thread::Result<phyllo_core::Result<()>>;
+    type JsValue = ();
 
     fn compute(&mut self) -> Result<Self::Output> {
-        Ok(catch_unwind(AssertUnwindSafe(|| match &self.card {
-            Some((round, card)) => self.client.allgather(*round, card),
-            None => self.client.fence(false).map(|()| Vec::new()),
-        })))
+        Ok(catch_unwind(AssertUnwindSafe(|| self.client.fence(self.collect))))
     }
 
-    fn resolve(&mut self, _: Env, output: Self::Output) -> Result<Self::JsValue> {
-        let cards = guard(|| output.unwrap_or_else(|panic| resume_unwind(panic)))?;
-        Ok(cards.into_iter().map(Uint8Array::new).collect())
+    fn resolve(&mut self, _: Env, output: Self::Output) -> Result<()> {
+        guard(|| output.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 }

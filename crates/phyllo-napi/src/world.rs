@@ -11,7 +11,7 @@ use napi_derive::napi;
 use phyllo_core::bail;
 use phyllo_core::comm::Comm;
 use phyllo_core::memory::heap::HeapSettings;
-use phyllo_core::memory::host::TransportSetting;
+use phyllo_core::transport::TransportSetting;
 use phyllo_core::transport::ofi::FabricSettings;
 use phyllo_core::world::{Met, Prepared, Settings, World};
 

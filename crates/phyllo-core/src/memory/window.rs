@@ -1,16 +1,16 @@
-//! Memory that several PEs can reach: one part on each of them.
+//! A window: one allocation on each of some PEs, which all of them can reach.
 
 use std::cell::OnceCell;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-
-use crate::comm::Comm;
-use crate::memory::heap::{Block, BlockId};
-use crate::{Result, bail};
 use phyllo_kernels::span::Span;
 
-/// libfabric's `FI_KEY_NOTAVAIL`, which no registration has.
+use super::heap::{Block, BlockId, Heap};
+use super::host::Host;
+use crate::{Error, Kind, Result, bail};
+
+/// The key of a part that is not registered for RMA. No registration has it.
 const UNREGISTERED: u64 = u64::MAX;
 
 /// Where one PE's part lies. The PEs exchange these when they create a window.
@@ -20,7 +20,7 @@ pub struct Part {
     /// In its PE's heap.
     pub offset: u64,
     pub len: u64,
-    /// What the fabric knows it by. The key is `UNREGISTERED` if it does not.
+    /// The address and key for RMA, if the part `is_registered`.
     pub address: u64,
     pub key: u64,
     pub pe: u32,
@@ -28,6 +28,16 @@ pub struct Part {
 }
 
 impl Part {
+    /// Describes a block of PE `pe`, as not registered.
+    pub fn new(pe: u32, block: &Block) -> Part {
+        let (offset, len) = (block.offset() as u64, block.span().len() as u64);
+        Part { offset, len, address: 0, key: UNREGISTERED, pe, serial: block.serial }
+    }
+
+    pub fn registered(self, address: u64, key: u64) -> Part {
+        Part { address, key, ..self }
+    }
+
     #[inline]
     pub fn block(&self) -> BlockId {
         BlockId { offset: self.offset, serial: self.serial.into() }
@@ -40,8 +50,8 @@ impl Part {
 
     /// The part's memory, if its PE is reached by mapped memory.
     #[inline]
-    pub fn mapped<'a>(&self, comm: &'a Comm) -> Option<Span<'a>> {
-        comm.host.mapped(self.pe)?.heap.span().slice(self.offset as usize, self.len as usize).ok()
+    pub fn mapped<'a>(&self, host: &'a Host) -> Option<Span<'a>> {
+        host.mapped(self.pe)?.heap.span().slice(self.offset as usize, self.len as usize).ok()
     }
 }
 
@@ -57,41 +67,20 @@ impl Window {
     }
 
     pub fn own_block(&self) -> Result<&Arc<Block>> {
-        match &self.block {
-            Some(block) => Ok(block),
-            None => bail!(Runtime, "this PE holds no part of that memory"),
-        }
+        self.block.as_ref().ok_or_else(|| Error::new(Kind::Runtime, "this PE holds no part of that memory"))
     }
 
-    /// This PE's part. With `rma` it is also registered with the fabric, if the job uses that.
-    pub fn describe(&self, comm: &Comm, rma: bool) -> Result<Part> {
-        let block = self.own_block()?;
-        let registered = rma && comm.host.uses_fabric;
-        let window = if registered { Some(comm.queues().fabric()?.expose(block)?) } else { None };
-        Ok(Part {
-            offset: block.offset() as u64,
-            len: block.span().len() as u64,
-            address: window.map_or(0, |window| window.base),
-            key: window.map_or(UNREGISTERED, |window| window.key),
-            pe: comm.host.pe,
-            serial: block.serial,
-        })
-    }
-
-    /// Takes every PE's `Part`, one after the other.
-    pub fn connect(&self, comm: &Comm, descriptions: &[u8]) -> Result<()> {
+    /// Takes every PE's `Part`, one after the other, and refuses one that lies outside a mapped peer's blocks.
+    pub fn connect(&self, host: &Host, heap: &Heap, descriptions: &[u8]) -> Result<()> {
         let parts: Vec<Part> = descriptions.chunks_exact(size_of::<Part>()).map(bytemuck::pod_read_unaligned).collect();
         for part in &parts {
-            comm.host.check_pe(part.pe)?;
-            let outside = part.mapped(comm).is_none() || part.offset < comm.heap.blocks_start() as u64;
-            if outside && comm.host.mapped(part.pe).is_some() {
+            host.check_pe(part.pe)?;
+            let outside = part.mapped(host).is_none() || part.offset < heap.blocks_start() as u64;
+            if outside && host.mapped(part.pe).is_some() {
                 bail!(Communication, "the description of PE {}'s memory is corrupt", part.pe);
             }
         }
-        if self.parts.set(parts).is_err() {
-            bail!(Runtime, "this memory is connected already");
-        }
-        Ok(())
+        self.parts.set(parts).map_err(|_| Error::new(Kind::Runtime, "this memory is connected already"))
     }
 
     /// In the order of the team's PEs.

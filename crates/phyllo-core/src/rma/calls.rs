@@ -22,14 +22,14 @@ pub async fn transfer(comm: &Comm, direction: Direction, target: Part, shape: Sh
     let transfer = Transfer { direction, origin: Origin::Lent, target, shape, word: 1 };
     shape.reversed().check_origin(target.len as usize)?;
     check_lent(comm, shape)?;
-    let (Some(memory), Some(owner)) = (target.mapped(comm), comm.host.mapped(target.pe)) else {
+    let (Some(memory), Some(owner)) = (target.mapped(&comm.host), comm.host.mapped(target.pe)) else {
         // Boxed, since a large future would slow the mapped case, whose task is allocated for every call.
         return Box::pin(transfer_unmapped(comm, transfer)).await;
     };
     transfer.copy_mapped(comm, memory)?;
     // Either way a full fence follows the copy.
     if direction == Direction::Put {
-        owner.nudge()
+        owner.ring_if_watching()
     } else {
         fence(SeqCst)
     }
@@ -61,9 +61,9 @@ pub async fn atomic(comm: &Comm, part: Part, offset: usize, atomic: Atomic) -> R
     if !offset.is_multiple_of(width) || offset.saturating_add(width) > part.len as usize {
         bail!(Tensor, "no {} lies at byte {offset} of a region of {} bytes", atomic.dtype.name(), part.len);
     }
-    match (part.mapped(comm), comm.host.mapped(part.pe)) {
+    match (part.mapped(&comm.host), comm.host.mapped(part.pe)) {
         _ if fabric::takes_atomic(comm, part, atomic)? => fabric::atomic(comm, part, offset, atomic).await,
-        (Some(memory), Some(owner)) => atomic.apply(memory, offset).inspect(|_| owner.nudge()),
+        (Some(memory), Some(owner)) => atomic.apply(memory, offset).inspect(|_| owner.ring_if_watching()),
         _ => Box::pin(atomic_by_request(comm, part, offset / width, atomic)).await,
     }
 }

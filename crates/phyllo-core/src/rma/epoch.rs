@@ -103,7 +103,7 @@ impl<'a> Epoch<'a> {
     /// A part's memory, if the epoch may work on it in place.
     #[inline]
     pub fn mapped(&self, part: Part) -> Option<Span<'a>> {
-        if self.lacks_lock() { None } else { part.mapped(self.comm) }
+        if self.lacks_lock() { None } else { part.mapped(&self.comm.host) }
     }
 
     pub fn count_mapped(&mut self, part: Part, bytes: usize) {
@@ -112,7 +112,7 @@ impl<'a> Epoch<'a> {
 
     /// Whether `transfer` would use RDMA, if it is allowed to.
     pub fn suits_rdma(&self, transfer: &Transfer<'_>) -> bool {
-        fabric::suits(transfer) && !self.lacks_lock() && transfer.target.mapped(self.comm).is_none()
+        fabric::suits(transfer) && !self.lacks_lock() && transfer.target.mapped(&self.comm.host).is_none()
     }
 
     /// Starts a put or get, which `flush` completes. Without `rdma`, a part that is not mapped is sent requests.

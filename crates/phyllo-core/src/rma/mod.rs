@@ -4,6 +4,7 @@
 //! a request to the target's `Service`. None of these needs the target's JavaScript.
 
 mod calls;
+mod describe;
 mod epoch;
 mod execute;
 mod fabric;
@@ -13,6 +14,7 @@ mod service;
 mod transfer;
 
 pub use self::calls::{atomic, transfer};
+pub use self::describe::describe;
 pub use self::epoch::{Epoch, HeldLocks, OnReply};
 pub use self::service::Service;
 pub use self::transfer::{Direction, Origin, Transfer};

@@ -28,7 +28,7 @@ impl Service {
         } else if let Some(block) = self.heap.block(header.block) {
             replies.answer(source, tag, execute(block.span(), header, data).map_err(|cause| blame(source, cause))?);
             // A `waitUntil` on this PE may be waiting for what was just written.
-            self.host.own().nudge();
+            self.host.own().ring_if_watching();
         } else {
             replies.refuse(source, tag);
         }

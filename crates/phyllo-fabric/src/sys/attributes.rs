@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-structs! {
+phyllo_abi::structs! {
     attribute_claims;
     fi_info {
         next: *mut fi_info, caps: u64, mode: u64, addr_format: u32, src_addrlen: usize, dest_addrlen: usize,

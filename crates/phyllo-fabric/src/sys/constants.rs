@@ -1,9 +1,12 @@
+//! The constants in use.
+
 use std::ffi::c_int;
 
 /// The API version asked for, whichever library is loaded.
 pub const API_VERSION: u32 = (1 << 16) | 17;
 
-constants! {
+phyllo_abi::constants! {
+    constant_claims;
     FI_MSG: u64 = 1 << 1;
     FI_RMA: u64 = 1 << 2;
     FI_ATOMIC: u64 = 1 << 4;

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::*;
+use super::attributes::*;
 
 /// An entry that is never called.
 type Unused = *const c_void;
@@ -11,7 +11,7 @@ type Ep = *mut fid_ep;
 type Valid = unsafe extern "C" fn(Ep, c_int, c_int, *mut usize) -> c_int;
 type Message = unsafe extern "C" fn(Ep, Any, usize, Any, u64, Any) -> isize;
 
-structs! {
+phyllo_abi::structs! {
     table_claims;
     fid { fclass: usize, context: Any, ops: *const fi_ops }
     fi_ops {

@@ -11,7 +11,7 @@ use super::lease::LEASE_TERM;
 use super::sleep::sleep;
 use crate::Result;
 use crate::comm::backoff::{polling_window, yield_if_due};
-use crate::transport::Rest;
+use crate::transport::WaitOn;
 
 /// While the thread polls, it looks for lost local peers this often.
 const PEER_CHECK_INTERVAL: Duration = Duration::from_millis(1);
@@ -41,7 +41,7 @@ pub struct ProgressThread<'a> {
 /// What one poll found.
 #[derive(Clone, Copy)]
 struct Findings {
-    wait: Rest,
+    wait: WaitOn,
     /// Whether the main thread sleeps and has something to do.
     must_wake: bool,
     /// Whether work may come that nothing signals.
@@ -81,7 +81,7 @@ impl<'a> ProgressThread<'a> {
             return Ok(());
         }
         self.affinity.share_main_cores(engine.host.uses_fabric && engine.main_thread_is(MainThread::AwaitsEvent));
-        if findings.wait == Rest::NotYet { self.spin(now) } else { self.sleep(findings, now) }
+        if findings.wait == WaitOn::Nothing { self.spin(now) } else { self.sleep(findings, now) }
     }
 
     fn stand_by(&mut self, now: Instant) -> Result<()> {
@@ -112,7 +112,7 @@ impl<'a> ProgressThread<'a> {
         }
         let awaits_event = engine.main_thread_is(MainThread::AwaitsEvent);
         let window = polling_window(host.uses_fabric, awaits_event, host.oversubscribed);
-        let wait = if worked || self.activity.idle(after) < window { Rest::NotYet } else { queues.prepare_wait() };
+        let wait = if worked || self.activity.idle(after) < window { WaitOn::Nothing } else { queues.prepare_wait() };
 
         // These tests come after `prepare_wait`, in which the provider may carry out a peer's write.
         let mut must_wake = !engine.main_thread_is(MainThread::Awake) && queues.has_messages();
@@ -126,7 +126,7 @@ impl<'a> ProgressThread<'a> {
             }
             must_wake |= engine.events(&queues) != watch.events || watch.has_changed(host.own().heap.span());
         }
-        Ok(Findings { wait, must_wake, needs_polling: wait == Rest::Poll || queues.has_backlog(), watches_memory })
+        Ok(Findings { wait, must_wake, needs_polling: wait == WaitOn::Timer || queues.has_backlog(), watches_memory })
     }
 
     /// Runs between two polls. It makes few system calls, as a request that comes during one has to wait.
@@ -155,7 +155,7 @@ impl<'a> ProgressThread<'a> {
         ];
         let completions = match findings.wait {
             // SAFETY: the fabric that owns the descriptor is closed only after this thread has ended.
-            Rest::Descriptor(descriptor) => Some(unsafe { BorrowedFd::borrow_raw(descriptor) }),
+            WaitOn::Descriptor(descriptor) => Some(unsafe { BorrowedFd::borrow_raw(descriptor) }),
             _ => None,
         };
         let wait = || sleep(self.engine, self.doorbell, completions, timeouts.into_iter().flatten().min());

@@ -21,7 +21,7 @@ use self::transports::Transports;
 use super::service::{Service, port};
 use crate::memory::host::Host;
 use crate::transport::ofi::{Fabric, Ticket, Work, decode_notice, encode_notice};
-use crate::transport::{MAX_BODY, Rest, Tag, Transport, VirtualChannel};
+use crate::transport::{MAX_BODY, Tag, Transport, VirtualChannel, WaitOn};
 use crate::{Error, Kind, Result, bail};
 
 /// Busy senders cannot keep a poll from returning.
@@ -209,13 +209,13 @@ impl Queues {
         if let Some(body) = self.mailbox.take(source, tag) {
             return Some(user(&body));
         }
-        let (mut result, mut blocked, held) = (None, false, self.transports.holds(source));
-        let offered = self.transports.shm.offer_next(source, |found, body| {
-            blocked = held || found != tag;
+        let (mut result, mut blocked) = (None, false);
+        let looked = self.transports.shm.receive_from(source, |found, body| {
+            blocked = found != tag;
             result = (!blocked).then(|| user(body));
             !blocked
         });
-        if self.or_fail(offered)? && !blocked && !held {
+        if self.or_fail(looked)? && !blocked {
             return result;
         }
         self.poll();
@@ -248,9 +248,9 @@ impl Queues {
     }
 
     /// Arms the doorbell, and says what the progress thread may sleep on.
-    pub(super) fn prepare_wait(&mut self) -> Rest {
-        let wait = if self.requests.has_job() { Ok(Rest::NotYet) } else { self.transports.rest() };
-        self.or_fail(wait).unwrap_or(Rest::NotYet)
+    pub(super) fn prepare_wait(&mut self) -> WaitOn {
+        let wait = if self.requests.has_job() { Ok(WaitOn::Nothing) } else { self.transports.prepare_wait() };
+        self.or_fail(wait).unwrap_or(WaitOn::Nothing)
     }
 
     /// The first failure stands, and nothing is sent or served after it.

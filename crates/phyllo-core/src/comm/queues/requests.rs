@@ -8,8 +8,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rustc_hash::FxHashMap;
 
-use super::transports::Frame;
 use crate::comm::service::{Replies, Service};
+use crate::transport::Frame;
 use crate::{Error, Kind, Result, bail};
 
 pub struct Job {

@@ -8,23 +8,9 @@ use crate::Result;
 use crate::memory::host::Host;
 use crate::transport::ofi::Fabric;
 use crate::transport::shm::Shm;
-use crate::transport::{Rest, Tag, Transport, VirtualChannel};
-
-pub struct Frame {
-    pub source: u32,
-    pub tag: Tag,
-    body: Vec<u8>,
-}
-
-impl Frame {
-    pub fn body(&self) -> &[u8] {
-        &self.body
-    }
-}
+use crate::transport::{Frame, Tag, Transport, VirtualChannel, WaitOn};
 
 pub struct Transports {
-    frames: std::collections::VecDeque<Frame>,
-    lent: Vec<u32>,
     host: Arc<Host>,
     pub shm: Shm,
     pub fabric: Option<Fabric>,
@@ -32,7 +18,7 @@ pub struct Transports {
 
 impl Transports {
     pub(super) fn new(host: Arc<Host>, fabric: Option<Fabric>) -> Transports {
-        Transports { frames: Default::default(), lent: Vec::new(), shm: Shm::new(host.clone()), fabric, host }
+        Transports { shm: Shm::new(host.clone()), fabric, host }
     }
 
     #[inline]
@@ -44,35 +30,25 @@ impl Transports {
     }
 
     #[inline]
-    pub(super) fn holds(&self, source: u32) -> bool {
-        self.lent.contains(&source) || self.frames.iter().any(|frame| frame.source == source)
-    }
-
-    pub(super) fn receive(&mut self) -> Result<Option<Frame>> {
-        let frame = self
-            .frames
-            .iter()
-            .position(|frame| !self.lent.contains(&frame.source))
-            .and_then(|at| self.frames.remove(at));
-        self.lent.extend(frame.as_ref().map(|frame| frame.source));
-        Ok(frame)
-    }
-
-    pub(super) fn release(&mut self, frame: Frame) -> Result<()> {
-        self.lent.retain(|&source| source != frame.source);
-        Ok(())
-    }
-
     pub(super) fn poll(&mut self) -> Result<bool> {
-        let deliver = &mut |source, tag, body: &[u8]| {
-            self.frames.push_back(Frame { source, tag, body: body.to_vec() });
-            Ok(())
-        };
-        let mut worked = self.shm.poll(deliver)?;
-        if let Some(fabric) = &mut self.fabric {
-            worked |= fabric.poll(deliver)?;
+        self.fabric.as_mut().map_or(Ok(false), Fabric::poll)
+    }
+
+    /// The fabric goes first: it has only what the last `poll` brought, so it cannot starve the rings.
+    #[inline]
+    pub(super) fn receive(&mut self) -> Result<Option<Frame>> {
+        match self.fabric.as_mut().map_or(Ok(None), Fabric::receive)? {
+            None => self.shm.receive(),
+            frame => Ok(frame),
         }
-        Ok(worked)
+    }
+
+    #[inline]
+    pub(super) fn release(&mut self, frame: Frame) -> Result<()> {
+        match &mut self.fabric {
+            Some(fabric) if self.host.mapped(frame.source).is_none() => fabric.release(frame),
+            _ => self.shm.release(frame),
+        }
     }
 
     #[inline]
@@ -87,10 +63,10 @@ impl Transports {
         fabric.take_messages(&mut |source, body| accept(true, source, body))
     }
 
-    pub(super) fn rest(&mut self) -> Result<Rest> {
-        match (self.shm.rest()?, &mut self.fabric) {
-            (Rest::Doorbell, Some(fabric)) => fabric.rest(),
-            (rest, _) => Ok(rest),
+    pub(super) fn prepare_wait(&mut self) -> Result<WaitOn> {
+        match (self.shm.prepare_wait()?, &mut self.fabric) {
+            (WaitOn::Doorbell, Some(fabric)) => fabric.prepare_wait(),
+            (wait, _) => Ok(wait),
         }
     }
 }

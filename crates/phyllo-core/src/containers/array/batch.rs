@@ -22,7 +22,7 @@ const CHECKS_PER_UNIT: usize = 16;
 pub async fn batch(slice: Slice, batch: Batch) -> Result<()> {
     let (entries, budget) = (Entries::new(&slice, batch)?, YieldBudget::new(&slice.comm));
     let (loads, indivisible) = (entries.only_op == Some(Op::Load), matches!(batch.calls, Calls::One { .. }));
-    let all_mapped = || slice.parts().iter().all(|part| part.mapped(&slice.comm).is_some());
+    let all_mapped = || slice.parts().iter().all(|part| part.mapped(&slice.comm.host).is_some());
     let gathers = loads && aggregate::gather_pays(&entries, slice.dtype().width(), all_mapped);
     let copy = gathers.then(|| Scratch::zeroed(slice.bytes()));
     let mut access = Access::new(&slice, !loads)?;

@@ -37,12 +37,12 @@ impl Allocator {
         self.add_hole(start..end);
     }
 
-    /// Their lengths.
+    /// The length of each hole.
     pub fn holes(&self) -> impl Iterator<Item = usize> {
         self.by_length.iter().map(|&(len, _)| len)
     }
 
-    /// The tightest hole, then one that fits wherever it starts. Only a nearly full heap searches the rest.
+    /// The holes to try: the tightest, then one long enough for any alignment, and only then all the rest.
     fn candidates(&self, len: usize, alignment: usize) -> impl Iterator<Item = Range<usize>> {
         let at_least = |len: usize| self.by_length.range((len, 0)..).map(|&(len, start)| start..start + len);
         at_least(len).take(1).chain(at_least(len.saturating_add(alignment - 1)).take(1)).chain(at_least(len))

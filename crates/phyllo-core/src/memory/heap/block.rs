@@ -1,42 +1,16 @@
-//! An allocation, and the pages under it.
+//! Allocations, and the directory in which a peer's request finds them.
 
-use std::ops::Range;
-use std::sync::Arc;
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytemuck::{Pod, Zeroable};
-use rustix::fs::{FallocateFlags, fallocate};
-
-use super::Heap;
-use crate::transport::ofi::Registrations;
+use parking_lot::Mutex;
 use phyllo_kernels::span::Span;
 
-/// Pages of the heap, returned when the last owner lets go.
-pub struct Extent {
-    pub(super) heap: Arc<Heap>,
-    pub(super) range: Range<usize>,
-}
-
-impl Extent {
-    #[inline]
-    pub fn span(&self) -> Span<'_> {
-        self.heap.mapping.span().slice(self.range.start, self.range.len()).expect("an extent lies in its heap")
-    }
-}
-
-impl Drop for Extent {
-    fn drop(&mut self) {
-        let heap = &self.heap;
-        heap.blocks.lock().remove(&self.range.start);
-        let (kept, returned) = heap.split(&self.range);
-        let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let punched = fallocate(&heap.file, punch, returned.start as u64, returned.len() as u64).is_ok();
-        // Whatever keeps its pages must still read as zeros for the next owner.
-        self.span().slice(0, if punched { kept.len() } else { self.range.len() }).map(Span::zero).ok();
-        let arena = if heap.is_data(self.range.start) { &heap.data } else { &heap.scratch };
-        arena.lock().release(self.range.clone());
-    }
-}
+use super::pages::Extent;
 
 /// What a request names a block by. The offset alone would also name a later block in the same place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -48,20 +22,12 @@ pub struct BlockId {
 
 /// One allocation.
 pub struct Block {
-    pub(super) extent: Arc<Extent>,
-    pub(super) len: usize,
-    /// How many allocations came before it, modulo 2³².
+    extent: Arc<Extent>,
+    len: usize,
+    /// How many allocations came before this one, modulo 2³².
     pub serial: u32,
-    pub registrations: Registrations,
-}
-
-impl Drop for Block {
-    fn drop(&mut self) {
-        let Extent { heap, range } = &*self.extent;
-        if heap.is_data(range.start) {
-            heap.used.fetch_sub(range.len(), Relaxed);
-        }
-    }
+    directory: Arc<Directory>,
+    drop_hook: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl Block {
@@ -69,19 +35,60 @@ impl Block {
         BlockId { offset: self.offset() as u64, serial: self.serial.into() }
     }
 
-    /// The pages, which a transfer in flight keeps even if the block is freed.
+    /// The pages under the block. A transfer in flight holds them, so they are not reused if the block is freed.
     pub fn extent(&self) -> &Arc<Extent> {
         &self.extent
     }
 
-    /// Where it lies in its PE's heap.
+    /// Where the block lies in its PE's heap.
     #[inline]
     pub fn offset(&self) -> usize {
-        self.extent.range.start
+        self.extent.offset()
     }
 
     #[inline]
     pub fn span(&self) -> Span<'_> {
         self.extent.span().slice(0, self.len).expect("a block lies in its extent")
+    }
+
+    /// A value of a higher layer, such as a memory registration, that is made at the first call and dropped with the
+    /// block. A block has room for one, so every call must name the same type.
+    pub fn drop_hook<H: Any + Default + Send + Sync>(&self) -> &H {
+        let hook = self.drop_hook.get_or_init(|| Box::<H>::default());
+        hook.downcast_ref().expect("a block has one type of drop hook")
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        self.directory.blocks.lock().remove(&self.offset());
+        self.directory.used.fetch_sub(self.extent.data_bytes(), Relaxed);
+    }
+}
+
+/// A heap's live blocks.
+#[derive(Default)]
+pub struct Directory {
+    /// By offset.
+    blocks: Mutex<BTreeMap<usize, Weak<Block>>>,
+    used: AtomicUsize,
+}
+
+impl Directory {
+    pub fn insert(self: &Arc<Self>, extent: Extent, len: usize, serial: u32) -> Arc<Block> {
+        self.used.fetch_add(extent.data_bytes(), Relaxed);
+        let (extent, directory) = (Arc::new(extent), self.clone());
+        let block = Arc::new(Block { extent, len, serial, directory, drop_hook: OnceLock::new() });
+        self.blocks.lock().insert(block.offset(), Arc::downgrade(&block));
+        block
+    }
+
+    /// The last block that starts no later than `offset`.
+    pub fn at_or_before(&self, offset: usize) -> Option<Arc<Block>> {
+        self.blocks.lock().range(..=offset).next_back()?.1.upgrade()
+    }
+
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
     }
 }

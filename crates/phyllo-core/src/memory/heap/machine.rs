@@ -1,8 +1,11 @@
-//! How much memory the machine can still give. A memory file has no limit of its own, so without
-//! this check an oversized allocation would end in the out-of-memory killer.
+//! How much memory and address space the machine can still give. A memory file has no limit of its own, so without
+//! these checks an oversized allocation would end in the out-of-memory killer.
 
 use std::fs::read_to_string;
 use std::path::Path;
+
+use phyllo_kernels::error::format_bytes;
+use rustix::process::{Resource, getrlimit};
 
 use crate::{Error, Result};
 
@@ -15,7 +18,7 @@ pub fn total_memory() -> usize {
 #[derive(Clone, Copy, Debug)]
 pub struct Available {
     pub bytes: usize,
-    /// What allows no more, for messages.
+    /// For messages: "the machine" or "the control group", whichever allows less.
     pub source: &'static str,
 }
 
@@ -36,12 +39,24 @@ pub fn address_space_in_use() -> Result<usize> {
     Ok(field(&read_proc("/proc/self/status")?, "VmSize:").unwrap_or(0) * 1024)
 }
 
+pub fn soft_limit(resource: Resource) -> Option<usize> {
+    getrlimit(resource).current.map(|bytes| bytes as usize)
+}
+
+pub fn address_space_advice() -> String {
+    let limit = match soft_limit(Resource::As) {
+        Some(limit) => format!("the limit on address space is {}", format_bytes(limit as u64)),
+        None => "one of them is short of address space".into(),
+    };
+    format!("The PEs of a host map each other's heaps, and {limit}. Raise it with `ulimit -v`.")
+}
+
 fn read_proc(path: &str) -> Result<String> {
     read_to_string(path).map_err(|cause| Error::system(&format!("read {path}"), cause))
 }
 
-/// A group's usage includes caches that the kernel would reclaim: pages of files, however often they were read, and
-/// its own entries for them.
+/// What the control group on one `line` of /proc/self/cgroup, and its ancestors, still allow. Their usage includes the
+/// page cache and reclaimable slabs, which count as free because the kernel would reclaim them.
 fn group_headroom(mount: &Path, line: &str) -> Option<usize> {
     let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
     let (limit, usage, caches): (_, _, &[&str]) = if controllers.is_empty() {

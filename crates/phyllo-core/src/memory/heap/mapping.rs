@@ -1,14 +1,15 @@
 //! One PE's memory file, mapped whole.
 
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::ptr::{NonNull, null_mut};
 
-use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
-
-use super::layout::address_space_advice;
-use crate::{Error, Result};
 use phyllo_kernels::error::format_bytes;
 use phyllo_kernels::span::Span;
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
+
+use super::machine::address_space_advice;
+use crate::{Error, Result};
 
 pub const HUGE_PAGE: usize = 2 << 20;
 
@@ -55,13 +56,11 @@ impl Mapping {
 
     /// Asks for huge pages, which spare random access most of its TLB misses. They are an
     /// optimisation that older kernels and fragmented memory refuse, so the answer is ignored.
-    pub fn prefer_huge_pages(&self, offset: usize, len: usize) {
+    pub fn prefer_huge_pages(&self, range: Range<usize>) {
         const MADV_COLLAPSE: i32 = 25;
-        if len >= HUGE_PAGE
-            && let Ok(span) = self.span().slice(offset, len)
-        {
+        if let Ok(span) = self.span().slice(range.start, range.len()) {
             // SAFETY: the range is in this mapping, and the advice leaves its contents as they are.
-            unsafe { libc::madvise(span.start().as_ptr().cast(), len, MADV_COLLAPSE) };
+            unsafe { libc::madvise(span.start().as_ptr().cast(), span.len(), MADV_COLLAPSE) };
         }
     }
 }

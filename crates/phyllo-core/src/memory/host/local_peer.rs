@@ -1,101 +1,112 @@
-//! A PE of this host: its heap, the control words at the start of it, and its doorbell.
+//! A PE of this host: its heap, the control area at the start of that, and its doorbell.
+//!
+//! A PE that is about to sleep raises a flag, and then looks for work once more. Whoever gives it work then tests the
+//! flag, and rings the doorbell only if it is up. So a busy PE costs its peers no system call.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, fence};
 
-use super::MAX_LOCAL_PEERS;
-use crate::memory::heap::Mapping;
 use phyllo_kernels::span::Span;
 
+use crate::memory::heap::Mapping;
+
+/// The most PEs on one host.
+pub const MAX_LOCAL_PEERS: usize = 1024;
 pub const CONTROL_BYTES: usize = 64 << 10;
 
-// Byte offsets of the control words. Those that change apart from each other have their own lines.
-// `src/runtime/local_peers.ts` tests the first two after its own writes, and has the area from 16 KiB on.
-const ARMED: usize = 0;
-const WATCHING: usize = 128;
-const COMPUTING: usize = 8192;
-const LEFT: usize = 256;
-const CONTACT_COUNT: usize = 260;
-const CONTACTS: usize = 264;
+// Byte offsets in the control area. Each word is a u32, and words that change independently have their own cache lines.
+/// Raised while the PE wants its doorbell rung for a frame.
+const ARMED_AT: usize = 0;
+/// Raised while the PE wants its doorbell rung for a write to its memory.
+const WATCHING_AT: usize = 128;
+const LEFT_AT: usize = 256;
+const SENDER_COUNT_AT: usize = 260;
+const SENDERS_AT: usize = 264;
+const COMPUTING_AT: usize = 8 << 10;
+const BARRIERS_AT: usize = 16 << 10;
+
+// Only JavaScript uses the write log and its flag.
+phyllo_kernels::typescript_constants!(
+    "control-area",
+    ARMED_AT,
+    WATCHING_AT,
+    LOGGING_AT = WATCHING_AT + 4,
+    WRITE_LOG_AT = 12 << 10,
+    WRITE_LOG_BYTES = 4 << 10,
+    BARRIERS_AT
+);
 
 pub struct LocalPeer {
     pub pe: u32,
     /// Its place among the PEs of this host.
     pub rank: usize,
     pub heap: Arc<Mapping>,
-    /// The writing end of a pipe that its progress thread sleeps on. Only the PE itself holds the
-    /// reading end, so this reports an error once it has gone.
+    /// The writing end of a pipe on which the PE sleeps. Only the PE itself holds the reading end, so this reports an
+    /// error once the PE has gone.
     pub doorbell: OwnedFd,
 }
 
 impl LocalPeer {
     #[inline]
-    fn words(&self, offset: usize, count: usize) -> &[AtomicU32] {
-        self.heap.span().slice(offset, 4 * count).and_then(Span::atoms).expect("a heap starts with its control words")
+    fn area(&self, offset: usize, bytes: usize) -> Span<'_> {
+        self.heap.span().slice(offset, bytes).expect("a heap starts with its control area")
     }
 
     #[inline]
     fn word(&self, offset: usize) -> &AtomicU32 {
-        &self.words(offset, 1)[0]
+        self.area(offset, 4).atom(0).expect("control words are aligned")
     }
 
-    /// The memory of the teams' shared-memory barriers.
+    /// The room for the shared-memory barriers of the teams that this PE leads.
     pub fn barriers(&self) -> Span<'_> {
-        self.heap.span().slice(16 << 10, CONTROL_BYTES - (16 << 10)).expect("a heap starts with its control area")
+        self.area(BARRIERS_AT, CONTROL_BYTES - BARRIERS_AT)
     }
 
+    /// Rings the doorbell, whatever the flags say.
     pub fn ring(&self) {
-        // A full pipe has rung already, and a closed one is noticed by the progress thread.
+        // A full pipe has rung already, and the owner of a closed one is reported lost elsewhere.
         let _ = rustix::io::write(&self.doorbell, &[0]);
     }
 
-    /// Asks senders to ring. The sleeper must then look for work once more.
+    /// Asks the senders of frames to ring.
     pub fn arm(&self) {
-        self.raise(ARMED);
+        self.raise(ARMED_AT);
     }
 
     /// False once a sender has rung.
     pub fn is_armed(&self) -> bool {
-        self.word(ARMED).load(Relaxed) != 0
+        self.word(ARMED_AT).load(Relaxed) != 0
     }
 
     pub fn disarm(&self) {
-        self.word(ARMED).store(0, Relaxed);
+        self.word(ARMED_AT).store(0, Relaxed);
     }
 
+    /// Call this after sending the PE a frame.
     #[inline]
     pub fn ring_if_armed(&self) {
-        self.ring_if_raised(ARMED);
+        self.ring_if_raised(ARMED_AT);
     }
 
-    /// Asks whoever writes to this PE's memory to ring. The sleeper must then look at it once more.
+    /// Asks whoever writes to this PE's memory to ring.
     pub fn watch(&self) {
-        self.raise(WATCHING);
+        self.raise(WATCHING_AT);
     }
 
     pub fn is_watching(&self) -> bool {
-        self.word(WATCHING).load(SeqCst) != 0
+        self.word(WATCHING_AT).load(SeqCst) != 0
     }
 
     pub fn unwatch(&self) {
-        self.word(WATCHING).store(0, Relaxed);
+        self.word(WATCHING_AT).store(0, Relaxed);
     }
 
-    /// For stall reports: whether its JavaScript neither polls nor sleeps.
-    pub fn set_computing(&self, computing: bool) {
-        self.word(COMPUTING).store(computing.into(), Relaxed);
-    }
-
-    pub fn is_computing(&self) -> bool {
-        self.word(COMPUTING).load(Relaxed) != 0
-    }
-
-    /// Call after writing to memory that this PE may be waiting on.
+    /// Call this after writing to memory on which the PE may be waiting.
     #[inline]
-    pub fn nudge(&self) {
-        self.ring_if_raised(WATCHING);
+    pub fn ring_if_watching(&self) {
+        self.ring_if_raised(WATCHING_AT);
     }
 
     fn raise(&self, flag: usize) {
@@ -105,7 +116,7 @@ impl LocalPeer {
 
     #[inline]
     fn ring_if_raised(&self, flag: usize) {
-        // Pairs with the fence in `raise`: the sleeper sees the work, or this sees the flag.
+        // Pairs with the fence in `raise`: either the sleeper sees the work, or this sees the flag.
         fence(SeqCst);
         let flag = self.word(flag);
         if flag.load(Relaxed) != 0 && flag.swap(0, SeqCst) != 0 {
@@ -113,23 +124,36 @@ impl LocalPeer {
         }
     }
 
-    /// Tells a PE that closed its world from one that died.
+    /// For stall reports: whether the PE's program is computing, and so neither polls nor sleeps.
+    pub fn set_computing(&self, computing: bool) {
+        self.word(COMPUTING_AT).store(computing.into(), Relaxed);
+    }
+
+    pub fn is_computing(&self) -> bool {
+        self.word(COMPUTING_AT).load(Relaxed) != 0
+    }
+
+    /// Records that the PE has closed its world, so that its end is not taken for a death.
     pub fn mark_left(&self) {
-        self.word(LEFT).store(1, SeqCst);
+        self.word(LEFT_AT).store(1, SeqCst);
     }
 
     pub fn has_left(&self) -> bool {
-        self.word(LEFT).load(SeqCst) != 0
+        self.word(LEFT_AT).load(SeqCst) != 0
     }
 
-    /// The ranks, plus one, of those who have sent to it, in order of first contact.
+    /// The rank of the `index`th local peer to have called `add_sender`.
     #[inline]
-    pub fn contacts(&self) -> &[AtomicU32] {
-        self.words(CONTACTS, MAX_LOCAL_PEERS)
+    pub fn sender(&self, index: usize) -> Option<usize> {
+        // An entry holds the rank plus one, so that zero marks the end of the list.
+        (self.word(SENDERS_AT + 4 * index).load(Acquire) as usize).checked_sub(1)
     }
 
-    pub fn announce(&self, sender_rank: usize) {
-        let place = self.word(CONTACT_COUNT).fetch_add(1, Relaxed);
-        self.contacts()[place as usize].store(sender_rank as u32 + 1, Release);
+    /// Each local peer calls this at most once.
+    pub fn add_sender(&self, rank: usize) {
+        let index = self.word(SENDER_COUNT_AT).fetch_add(1, Relaxed) as usize;
+        self.word(SENDERS_AT + 4 * index).store(rank as u32 + 1, Release);
     }
 }
+
+const _: () = assert!(SENDERS_AT + 4 * (MAX_LOCAL_PEERS + 1) <= COMPUTING_AT);

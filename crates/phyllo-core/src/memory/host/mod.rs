@@ -1,7 +1,7 @@
 //! Where the PEs of the job are, and the memory of those on this host.
 
-mod card;
 mod local_peer;
+mod peer_info;
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -10,30 +10,20 @@ use rustc_hash::FxHashMap;
 use rustix::fs::{OFlags, fstat};
 use rustix::io::Errno;
 
-pub use self::card::Card;
-pub use self::local_peer::{CONTROL_BYTES, LocalPeer};
-use crate::memory::heap::{Heap, HeapFile, Mapping, Sharing};
+pub use self::local_peer::{CONTROL_BYTES, LocalPeer, MAX_LOCAL_PEERS};
+pub use self::peer_info::PeerInfo;
+use crate::memory::heap::{Heap, HeapFile, Mapping};
 use crate::{Error, Kind, Result, bail};
-
-/// The most PEs on one host.
-pub const MAX_LOCAL_PEERS: usize = 1024;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum TransportSetting {
-    Auto,
-    Shm,
-    Fabric,
-}
 
 pub struct Host {
     pub pe: u32,
     /// For each PE of the job, the lowest PE of its host.
     pub leaders: Vec<u32>,
-    /// Whether any pair of PEs uses libfabric.
+    /// False if all PEs of the job reach each other by mapped memory.
     pub uses_fabric: bool,
     /// Whether more PEs share this one's cores than there are cores.
     pub oversubscribed: bool,
-    /// Random for each world, and the same on all its PEs. Frames between hosts carry it.
+    /// Random for each world, and the same on all its PEs. It tells the job's traffic from a stranger's.
     pub token: u64,
     local_peers: Vec<LocalPeer>,
     rank: usize,
@@ -42,43 +32,32 @@ pub struct Host {
 }
 
 impl Host {
-    /// Maps the host's heaps, and returns this PE's too. `doorbell` is the writing end of this PE's own.
-    pub fn meet(
+    /// Takes every PE's info and the writing end of this PE's doorbell, and returns this PE's heap too.
+    /// Without `maps_others`, only the control areas of the other local heaps are mapped.
+    pub fn new(
         pe: u32,
-        cards: &[Card],
-        transport: TransportSetting,
+        infos: &[PeerInfo],
+        maps_others: bool,
         file: HeapFile,
         doorbell: OwnedFd,
     ) -> Result<(Host, Arc<Heap>)> {
-        let own = &cards[pe as usize];
-        if let Some(other) = cards.iter().position(|card| card.transport != cards[0].transport) {
-            bail!(Configuration, "PE 0 and PE {other} were given different transport settings");
-        }
+        let own = &infos[pe as usize];
         let mut first_on_host = FxHashMap::default();
-        let leaders: Vec<u32> =
-            (0..).zip(cards).map(|(pe, card)| *first_on_host.entry(card.host).or_insert(pe)).collect();
-        let stranger = leaders.iter().position(|&leader| leader != 0);
-        if let (Some(other), TransportSetting::Shm) = (stranger, transport) {
-            bail!(
-                Configuration,
-                "the transport is \"shm\", but PE 0 and PE {other} cannot map each other's memory. Use \"auto\"."
-            );
-        }
-        let members: Vec<u32> = (0..).zip(cards).filter(|(_, card)| card.host == own.host).map(|(pe, _)| pe).collect();
+        let leaders = (0..).zip(infos).map(|(pe, info)| *first_on_host.entry(info.host).or_insert(pe)).collect();
+        let members: Vec<u32> = (0..).zip(infos).filter(|(_, info)| info.host == own.host).map(|(pe, _)| pe).collect();
         if members.len() > MAX_LOCAL_PEERS {
             bail!(Configuration, "{} PEs are on one host, but the limit is {MAX_LOCAL_PEERS}", members.len());
         }
         let rank = members.partition_point(|&member| member < pe);
-        let maps_others = transport != TransportSetting::Fabric;
-        let bounds: Vec<_> = members.iter().map(|&member| cards[member as usize].bounds).collect();
-        let sharing = Sharing::new(&bounds, maps_others);
-        let heap = Heap::new(pe, file, sharing)?;
-        let mut mapped_ranks = vec![None; cards.len()];
+        let bounds: Vec<_> = members.iter().map(|&member| infos[member as usize].bounds).collect();
+        let sharing = file.sharing(&bounds, maps_others);
+        let heap = Heap::new(file, sharing)?;
+        let mut mapped_ranks = vec![None; infos.len()];
         let mut local_peers = Vec::new();
         for (index, &member) in members.iter().enumerate() {
             if member != pe {
                 let len = if maps_others { sharing.len_of(bounds[index]) } else { CONTROL_BYTES };
-                local_peers.push(open_local_peer(member, index, &cards[member as usize], len)?);
+                local_peers.push(open_local_peer(member, index, &infos[member as usize], len)?);
             }
             if member == pe || maps_others {
                 mapped_ranks[member as usize] = Some(index as u16);
@@ -88,9 +67,9 @@ impl Host {
         let host = Host {
             pe,
             leaders,
-            uses_fabric: stranger.is_some() || transport == TransportSetting::Fabric,
-            oversubscribed: cards.iter().filter(|card| card.shares_cores_with(own)).count() > own.cores.into(),
-            token: cards[0].nonce,
+            uses_fabric: members.len() < infos.len() || !maps_others,
+            oversubscribed: infos.iter().filter(|info| info.shares_cores_with(own)).count() > own.cores.into(),
+            token: infos[0].nonce,
             local_peers,
             rank,
             mapped_ranks,
@@ -108,7 +87,7 @@ impl Host {
         &self.local_peers[self.rank]
     }
 
-    /// Every PE of this host, this one too, whatever the transport.
+    /// Every PE of this host by rank, this one included, whether its heap is mapped or not.
     #[inline]
     pub fn local_peers(&self) -> &[LocalPeer] {
         &self.local_peers
@@ -134,7 +113,7 @@ impl Host {
     }
 }
 
-fn open_local_peer(pe: u32, rank: usize, card: &Card, len: usize) -> Result<LocalPeer> {
+fn open_local_peer(pe: u32, rank: usize, info: &PeerInfo, len: usize) -> Result<LocalPeer> {
     let failed = |cause| {
         let error = match cause {
             Errno::NOENT | Errno::NXIO | Errno::SRCH => {
@@ -144,7 +123,7 @@ fn open_local_peer(pe: u32, rank: usize, card: &Card, len: usize) -> Result<Loca
         };
         error.blaming([pe])
     };
-    let file = card.heap.open(OFlags::RDWR).map_err(failed)?;
+    let file = info.heap.open(OFlags::RDWR).map_err(failed)?;
     let heap = Arc::new(Mapping::new(&file, len.min(fstat(&file).map_err(failed)?.st_size as usize))?);
-    Ok(LocalPeer { pe, rank, heap, doorbell: card.doorbell.open(OFlags::WRONLY).map_err(failed)? })
+    Ok(LocalPeer { pe, rank, heap, doorbell: info.doorbell.open(OFlags::WRONLY).map_err(failed)? })
 }

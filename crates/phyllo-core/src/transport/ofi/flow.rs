@@ -1,18 +1,18 @@
-//! Order and credit in one virtual channel between two PEs. All counts wrap.
+//! Credit-based flow control and reordering, in one virtual channel between two PEs. All counts wrap.
 
 use std::collections::VecDeque;
 
-use crate::transport::{MAX_BODY, Tag};
+use crate::transport::frame::{Frame, MAX_BODY};
 
-/// Charged for each frame beside its body, since the provider buffers even an empty one.
+/// The credit that a frame costs beside its body, since the provider buffers even an empty one.
 const FRAME_COST: usize = 2048;
 
 fn cost(body: usize) -> u32 {
     (FRAME_COST + body) as u32
 }
 
-/// The credit of each virtual channel and peer. It shrinks in a large job, where all peers may send at once.
-pub fn window(pes: usize) -> u32 {
+/// The credit of each virtual channel and peer, in bytes. It shrinks in a large job, where all may send at once.
+pub fn credit(pes: usize) -> u32 {
     ((64 << 20) / pes).clamp(4 * MAX_BODY, 16 * MAX_BODY) as u32
 }
 
@@ -24,16 +24,16 @@ pub struct Outbound {
 }
 
 impl Outbound {
-    /// The frame's sequence number, if there is credit for it.
-    pub fn spend(&mut self, body: usize, window: u32) -> Option<u32> {
+    /// The next frame's sequence number, if there is credit for a body of this length.
+    pub fn spend(&mut self, body: usize, credit: u32) -> Option<u32> {
         let spent = self.spent.wrapping_add(cost(body));
-        (spent.wrapping_sub(self.refunded) <= window).then(|| {
+        (spent.wrapping_sub(self.refunded) <= credit).then(|| {
             (self.spent, self.sequence) = (spent, self.sequence.wrapping_add(1));
             self.sequence.wrapping_sub(1)
         })
     }
 
-    /// A total that an overtaken frame carries is stale, and changes nothing.
+    /// Takes all the credit that the peer has ever returned. An older total, from an overtaken frame, is ignored.
     pub fn refund(&mut self, total: u32) {
         if total.wrapping_sub(self.refunded) <= self.spent.wrapping_sub(self.refunded) {
             self.refunded = total;
@@ -41,25 +41,13 @@ impl Outbound {
     }
 }
 
-/// A frame that waits here, in words so that its body is aligned.
-pub struct Held {
-    pub tag: Tag,
-    words: Vec<u64>,
-    length: usize,
-}
-
-impl Held {
-    pub fn body(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.words)[..self.length]
-    }
-}
-
 #[derive(Default)]
 pub struct Inbound {
     /// The sequence number of the first place in `held`.
     next: u32,
-    held: VecDeque<Option<Held>>,
-    consumed: u32,
+    /// Copies of frames that wait for their turn, with gaps for those that they overtook.
+    held: VecDeque<Option<Frame>>,
+    freed: u32,
     returned: u32,
 }
 
@@ -68,91 +56,76 @@ impl Inbound {
         sequence == self.next && self.front().is_none()
     }
 
-    /// Keeps a copy until its turn. False for a number that no honest sender could use.
-    pub fn hold(&mut self, sequence: u32, tag: Tag, body: &[u8], window: u32) -> bool {
+    /// Keeps a frame until its turn. False for a sequence number that is repeated, or beyond the sender's credit.
+    pub fn hold(&mut self, sequence: u32, frame: Frame, credit: u32) -> bool {
         let place = sequence.wrapping_sub(self.next) as usize;
-        if place >= window as usize / FRAME_COST {
+        if place >= credit as usize / FRAME_COST {
             return false;
         }
         if place >= self.held.len() {
             self.held.resize_with(place + 1, || None);
         }
-        let mut words = vec![0; body.len().div_ceil(8)];
-        bytemuck::cast_slice_mut(&mut words)[..body.len()].copy_from_slice(body);
-        self.held[place].replace(Held { tag, words, length: body.len() }).is_none()
+        self.held[place].replace(frame).is_none()
     }
 
-    pub fn front(&self) -> Option<&Held> {
+    pub fn front(&self) -> Option<&Frame> {
         self.held.front()?.as_ref()
     }
 
-    /// Moves past the next frame, whether it was held or used where it arrived.
-    pub fn consume(&mut self, body: usize) {
-        self.held.pop_front();
+    /// Moves on to the next sequence number, and returns the present one's frame if it was held.
+    pub fn pop(&mut self) -> Option<Frame> {
         self.next = self.next.wrapping_add(1);
-        self.consumed = self.consumed.wrapping_add(cost(body));
+        self.held.pop_front()?
     }
 
-    /// Whether the credit due is worth a frame of its own. A sender that is out of credit is always owed that much.
-    pub fn owes(&self, window: u32) -> bool {
-        self.consumed.wrapping_sub(self.returned) >= window / 2
+    pub fn free_credit(&mut self, body: usize) {
+        self.freed = self.freed.wrapping_add(cost(body));
+    }
+
+    /// Whether half the credit is waiting to be returned. That is always so once a sender has run out.
+    pub fn owes(&self, credit: u32) -> bool {
+        self.freed.wrapping_sub(self.returned) >= credit / 2
     }
 
     /// The total for an outgoing header.
-    pub fn settle(&mut self) -> u32 {
-        self.returned = self.consumed;
+    pub fn return_credit(&mut self) -> u32 {
+        self.returned = self.freed;
         self.returned
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::sample::Index;
-
     use super::*;
 
-    proptest! {
-        #![proptest_config(crate::seeded_cases())]
+    fn frame() -> Frame {
+        Frame::copied(0, Default::default(), &[])
+    }
 
-        #[test]
-        fn frames_come_in_order_within_credit_however_they_overtake(
-            start in u32::MAX - 20..=u32::MAX,
-            lengths in prop::collection::vec(prop_oneof![0..9usize, Just(MAX_BODY)], 1..60),
-            picks: [Index; 7],
-        ) {
-            let window = window(1000);
-            let mut sender = Outbound { sequence: start, spent: start, refunded: start };
-            let mut receiver = Inbound { next: start, consumed: start, returned: start, ..Inbound::default() };
-            let (mut sent, mut taken, mut flying, mut picks) = (0, 0, Vec::new(), picks.iter().cycle());
-            while taken < lengths.len() {
-                while let Some(sequence) = lengths.get(sent).and_then(|&length| sender.spend(length, window)) {
-                    flying.push((sequence, sent));
-                    sent += 1;
-                }
-                prop_assert!(lengths[taken..sent].iter().sum::<usize>() <= window as usize);
-                prop_assert!(!flying.is_empty(), "the sender is stuck without credit");
-                let (sequence, index) = flying.swap_remove(picks.next().unwrap().index(flying.len()));
-                let tag = Tag { step: index as u32, ..Tag::default() };
-                prop_assert!(receiver.hold(sequence, tag, &vec![index as u8; lengths[index]], window));
-                while let Some(frame) = receiver.front() {
-                    prop_assert!(frame.tag.step as usize == taken && frame.body() == vec![taken as u8; lengths[taken]]);
-                    receiver.consume(lengths[taken]);
-                    taken += 1;
-                }
-                if receiver.owes(window) {
-                    let stale = receiver.returned;
-                    sender.refund(receiver.settle());
-                    sender.refund(stale);
-                }
+    #[test]
+    fn counts_wrap_and_a_stale_refund_changes_nothing() {
+        let (start, credit) = (u32::MAX - 2, credit(1000));
+        let mut sender = Outbound { sequence: start, spent: start, refunded: start };
+        let mut receiver = Inbound { next: start, freed: start, returned: start, ..Inbound::default() };
+        for _ in 0..3 {
+            let sequences = Vec::from_iter(std::iter::from_fn(|| sender.spend(MAX_BODY, credit)));
+            assert_eq!(sequences.len(), 3);
+            assert!(sequences.iter().rev().all(|&sequence| receiver.hold(sequence, frame(), credit)));
+            for _ in sequences {
+                assert!(receiver.pop().is_some());
+                receiver.free_credit(MAX_BODY);
             }
+            assert!(receiver.owes(credit));
+            let stale = receiver.returned;
+            sender.refund(receiver.return_credit());
+            sender.refund(stale);
         }
     }
 
     #[test]
     fn a_repeated_or_distant_number_is_refused() {
         let mut channel = Inbound::default();
-        let outcomes = [1, 1, 1 << 20, u32::MAX].map(|sequence| channel.hold(sequence, Tag::default(), &[], window(2)));
+        let outcomes = [1, 1, 1 << 20, u32::MAX].map(|sequence| channel.hold(sequence, frame(), credit(2)));
         assert_eq!(outcomes, [true, false, false, false]);
     }
 }

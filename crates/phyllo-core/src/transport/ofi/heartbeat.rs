@@ -1,31 +1,23 @@
-//! Notices a silent host. libfabric does not: it may give an error, nothing, or "try again" for ever.
+//! A heartbeat failure detector. libfabric has none: for a dead host it may give an error, nothing, or "try again".
 //!
-//! A PE watches each PE of another host that it has had any contact with, and starts with one on the next host,
-//! so every PE is watched and no connection is made only for the sake of all-to-all heartbeats.
+//! A PE watches the PEs of other hosts with which it has had contact. At the start it contacts one on the next host,
+//! so every PE is watched, and no all-to-all connections are made for the sake of heartbeats.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Fabric;
-use super::wire::CONTROL;
+use super::links::Links;
 use crate::memory::host::Host;
 use crate::{Error, Kind, Result};
 
-/// Ticks in the time-out. Silence is counted in them, so time for which this PE was itself stopped does not count.
-const TICKS: u32 = 10;
-
-#[derive(Default)]
-pub struct Pulse {
-    /// Whether anything has gone to the peer since the last tick.
-    pub spoke: bool,
-    /// Ticks since anything came from it.
-    pub silence: u32,
-}
+/// The ticks in one time-out. Silence is counted in ticks, so time for which this PE was itself stopped is left out.
+pub const TICKS: u32 = 10;
 
 fn members(leaders: &[u32], leader: u32) -> Vec<u32> {
     (0..).zip(leaders).filter(|(_, other)| **other == leader).map(|(pe, _)| pe).collect()
 }
 
-/// The PE in this one's place on the next host, if there is another host.
+/// The PE that has this one's rank on the next host, counting round if that host is smaller. None on one host.
 pub fn counterpart(leaders: &[u32], pe: u32) -> Option<u32> {
     let own = leaders[pe as usize];
     let next = leaders.iter().copied().filter(|&leader| leader != own).min_by_key(|leader| leader.wrapping_sub(own))?;
@@ -45,65 +37,74 @@ fn name_all(pes: &[u32]) -> String {
     format!("{} {rest}{last}", if pes.len() == 1 { "PE" } else { "PEs" })
 }
 
-fn in_seconds(time: Duration) -> String {
-    format!("{} s", time.as_millis() as f64 / 1000.0)
+pub struct Heartbeats {
+    host: Arc<Host>,
+    timeout: Duration,
+    pub next_tick: Instant,
 }
 
-impl Fabric {
-    fn watched(&self) -> impl Iterator<Item = (u32, &Pulse)> {
-        let Host { leaders, pe: own, .. } = &*self.host;
-        let is_remote = move |pe: &&u32| leaders[**pe as usize] != leaders[*own as usize];
-        self.contacts.iter().filter(is_remote).filter_map(|&pe| Some((pe, &self.links[pe as usize].as_ref()?.pulse)))
+impl Heartbeats {
+    pub fn new(host: Arc<Host>, timeout: Duration) -> Heartbeats {
+        Heartbeats { host, timeout, next_tick: Instant::now() }
     }
 
-    /// Does nothing before `next_beat`.
-    pub(super) fn beat(&mut self, now: Instant) -> Result<()> {
-        if now < self.next_beat {
-            return Ok(());
+    /// Whether a tick is due. If so, the next one is scheduled.
+    pub fn start_tick(&mut self, now: Instant) -> bool {
+        let is_due = now >= self.next_tick;
+        if is_due {
+            self.next_tick = now + self.timeout / TICKS;
         }
-        self.next_beat = now + self.timeout / TICKS;
-        // JavaScript may hold the lease, and a stopped PE must read what came meanwhile.
-        self.drive()?;
-        self.note_senders();
-        let watched: Vec<u32> = self.watched().map(|(pe, _)| pe).collect();
-        for pe in watched {
-            self.link(pe).pulse.silence += 1;
-            if !std::mem::take(&mut self.link(pe).pulse.spoke) {
-                self.transmit(pe, CONTROL, 0, Default::default(), &[], None)?;
-                self.link(pe).pulse.spoke = false;
-            }
-        }
-        // A PE that has finished still beats, since a slower one still listens.
-        if self.queue.finishing {
-            return Ok(());
-        }
-        if self.watched().any(|(_, pulse)| pulse.silence >= TICKS) {
-            self.found_silence = true;
-            return Err(self.silence());
-        }
-        if let Some(pe) = self.queue.age(TICKS) {
-            let (own, time) = (self.host.pe, in_seconds(self.timeout));
-            let message = format!("PE {own} could not reach PE {pe} through \"{}\" for {time}", self.provider);
-            return Err(Error::new(Kind::Network, message).blaming([pe]));
-        }
-        Ok(())
+        is_due
     }
 
-    /// Blames the silent PEs, and with them the rest of their hosts unless one of those is still heard.
-    fn silence(&self) -> Error {
-        let leader = |pe: u32| self.host.leaders[pe as usize];
-        let (silent, heard): (Vec<_>, Vec<_>) = self.watched().partition(|(_, pulse)| pulse.silence > TICKS / 2);
-        let is_lost = |&pe: &u32| {
-            let host_is_heard = heard.iter().any(|other| leader(other.0) == leader(pe));
-            silent.iter().any(|other| other.0 == pe || (leader(other.0) == leader(pe) && !host_is_heard))
-        };
+    /// Counts a tick of silence for every watched PE, and returns those that need a heartbeat from this one.
+    pub fn count_tick(&self, links: &mut Links) -> Vec<u32> {
+        let mut watched = self.watched(links);
+        watched.retain(|&pe| {
+            let link = links.link(pe);
+            link.silent_ticks += 1;
+            !std::mem::take(&mut link.has_sent)
+        });
+        watched
+    }
+
+    /// Fails once a watched PE has been silent for the time-out. The error blames every PE that has been silent for
+    /// half of it, and the rest of their hosts unless one of those PEs is still heard.
+    pub fn check_silence(&self, links: &mut Links) -> Result<()> {
+        let watched = self.watched(links);
+        if watched.iter().all(|&pe| links.link(pe).silent_ticks < TICKS) {
+            return Ok(());
+        }
+        let (silent, heard): (Vec<u32>, Vec<u32>) =
+            watched.iter().partition(|&&pe| links.link(pe).silent_ticks > TICKS / 2);
+        let on_host_of = |pe: u32, others: &[u32]| others.iter().any(|&other| self.leader(other) == self.leader(pe));
+        let is_lost = |&pe: &u32| silent.contains(&pe) || (on_host_of(pe, &silent) && !on_host_of(pe, &heard));
         let lost: Vec<u32> = (0..self.host.size() as u32).filter(is_lost).collect();
-        let (own, names, time) = (self.host.pe, name_all(&lost), in_seconds(self.timeout));
+        let (own, names, seconds) = (self.host.pe, name_all(&lost), self.seconds());
         let message = format!(
-            "PE {own} heard nothing from {names} within {time} (heartbeatTimeoutMs): \
+            "PE {own} heard nothing from {names} within {seconds} s (heartbeatTimeoutMs): \
              a host is down, a link is cut or a process is stopped"
         );
-        Error::new(Kind::Network, message).blaming(lost)
+        Err(Error::new(Kind::Network, message).blaming(lost))
+    }
+
+    /// The error for a PE whose operations the provider has refused for the whole time-out.
+    pub fn unreachable(&self, pe: u32, provider: &str) -> Error {
+        let (own, seconds) = (self.host.pe, self.seconds());
+        let message = format!("PE {own} could not reach PE {pe} through \"{provider}\" for {seconds} s");
+        Error::new(Kind::Network, message).blaming([pe])
+    }
+
+    fn watched(&self, links: &Links) -> Vec<u32> {
+        links.contacts.iter().copied().filter(|&pe| self.leader(pe) != self.leader(self.host.pe)).collect()
+    }
+
+    fn leader(&self, pe: u32) -> u32 {
+        self.host.leaders[pe as usize]
+    }
+
+    fn seconds(&self) -> f64 {
+        self.timeout.as_millis() as f64 / 1000.0
     }
 }
 

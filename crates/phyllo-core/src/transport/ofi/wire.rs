@@ -1,21 +1,24 @@
-//! What one send carries.
+//! The format of one send: a header and a body.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::transport::Tag;
+use crate::transport::frame::{MAX_BODY, Tag, VirtualChannel};
 use crate::{Error, Kind};
 
-/// Kinds 0 and 1 are the virtual channels. This one has no body: it is a heartbeat, or returns credit.
+// The kinds of frame.
+pub const NATIVE: u32 = VirtualChannel::Native as u32;
+pub const MESSAGES: u32 = VirtualChannel::Messages as u32;
+/// Has no body: it is a heartbeat, or returns credit.
 pub const CONTROL: u32 = 2;
-/// Says that the job has failed.
+/// Its body is a notice that the job has failed.
 pub const FAILURE: u32 = 3;
+
 const MAX_NOTICE: usize = 4000;
 
-/// The body follows.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
-    /// The world's, as a PE of another job may still call a port that this one now has. It comes first.
+    /// The job's token, which keeps out a PE of another job that calls a reused port. It must be the first field.
     pub token: u64,
     pub source: u32,
     pub kind: u32,
@@ -28,12 +31,20 @@ pub struct Header {
 
 pub const HEADER: usize = size_of::<Header>();
 const _: () = assert!(HEADER.is_multiple_of(8));
+/// The longest send.
+pub const FRAME_BYTES: usize = HEADER + MAX_BODY;
+
+/// A send's header and body. None for one that is not of the job with this token.
+pub fn split(bytes: &[u8], token: u64) -> Option<(Header, &[u8])> {
+    let (header, body) = bytes.split_at_checked(HEADER)?;
+    Some((bytemuck::pod_read_unaligned::<Header>(header), body)).filter(|(header, _)| header.token == token)
+}
 
 pub fn corrupt(pe: u32) -> Error {
     Error::new(Kind::Communication, format!("PE {pe} sent a corrupt frame over libfabric")).blaming([pe])
 }
 
-/// A count, the PEs at fault, and the message.
+/// A failure notice is the number of PEs at fault, those PEs, and the message.
 pub fn encode_notice(failure: &Error) -> Vec<u8> {
     let pes = &failure.pes[..failure.pes.len().min(MAX_NOTICE / 8)];
     let count = (pes.len() as u32).to_ne_bytes();
@@ -65,6 +76,18 @@ mod tests {
         fn notices_round_trip(message in prop::collection::vec(any::<char>(), 0..80), pes: Vec<u32>) {
             let failure = Error::new(Kind::Network, String::from_iter(message)).blaming(pes);
             prop_assert_eq!(decode_notice(1, &encode_notice(&failure)), failure);
+        }
+
+        #[test]
+        fn a_fuzzed_notice_is_decoded_or_corrupt(
+            count in prop_oneof![0..30u32, any::<u32>()], rest in prop::collection::vec(any::<u8>(), 0..100)
+        ) {
+            let failure = decode_notice(1, &[&count.to_ne_bytes(), &rest[..]].concat());
+            if count as usize <= rest.len() / 4 {
+                prop_assert_eq!((failure.kind, failure.pes.len()), (Kind::Network, count as usize));
+            } else {
+                prop_assert_eq!(failure, corrupt(1));
+            }
         }
 
         #[test]

@@ -1,84 +1,27 @@
-//! Frames between PEs of one host, through rings in the receiver's heap.
+//! Frames between PEs of one host. Each heap holds a ring for every local sender and virtual channel.
 
-mod direct;
 mod ring;
+#[cfg(test)]
+mod ring_tests;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 
-use self::ring::Ring;
-use super::{Deliver, MAX_BODY, Rest, Tag, Transport, VirtualChannel};
+use phyllo_kernels::span::{ConstSpan, Span};
+
+use self::ring::{Head, Ring};
+use super::frame::{Frame, MAX_BODY, Storage, Tag, VirtualChannel};
+use super::interface::{Transport, WaitOn};
 use crate::Result;
 use crate::memory::heap::Mapping;
 use crate::memory::host::{CONTROL_BYTES, Host, LocalPeer};
-use phyllo_kernels::span::{ConstSpan, Span};
 
+/// The room for each ring, which holds the largest.
 const RING_STRIDE: usize = 576 << 10;
-/// One busy sender does not keep a poll from the others, or from returning.
-const FRAMES_A_POLL: usize = 64;
+/// How many frames are taken from one sender before the others have their turn.
+const BURST: u32 = 64;
 
-struct Incoming {
-    pe: u32,
-    rank: usize,
-}
-
-pub struct Shm {
-    host: Arc<Host>,
-    ring_bytes: usize,
-    /// By the local peer's rank on the host: whether it has been told to read this PE's rings.
-    announced: Vec<bool>,
-    /// Only the rings that a local peer has announced are read, so the others never get pages.
-    incoming: Vec<Incoming>,
-    next_sender: usize,
-}
-
-impl Shm {
-    pub fn new(host: Arc<Host>) -> Shm {
-        let count = host.local_peers().len();
-        let bodies = if count <= 8 { 8 } else { 2 };
-        let ring_bytes = ring::BYTES_AT + bodies * MAX_BODY;
-        Shm { host, ring_bytes, announced: vec![false; count], incoming: Vec::new(), next_sender: 0 }
-    }
-
-    /// Has `receiver` read this PE's rings, for a writer other than `try_send`.
-    pub fn introduce_to(&mut self, receiver: &LocalPeer) {
-        introduce(&mut self.announced, receiver, self.host.own().rank);
-    }
-
-    #[inline]
-    fn meet_new_senders(&mut self) {
-        let contacts = self.host.own().contacts();
-        while let Some(entry) = contacts.get(self.incoming.len())
-            && let Some(rank) = (entry.load(Acquire) as usize).checked_sub(1)
-            && let Some(sender) = self.host.local_peers().get(rank)
-        {
-            self.incoming.push(Incoming { pe: sender.pe, rank });
-        }
-    }
-
-    #[inline]
-    fn has_frames(&mut self, channel: VirtualChannel) -> bool {
-        self.meet_new_senders();
-        self.incoming
-            .iter()
-            .any(|from| ring(self.host.own(), from.rank, channel, self.ring_bytes).is_ok_and(Ring::has_frame))
-    }
-}
-
-#[inline]
-fn introduce(announced: &mut [bool], receiver: &LocalPeer, sender_rank: usize) {
-    if !std::mem::replace(&mut announced[receiver.rank], true) {
-        receiver.announce(sender_rank);
-    }
-}
-
-/// The cursors and slots of the message channel from `sender_rank` to the owner of `heap`.
-pub fn message_slots(heap: &Mapping, sender_rank: usize) -> Result<Span<'_>> {
-    heap.span().slice(ring_offset(sender_rank, VirtualChannel::Messages), ring::BYTES_AT)
-}
-
-/// Where the rings end in each heap of a host that has this many PEs.
-pub fn rings_end(members: usize) -> usize {
+/// The bytes at the start of each heap that the control area and the rings take, on a host of this many PEs.
+pub fn reserved_bytes(members: usize) -> usize {
     ring_offset(members, VirtualChannel::Native)
 }
 
@@ -87,9 +30,100 @@ fn ring_offset(sender_rank: usize, channel: VirtualChannel) -> usize {
     CONTROL_BYTES + (2 * sender_rank + channel as usize) * RING_STRIDE
 }
 
+/// The cursors and slots of the message channel from `sender_rank` to the owner of `heap`.
+pub fn message_slots(heap: &Mapping, sender_rank: usize) -> Result<Span<'_>> {
+    heap.span().slice(ring_offset(sender_rank, VirtualChannel::Messages), Ring::<Span>::BODIES_AT)
+}
+
+/// A local peer that has connected to this PE.
+struct Sender {
+    pe: u32,
+    rank: usize,
+    /// The frame of the native channel that is on loan.
+    lent: Option<Head>,
+}
+
+pub struct Shm {
+    host: Arc<Host>,
+    ring_bytes: usize,
+    /// By rank: whether this PE has connected to that local peer.
+    connected: Vec<bool>,
+    /// Only these senders' rings are read, so the others never get pages.
+    senders: Vec<Sender>,
+    /// By virtual channel, the index of the sender whose turn it is.
+    turns: [usize; 2],
+    /// How many native frames have been taken in this turn.
+    burst: u32,
+}
+
+impl Shm {
+    pub fn new(host: Arc<Host>) -> Shm {
+        let members = host.local_peers().len();
+        // The rings' memory grows with the square of the members, so those of a large host are short.
+        let ring_bytes = Ring::<Span>::BODIES_AT + if members <= 8 { 8 * MAX_BODY } else { 2 * MAX_BODY };
+        Shm { host, ring_bytes, connected: vec![false; members], senders: Vec::new(), turns: [0; 2], burst: 0 }
+    }
+
+    /// Has a local peer read this PE's rings from here on. `try_send` does so itself.
+    #[inline]
+    pub fn connect(&mut self, rank: usize) {
+        if !std::mem::replace(&mut self.connected[rank], true) {
+            self.host.local_peers()[rank].add_sender(self.host.own().rank);
+        }
+    }
+
+    /// For a caller that knows which frame it wants: shows `take` the next native frame from `source`, if there is
+    /// one, and consumes it if `take` returns true. False if it could not look: `source` is new, or has a frame on loan.
+    #[inline]
+    pub fn receive_from(&self, source: u32, take: impl FnOnce(Tag, &[u8]) -> bool) -> Result<bool> {
+        let sender = self.senders.iter().find(|sender| sender.pe == source && sender.lent.is_none());
+        sender.map_or(Ok(false), |sender| pop(self.incoming(sender, VirtualChannel::Native)?, take).map(|_| true))
+    }
+
+    #[inline]
+    fn ring<'a>(&self, receiver: &'a LocalPeer, sender_rank: usize, channel: VirtualChannel) -> Result<Ring<Span<'a>>> {
+        receiver.heap.span().slice(ring_offset(sender_rank, channel), self.ring_bytes).map(Ring)
+    }
+
+    #[inline]
+    fn incoming(&self, sender: &Sender, channel: VirtualChannel) -> Result<Ring<Span<'_>>> {
+        self.ring(self.host.own(), sender.rank, channel)
+    }
+
+    #[inline]
+    fn accept_connections(&mut self) {
+        while let Some(rank) = self.host.own().sender(self.senders.len())
+            && let Some(peer) = self.host.local_peers().get(rank)
+        {
+            self.senders.push(Sender { pe: peer.pe, rank, lent: None });
+        }
+    }
+
+    /// The senders' indices, starting with the one whose turn it is.
+    #[inline]
+    fn in_turn(&self, channel: VirtualChannel) -> impl Iterator<Item = usize> + use<> {
+        let first = self.turns[channel as usize];
+        (first..self.senders.len()).chain(0..first)
+    }
+
+    #[inline]
+    fn has_frames(&mut self, channel: VirtualChannel) -> bool {
+        self.accept_connections();
+        let mut free = self.senders.iter().filter(|sender| channel != VirtualChannel::Native || sender.lent.is_none());
+        free.any(|sender| self.incoming(sender, channel).is_ok_and(Ring::has_frame))
+    }
+}
+
+/// Shows `take` the ring's next frame, and consumes it if that returns true.
 #[inline]
-fn ring(receiver: &LocalPeer, sender_rank: usize, channel: VirtualChannel, bytes: usize) -> Result<Ring<'_>> {
-    receiver.heap.span().slice(ring_offset(sender_rank, channel), bytes).map(Ring)
+fn pop(ring: Ring<Span<'_>>, take: impl FnOnce(Tag, &[u8]) -> bool) -> Result<bool> {
+    let Some(head) = ring.peek()? else { return Ok(false) };
+    // SAFETY: only the sender writes to a ring's frames, and not to this one before `consume`.
+    let taken = take(head.tag, unsafe { ring.0.slice(head.body_at, head.len)?.assume_unchanged() });
+    if taken {
+        ring.consume(head);
+    }
+    Ok(taken)
 }
 
 impl Transport for Shm {
@@ -101,30 +135,46 @@ impl Transport for Shm {
         tag: Tag,
         body: impl Into<ConstSpan<'b>>,
     ) -> Result<bool> {
-        let receiver = self.host.mapped(pe).expect("frames are routed here only for mapped PEs");
-        let rank = self.host.own().rank;
-        introduce(&mut self.announced, receiver, rank);
-        let sent = ring(receiver, rank, channel, self.ring_bytes)?.try_push(tag, body)?;
+        let rank = self.host.mapped(pe).expect("frames are routed here only for mapped PEs").rank;
+        self.connect(rank);
+        let receiver = &self.host.local_peers()[rank];
+        let sent = self.ring(receiver, self.host.own().rank, channel)?.try_push(tag, body.into())?;
         if sent {
             receiver.ring_if_armed();
         }
         Ok(sent)
     }
 
+    /// Rings need no driving, and `receive` finds their frames.
     #[inline]
-    fn poll(&mut self, deliver: Deliver<'_>) -> Result<bool> {
-        self.meet_new_senders();
-        let mut any = false;
-        for from in &self.incoming {
-            let ring = ring(self.host.own(), from.rank, VirtualChannel::Native, self.ring_bytes)?;
-            for _ in 0..FRAMES_A_POLL {
-                if !ring.pop(|tag, body| deliver(from.pe, tag, body).map(|()| true))? {
-                    break;
-                }
-                any = true;
-            }
+    fn poll(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    #[inline]
+    fn receive(&mut self) -> Result<Option<Frame>> {
+        self.accept_connections();
+        for index in self.in_turn(VirtualChannel::Native) {
+            let sender = &self.senders[index];
+            let ring = self.incoming(sender, VirtualChannel::Native)?;
+            let (None, Some(head)) = (sender.lent, ring.peek()?) else { continue };
+            let body = ring.0.slice(head.body_at, head.len)?;
+            let storage = Storage::Ring { _heap: self.host.own().heap.clone() };
+            // SAFETY: the body lies in that heap. Its sender cannot reuse it before `release`, which takes the frame.
+            let frame = unsafe { Frame::in_place(sender.pe, head.tag, *body, storage) };
+            self.senders[index].lent = Some(head);
+            self.burst = (self.burst + 1) % BURST;
+            self.turns[VirtualChannel::Native as usize] = index + usize::from(self.burst == 0);
+            return Ok(Some(frame));
         }
-        Ok(any)
+        Ok(None)
+    }
+
+    #[inline]
+    fn release(&mut self, frame: Frame) -> Result<()> {
+        let sender = self.senders.iter_mut().find(|sender| sender.pe == frame.source);
+        let (rank, head) = sender.and_then(|sender| Some((sender.rank, sender.lent.take()?))).expect("it is on loan");
+        self.ring(self.host.own(), rank, VirtualChannel::Native).map(|ring| ring.consume(head))
     }
 
     #[inline]
@@ -133,18 +183,17 @@ impl Transport for Shm {
     }
 
     fn take_messages(&mut self, accept: &mut dyn FnMut(u32, &[u8]) -> bool) -> Result<()> {
-        let count = self.incoming.len();
-        self.next_sender = if self.next_sender + 1 < count { self.next_sender + 1 } else { 0 };
-        for index in (self.next_sender..count).chain(0..self.next_sender) {
-            let from = &self.incoming[index];
-            let ring = ring(self.host.own(), from.rank, VirtualChannel::Messages, self.ring_bytes)?;
-            while ring.pop(|_, body| Ok(accept(from.pe, body)))? {}
+        let turn = &mut self.turns[VirtualChannel::Messages as usize];
+        *turn = if *turn + 1 < self.senders.len() { *turn + 1 } else { 0 };
+        for sender in self.in_turn(VirtualChannel::Messages).map(|index| &self.senders[index]) {
+            let ring = self.incoming(sender, VirtualChannel::Messages)?;
+            while pop(ring, |_, body| accept(sender.pe, body))? {}
         }
         Ok(())
     }
 
-    fn rest(&mut self) -> Result<Rest> {
+    fn prepare_wait(&mut self) -> Result<WaitOn> {
         self.host.own().arm();
-        Ok(if self.has_frames(VirtualChannel::Native) { Rest::NotYet } else { Rest::Doorbell })
+        Ok(if self.has_frames(VirtualChannel::Native) { WaitOn::Nothing } else { WaitOn::Doorbell })
     }
 }

@@ -1,210 +1,204 @@
-//! A single-producer, single-consumer queue of frames in zero-filled shared memory.
+//! A single-producer, single-consumer ring buffer of frames, in zero-filled shared memory.
 //!
-//! A frame takes one cache line: a stamp, the tag, and the body if it is short, so that a small frame
-//! costs the reader one cache miss. Longer bodies lie in a byte ring beside the slots. The reader
-//! publishes what it has consumed, which is the writer's credit.
+//! A frame takes one slot, which is a cache line: a stamp with the length, the tag, and the body if it is short. So a
+//! small frame costs the reader one cache miss. Longer bodies lie in a ring of bytes after the slots. The reader
+//! publishes how much it has consumed, which is the writer's credit.
 //!
-//! Both ends keep their state in the ring, as `src/runtime/ring.ts` takes turns with them on the message channel.
+//! Both ends keep all their state in the ring, because `src/runtime/ring.ts` takes turns with them on the message
+//! channel. Every shared word is a u32, the widest for which JavaScript has cheap atomics.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
-use crate::transport::{MAX_BODY, Tag};
-use crate::{Result, bail};
 use phyllo_kernels::span::{ConstSpan, Span};
 
-const LINE: usize = 64;
+use crate::transport::frame::{MAX_BODY, Tag};
+use crate::{Result, bail};
+
+pub const LINE: usize = 64;
 const SLOTS: u32 = 256;
-const BODY_AT: usize = 4 + Tag::BYTES;
-const INLINE: usize = LINE - BODY_AT;
+// A slot's first word has the body's length in its low bits, and the stamp above them.
 const LENGTH_BITS: u32 = 17;
+const TAG_AT: usize = 4;
+const BODY_AT: usize = TAG_AT + Tag::BYTES;
 
-// Each end has two lines to itself, as processors fetch lines in pairs.
-const CONSUMED_AT: usize = 0;
+// The byte offsets of the cursors. Each end has two cache lines to itself, as processors fetch lines in pairs.
+pub const CONSUMED_AT: usize = 0;
 const WRITTEN_AT: usize = 2 * LINE;
-/// What the writer last saw consumed.
+/// The writer's copy of the consumed cursor, which it refreshes only when the ring seems full.
 const CREDIT_AT: usize = WRITTEN_AT + 8;
-const SLOTS_AT: usize = 4 * LINE;
-pub const BYTES_AT: usize = SLOTS_AT + SLOTS as usize * LINE;
+pub const SLOTS_AT: usize = 4 * LINE;
 
-/// Counts of what has passed, which wrap.
-#[derive(Clone, Copy, Default)]
+phyllo_kernels::typescript_constants!(
+    "ring",
+    CONSUMED_AT,
+    WRITTEN_AT,
+    CREDIT_AT,
+    SLOTS_AT,
+    SLOTS,
+    LINE,
+    BODY_AT,
+    LENGTH_BITS
+);
+
+/// What a ring lies in: shared memory, or loom's model of it in the tests.
+pub trait RingMemory: Copy {
+    /// A power of two.
+    const SLOTS: u32;
+    fn bytes(self) -> usize;
+    fn load_word(self, offset: usize, order: Ordering) -> u32;
+    fn store_word(self, offset: usize, value: u32, order: Ordering);
+    fn read_bytes(self, offset: usize, target: &mut [u8]) -> Result<()>;
+    fn write_bytes(self, offset: usize, source: ConstSpan<'_>) -> Result<()>;
+}
+
+impl RingMemory for Span<'_> {
+    const SLOTS: u32 = SLOTS;
+
+    #[inline]
+    fn bytes(self) -> usize {
+        self.len()
+    }
+
+    #[inline]
+    fn load_word(self, offset: usize, order: Ordering) -> u32 {
+        self.atom::<AtomicU32>(offset).expect("a ring holds its words").load(order)
+    }
+
+    #[inline]
+    fn store_word(self, offset: usize, value: u32, order: Ordering) {
+        self.atom::<AtomicU32>(offset).expect("a ring holds its words").store(value, order);
+    }
+
+    #[inline]
+    fn read_bytes(self, offset: usize, target: &mut [u8]) -> Result<()> {
+        self.read(offset, target)
+    }
+
+    #[inline]
+    fn write_bytes(self, offset: usize, source: ConstSpan<'_>) -> Result<()> {
+        self.write(offset, source)
+    }
+}
+
+/// How many slots, and how many bytes of long bodies, have passed. Both counts wrap.
+#[derive(Clone, Copy)]
 struct Cursor {
     slots: u32,
     bytes: u32,
 }
 
 impl Cursor {
-    #[inline]
-    fn from_word(word: u64) -> Cursor {
-        Cursor { slots: word as u32, bytes: (word >> 32) as u32 }
-    }
-
-    #[inline]
-    fn to_word(self) -> u64 {
-        u64::from(self.bytes) << 32 | u64::from(self.slots)
-    }
-
-    /// Differs from the zeros of a new ring, and from what the slot held a lap ago.
+    /// Marks the next slot as filled. It differs from the slot's stamp of one lap before, and in the first lap from 0.
     #[inline]
     fn stamp(self) -> u32 {
         self.slots.wrapping_add(1) << LENGTH_BITS
     }
 }
 
-/// Its bytes past `BYTES_AT` number a power of two, at least twice `MAX_BODY`.
+/// The frame at the head of a ring. Its body stays as it is until `consume`.
 #[derive(Clone, Copy)]
-pub struct Ring<'a>(pub Span<'a>);
+pub struct Head {
+    pub tag: Tag,
+    /// The body's byte offset in the ring's memory.
+    pub body_at: usize,
+    pub len: usize,
+    after: Cursor,
+}
 
-impl<'a> Ring<'a> {
+/// The memory past `BODIES_AT` has a length that is a power of two, and at least twice the longest body.
+#[derive(Clone, Copy)]
+pub struct Ring<M>(pub M);
+
+impl<M: RingMemory> Ring<M> {
+    pub const BODIES_AT: usize = SLOTS_AT + M::SLOTS as usize * LINE;
+
+    /// False, with nothing written, while the ring is full.
     #[inline]
-    pub fn try_push<'b>(self, tag: Tag, body: impl Into<ConstSpan<'b>>) -> Result<bool> {
-        let body = body.into();
-        let (written, credit) = (self.word(WRITTEN_AT)?, self.word(CREDIT_AT)?);
-        let at = Cursor::from_word(written.load(Relaxed));
-        let (place, next) = self.place(at, body.len())?;
-        let fits = || {
-            let consumed = Cursor::from_word(credit.load(Relaxed));
-            next.slots.wrapping_sub(consumed.slots) <= SLOTS
-                && next.bytes.wrapping_sub(consumed.bytes) as usize <= self.0.len() - BYTES_AT
+    pub fn try_push(self, tag: Tag, body: ConstSpan<'_>) -> Result<bool> {
+        let at = self.load(WRITTEN_AT, Relaxed);
+        let (body_at, after) = self.place(at, body.len());
+        let fits = |consumed: Cursor| {
+            after.slots.wrapping_sub(consumed.slots) <= M::SLOTS
+                && after.bytes.wrapping_sub(consumed.bytes) as usize <= self.capacity()
         };
-        if !fits() {
-            credit.store(self.word(CONSUMED_AT)?.load(Acquire), Relaxed);
-            if !fits() {
+        if !fits(self.load(CREDIT_AT, Relaxed)) {
+            // The two words may be of different ages, but each alone is a lower bound on what is free.
+            let consumed = self.load(CONSUMED_AT, Acquire);
+            self.store(CREDIT_AT, consumed, Relaxed);
+            if !fits(consumed) {
                 return Ok(false);
             }
         }
-        let slot = self.slot(at)?;
-        place.write(0, body)?;
-        slot.write(4, &tag.to_bytes())?;
-        slot.atom::<AtomicU32>(0)?.store(at.stamp() | body.len() as u32, Release);
-        written.store(next.to_word(), Relaxed);
+        self.0.write_bytes(body_at, body)?;
+        self.0.write_bytes(Self::slot(at) + TAG_AT, (&tag.to_bytes()).into())?;
+        self.0.store_word(Self::slot(at), at.stamp() | body.len() as u32, Release);
+        self.store(WRITTEN_AT, after, Relaxed);
         Ok(true)
     }
 
     #[inline]
     pub fn has_frame(self) -> bool {
-        matches!(self.next_frame(), Ok(Some(_)))
+        self.next_length().is_some()
     }
 
-    /// Offers the next frame to `take`, and consumes it if that returns true.
     #[inline]
-    pub fn pop(self, take: impl FnOnce(Tag, &[u8]) -> Result<bool>) -> Result<bool> {
-        let Some((at, len)) = self.next_frame()? else { return Ok(false) };
+    pub fn peek(self) -> Result<Option<Head>> {
+        let Some((at, len)) = self.next_length() else { return Ok(None) };
         if len > MAX_BODY {
             bail!(Communication, "a corrupt frame claims {len} bytes");
         }
         let mut tag = [0; Tag::BYTES];
-        self.slot(at)?.read(4, &mut tag)?;
-        let (body, next) = self.place(at, len)?;
-        if !body.with_bytes(|body| take(Tag::from_bytes(tag), body))? {
-            return Ok(false);
-        }
-        self.word(CONSUMED_AT)?.store(next.to_word(), Release);
-        Ok(true)
+        self.0.read_bytes(Self::slot(at) + TAG_AT, &mut tag)?;
+        let (body_at, after) = self.place(at, len);
+        Ok(Some(Head { tag: Tag::from_bytes(tag), body_at, len, after }))
     }
 
-    /// Where it is, and its length.
+    /// Gives the frame's slot and bytes back to the writer.
     #[inline]
-    fn next_frame(self) -> Result<Option<(Cursor, usize)>> {
-        let at = Cursor::from_word(self.word(CONSUMED_AT)?.load(Relaxed));
-        let len = self.slot(at)?.atom::<AtomicU32>(0)?.load(Acquire) ^ at.stamp();
-        // A stamp of zero, which recurs, follows a lap that overwrote the ring's first zeros.
-        Ok((len >> LENGTH_BITS == 0).then_some((at, len as usize)))
+    pub fn consume(self, head: Head) {
+        self.store(CONSUMED_AT, head.after, Release);
     }
 
+    /// The reader's cursor and the length of the frame there, if the writer has stamped one.
     #[inline]
-    fn word(self, offset: usize) -> Result<&'a AtomicU64> {
-        self.0.atom(offset)
+    fn next_length(self) -> Option<(Cursor, usize)> {
+        let at = self.load(CONSUMED_AT, Relaxed);
+        let len = self.0.load_word(Self::slot(at), Acquire) ^ at.stamp();
+        (len >> LENGTH_BITS == 0).then_some((at, len as usize))
     }
 
+    /// The offset of a body that is written at `at`, and the cursor after it. A body never wraps around.
     #[inline]
-    fn slot(self, at: Cursor) -> Result<Span<'a>> {
-        self.0.slice(SLOTS_AT + (at.slots % SLOTS) as usize * LINE, LINE)
-    }
-
-    /// Where the body lies, and the cursor after it. A body never wraps around.
-    #[inline]
-    fn place(self, at: Cursor, len: usize) -> Result<(Span<'a>, Cursor)> {
+    fn place(self, at: Cursor, len: usize) -> (usize, Cursor) {
         let slots = at.slots.wrapping_add(1);
-        if len <= INLINE {
-            return Ok((self.slot(at)?.slice(BODY_AT, len)?, Cursor { slots, ..at }));
+        if len <= LINE - BODY_AT {
+            return (Self::slot(at) + BODY_AT, Cursor { slots, ..at });
         }
-        let capacity = self.0.len() - BYTES_AT;
-        let position = at.bytes as usize & (capacity - 1);
+        let (capacity, position) = (self.capacity(), at.bytes as usize & (self.capacity() - LINE));
         let (start, skipped) = if position + len > capacity { (0, capacity - position) } else { (position, 0) };
         let bytes = at.bytes.wrapping_add((skipped + len.next_multiple_of(LINE)) as u32);
-        Ok((self.0.slice(BYTES_AT + start, len)?, Cursor { slots, bytes }))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::VecDeque;
-
-    use proptest::prelude::*;
-
-    use super::*;
-
-    fn memory() -> Vec<u64> {
-        vec![0; (BYTES_AT + 2 * MAX_BODY) / 8]
+        (Self::BODIES_AT + start, Cursor { slots, bytes })
     }
 
-    fn take(ring: Ring<'_>) -> Option<(u32, Vec<u8>)> {
-        let mut frame = None;
-        ring.pop(|tag, body| Ok(frame.replace((tag.step, body.to_vec())).is_none())).unwrap();
-        frame
+    #[inline]
+    fn slot(at: Cursor) -> usize {
+        SLOTS_AT + (at.slots % M::SLOTS) as usize * LINE
     }
 
-    #[test]
-    fn stamps_stay_distinct_when_they_wrap() {
-        let mut memory = memory();
-        let ring = Ring(Span::of(&mut memory));
-        for step in 0..70_000 {
-            assert_eq!(take(ring), None);
-            assert!(ring.try_push(Tag { step, ..Tag::default() }, &[]).unwrap());
-            assert_eq!(take(ring), Some((step, vec![])));
-        }
+    #[inline]
+    fn capacity(self) -> usize {
+        self.0.bytes() - Self::BODIES_AT
     }
 
-    #[test]
-    fn a_writer_stops_when_the_slots_are_full() {
-        let mut memory = memory();
-        let ring = Ring(Span::of(&mut memory));
-        assert_eq!((0..1000).filter(|_| ring.try_push(Tag::default(), &[1]).unwrap()).count(), SLOTS as usize);
+    #[inline]
+    fn load(self, offset: usize, order: Ordering) -> Cursor {
+        Cursor { slots: self.0.load_word(offset, order), bytes: self.0.load_word(offset + 4, order) }
     }
 
-    proptest! {
-        #![proptest_config(crate::seeded_cases())]
-
-        #[test]
-        fn frames_arrive_whole_and_in_order(
-            steps in prop::collection::vec(prop::option::weighted(0.6, prop_oneof![0..100usize, 0..=MAX_BODY]), 0..200)
-        ) {
-            let mut memory = memory();
-            let ring = Ring(Span::of(&mut memory));
-            let mut model = VecDeque::new();
-            for (step, push) in (0..).zip(steps) {
-                let Some(len) = push else {
-                    prop_assert!(take(ring) == model.pop_front());
-                    continue;
-                };
-                let body = vec![step as u8; len];
-                if ring.try_push(Tag { step, ..Tag::default() }, &body).unwrap() {
-                    model.push_back((step, body));
-                } else {
-                    prop_assert!(!model.is_empty(), "an empty ring takes any frame");
-                }
-            }
-        }
-
-        #[test]
-        fn a_corrupt_header_gives_an_error_or_a_frame_within_the_ring(len in 0..1u32 << LENGTH_BITS) {
-            let mut memory = memory();
-            let ring = Span::of(&mut memory);
-            ring.write(SLOTS_AT, &(Cursor::default().stamp() | len).to_ne_bytes()).unwrap();
-            let popped = Ring(ring).pop(|_, body| Ok(body.len() == len as usize));
-            prop_assert_eq!(popped.ok(), (len as usize <= MAX_BODY).then_some(true));
-        }
+    #[inline]
+    fn store(self, offset: usize, cursor: Cursor, order: Ordering) {
+        self.0.store_word(offset + 4, cursor.bytes, order);
+        self.0.store_word(offset, cursor.slots, order);
     }
 }

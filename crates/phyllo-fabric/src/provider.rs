@@ -1,19 +1,24 @@
-//! Asks libfabric what it can offer.
+//! Asks libfabric which providers it has.
 
 use std::ffi::CString;
 use std::net::IpAddr;
 use std::ptr::{null, null_mut};
 
+use crate::error::{Error, ErrorKind, Result};
 use crate::interfaces;
 use crate::library::{Library, text};
 use crate::sys::*;
-use crate::{Error, ErrorKind, Result};
 
-/// One way to open an endpoint.
+/// Providers on which jobs hang, and which are refused even by name.
+pub const HANGING: [&str; 2] = ["sockets", "net"];
+/// Providers that are not suggested to users, as they are not meant for this kind of traffic.
+const UNFIT: [&str; 2] = ["ofi_rxd", "ofi_mrail"];
+
+/// An entry of `fi_getinfo`: one provider on one domain.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Offer {
+pub struct ProviderInfo {
     /// Such as "tcp;ofi_rxm".
-    pub provider: String,
+    pub name: String,
     /// A subnet, or a name such as "efa". Endpoints on different fabrics may not reach each other.
     pub fabric: String,
     /// A device or a network interface.
@@ -24,10 +29,15 @@ pub struct Offer {
     pub atomics: bool,
 }
 
-impl Offer {
+impl ProviderInfo {
     /// Whether the kernel's sockets carry the data, so that the caller's core copies it and nothing is pinned.
     pub fn is_tcp(&self) -> bool {
-        self.provider.starts_with("tcp")
+        self.name.starts_with("tcp")
+    }
+
+    /// False for `efa-direct`, which lacks full sends, and for a link-local address, which no other host can use.
+    pub(crate) fn is_routable(&self) -> bool {
+        self.fabric != "efa-direct" && !matches!(self.ip, Some(IpAddr::V6(ip)) if ip.is_unicast_link_local())
     }
 }
 
@@ -73,15 +83,15 @@ impl InfoList {
         std::iter::successors(present(self.head), move |&entry| present(unsafe { (*entry).next }))
     }
 
-    pub fn offers(&self) -> Vec<Offer> {
+    pub fn describe(&self) -> Vec<ProviderInfo> {
         let addresses = interfaces::addresses();
         // SAFETY: each entry belongs to this list, and `fi_getinfo` fills in all its attributes.
         let describe = |entry: *mut fi_info| unsafe {
             let entry = &*entry;
             let is_socket = matches!(entry.addr_format, FI_SOCKADDR | FI_SOCKADDR_IN | FI_SOCKADDR_IN6);
             let ip = if is_socket { interfaces::ip_of(entry.src_addr.cast()) } else { None };
-            Offer {
-                provider: text((*entry.fabric_attr).prov_name),
+            ProviderInfo {
+                name: text((*entry.fabric_attr).prov_name),
                 fabric: text((*entry.fabric_attr).name),
                 domain: text((*entry.domain_attr).name),
                 interface: addresses.iter().find(|(_, address)| Some(*address) == ip).map(|(name, _)| name.clone()),
@@ -98,4 +108,26 @@ impl Drop for InfoList {
         // SAFETY: the list is owned, and null is allowed.
         unsafe { (self.library.freeinfo)(self.head) }
     }
+}
+
+/// The providers and domains that are worth suggesting to a user.
+pub fn usable(library: &'static Library) -> Vec<ProviderInfo> {
+    let infos = InfoList::query(library, None, true).map(|list| list.describe()).unwrap_or_default();
+    let is_fit = |info: &ProviderInfo| !has_layer(&info.name, HANGING) && !has_layer(&info.name, UNFIT);
+    distinct(infos.into_iter().filter(|info| info.is_routable() && is_fit(info)))
+}
+
+/// Whether a layered provider, such as "tcp;ofi_rxm", includes one of these.
+pub fn has_layer(provider: &str, names: [&str; 2]) -> bool {
+    provider.split(';').any(|layer| names.iter().any(|name| layer.eq_ignore_ascii_case(name)))
+}
+
+pub fn distinct<T: PartialEq>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
 }

@@ -1,26 +1,35 @@
-//! Registered memory: buffers that are made when first needed, and blocks of the heap.
+//! Registered memory: bounce buffers that are made when first needed, and blocks of the heap.
 
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
-use phyllo_fabric::{Access, Endpoint, Memory, Pages, Registration};
-
-use super::wire::HEADER;
-use crate::memory::heap::{Block, Extent};
-use crate::transport::MAX_BODY;
+use phyllo_fabric::{Access, Endpoint, ErrorKind, Memory, Pages, Registration, RemoteKey};
 use phyllo_kernels::span::Span;
 
-pub const FRAME_BYTES: usize = HEADER + MAX_BODY;
-/// A transfer from JavaScript's memory goes in pieces of this size, so that copying overlaps sending.
+use super::wire::FRAME_BYTES;
+use crate::memory::heap::{Block, Extent};
+use crate::{Error, Kind};
+
+/// A transfer from unregistered memory goes in pieces of this size, so that copying overlaps sending.
 pub const PIECE_BYTES: usize = 512 << 10;
-/// The same where sending is itself a copy by this core. Nothing overlaps then, and each operation has its cost.
+/// The piece over TCP, where this core does the sending too. Nothing overlaps there, so fewer operations are better.
 pub const LARGE_PIECE_BYTES: usize = 2 << 20;
-/// The sizes of buffers, each with how many outlast a trim.
+/// The sizes of bounce buffers, each with how many are kept when the pool is trimmed.
 const CLASSES: [(usize, usize); 4] = [(4096, 8), (FRAME_BYTES, 8), (PIECE_BYTES, 8), (LARGE_PIECE_BYTES, 2)];
 
-/// Its own lock lets a block close its registration whichever locks its dropper holds.
+/// The endpoint has a lock of its own, so that a block can end its registration on any thread, under any other lock.
 pub type SharedEndpoint = Arc<Mutex<Endpoint>>;
+
+/// An error of this PE's own endpoint.
+pub fn local_error(pe: u32, error: phyllo_fabric::Error) -> Error {
+    match error.kind {
+        ErrorKind::Unusable => Error::new(Kind::Configuration, format!("PE {pe}: {error}")),
+        ErrorKind::Memory => Error::new(Kind::Runtime, format!("PE {pe} {error}")),
+        ErrorKind::Transfer | ErrorKind::Truncated => Error::new(Kind::Communication, format!("PE {pe}: {error}")),
+    }
+    .blaming([pe])
+}
 
 // SAFETY: an extent is fixed, mapped while it lives, and reached only through spans.
 unsafe impl Memory for Extent {
@@ -39,8 +48,8 @@ pub fn new_buffer(endpoint: &SharedEndpoint, bytes: usize) -> phyllo_fabric::Res
     endpoint.lock().register(Pages::new(bytes)?, Access::Local)
 }
 
-/// A buffer is free when only the pool holds it, so one that a cancelled task leaves in flight is not reused.
-/// The pool grows rather than waits: a blocking call must not depend on tasks that only JavaScript can step.
+/// The bounce buffers. One is free when only the pool holds it, so one that is still in flight is never reused.
+/// The pool grows rather than waits, since the holders of its buffers may be unable to run until this caller returns.
 #[derive(Default)]
 pub struct Pool([Vec<Registration>; CLASSES.len()]);
 
@@ -60,17 +69,17 @@ impl Pool {
     }
 }
 
-/// A block's registrations, which end with it.
+/// A block's drop hook: its registrations end with it.
 #[derive(Default)]
-pub struct Registrations {
+struct Registrations {
     remote: OnceLock<Registration>,
-    /// None once it has failed.
+    /// Holds None if pinning has failed, which is not tried again.
     local: OnceLock<Option<Registration>>,
     endpoint: OnceLock<Weak<Mutex<Endpoint>>>,
 }
 
 impl Drop for Registrations {
-    /// Returns the pages to the heap at once, so that the next allocation can have them.
+    /// Has the endpoint let go of the pages at once, so that the next allocation can have them.
     fn drop(&mut self) {
         (self.remote, self.local) = Default::default();
         if let Some(endpoint) = self.endpoint.get().and_then(Weak::upgrade) {
@@ -80,22 +89,22 @@ impl Drop for Registrations {
 }
 
 fn register(endpoint: &SharedEndpoint, block: &Block, access: Access) -> phyllo_fabric::Result<Registration> {
-    block.registrations.endpoint.get_or_init(|| Arc::downgrade(endpoint));
+    block.drop_hook::<Registrations>().endpoint.get_or_init(|| Arc::downgrade(endpoint));
     endpoint.lock().register(block.extent().clone(), access)
 }
 
 /// Opens a block to peers.
-pub fn expose(endpoint: &SharedEndpoint, block: &Block) -> phyllo_fabric::Result<phyllo_fabric::Window> {
-    let remote = &block.registrations.remote;
+pub fn expose(endpoint: &SharedEndpoint, block: &Block) -> phyllo_fabric::Result<RemoteKey> {
+    let remote = &block.drop_hook::<Registrations>().remote;
     if let Some(registration) = remote.get() {
-        return Ok(registration.window());
+        return Ok(registration.remote_key());
     }
     let registration = register(endpoint, block, Access::Remote)?;
-    Ok(remote.get_or_init(|| registration).window())
+    Ok(remote.get_or_init(|| registration).remote_key())
 }
 
 /// For transfers straight from or to a block. None if it cannot be pinned, and so has to go through buffers.
 pub fn pin(endpoint: &SharedEndpoint, block: &Block) -> Option<Registration> {
-    let Registrations { remote, local, .. } = &block.registrations;
+    let Registrations { remote, local, .. } = block.drop_hook();
     remote.get().or_else(|| local.get_or_init(|| register(endpoint, block, Access::Local).ok()).as_ref()).cloned()
 }

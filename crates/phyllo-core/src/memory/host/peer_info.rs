@@ -1,4 +1,4 @@
-//! What a PE tells the others at the start, so that each can find its local peers.
+//! What each PE publishes at the start, from which the others find their local peers.
 
 use std::hash::BuildHasher;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -38,9 +38,9 @@ impl SharedFile {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Card {
+pub struct PeerInfo {
     /// The same for PEs under one kernel, which share its cores.
-    pub machine: u64,
+    machine: u64,
     /// The same for PEs that can map each other's memory and share a network.
     pub host: u64,
     /// Random. PE 0's is the job's token.
@@ -48,15 +48,16 @@ pub struct Card {
     pub heap: SharedFile,
     pub bounds: Bounds,
     pub doorbell: SharedFile,
-    pub first_core: u16,
+    /// The first core on which the PE may run, and how many it may use.
+    first_core: u16,
     pub cores: u16,
-    /// The transport setting, on which all must agree.
-    pub transport: u32,
+    /// A setting of a higher layer, on which all PEs must agree.
+    pub setting: u32,
 }
 
-impl Card {
-    pub fn new(heap: &HeapFile, doorbell: &OwnedFd, transport: u32) -> Result<Card> {
-        let describe = || -> std::io::Result<Card> {
+impl PeerInfo {
+    pub fn new(heap: &HeapFile, doorbell: &OwnedFd, setting: u32) -> Result<PeerInfo> {
+        let describe = || -> std::io::Result<PeerInfo> {
             let mut nonce = [0; 8];
             rustix::rand::getrandom(&mut nonce, rustix::rand::GetRandomFlags::empty())?;
             let nonce = u64::from_ne_bytes(nonce);
@@ -69,19 +70,19 @@ impl Card {
             let affinity = sched_getaffinity(None)?;
             let first_core = (0..CpuSet::MAX_CPU).position(|core| affinity.is_set(core)).unwrap_or(0) as u16;
             let (doorbell, cores) = (SharedFile::new(doorbell)?, affinity.count() as u16);
-            Ok(Card { machine, host, nonce, heap, bounds, doorbell, first_core, cores, transport })
+            Ok(PeerInfo { machine, host, nonce, heap, bounds, doorbell, first_core, cores, setting })
         };
         describe().map_err(|cause| Error::system("identify this host", cause))
     }
 
-    pub fn parse(pe: usize, bytes: &[u8]) -> Result<Card> {
+    pub fn parse(pe: usize, bytes: &[u8]) -> Result<PeerInfo> {
         bytemuck::try_pod_read_unaligned(bytes).map_err(|_| {
             Error::new(Kind::Configuration, format!("PE {pe} runs another version of Phyllo")).blaming([pe as u32])
         })
     }
 
-    pub fn shares_cores_with(&self, other: &Card) -> bool {
-        let end = |card: &Card| u32::from(card.first_core) + u32::from(card.cores);
+    pub fn shares_cores_with(&self, other: &PeerInfo) -> bool {
+        let end = |info: &PeerInfo| u32::from(info.first_core) + u32::from(info.cores);
         self.machine == other.machine
             && u32::from(self.first_core) < end(other)
             && u32::from(other.first_core) < end(self)

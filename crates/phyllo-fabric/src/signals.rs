@@ -5,13 +5,13 @@ use std::ptr::{null, null_mut};
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
-/// One thread must not save the handlers that libfabric has just installed for another.
-static TURN: ReentrantMutex<()> = ReentrantMutex::new(());
+/// Without this lock one thread could save the handlers that libfabric has just installed for another.
+static LOCK: ReentrantMutex<()> = ReentrantMutex::new(());
 
 /// Puts the standard signals' handlers back when dropped.
-pub struct KeptHandlers {
+pub struct SavedHandlers {
     saved: Vec<(libc::c_int, libc::sigaction)>,
-    _turn: ReentrantMutexGuard<'static, ()>,
+    _guard: ReentrantMutexGuard<'static, ()>,
 }
 
 fn handler(signal: libc::c_int) -> libc::sigaction {
@@ -23,14 +23,14 @@ fn handler(signal: libc::c_int) -> libc::sigaction {
     }
 }
 
-impl KeptHandlers {
+impl SavedHandlers {
     pub fn save() -> Self {
-        let _turn = TURN.lock();
-        KeptHandlers { saved: (1..32).map(|signal| (signal, handler(signal))).collect(), _turn }
+        let _guard = LOCK.lock();
+        SavedHandlers { saved: (1..32).map(|signal| (signal, handler(signal))).collect(), _guard }
     }
 }
 
-impl Drop for KeptHandlers {
+impl Drop for SavedHandlers {
     fn drop(&mut self) {
         for (signal, saved) in &self.saved {
             if handler(*signal).sa_sigaction != saved.sa_sigaction {

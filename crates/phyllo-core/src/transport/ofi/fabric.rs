@@ -1,0 +1,300 @@
+//! A connected endpoint: it joins the protocol of `links` and the heartbeats to the queue of operations.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use phyllo_fabric::{Registration, RemoteKey};
+use phyllo_kernels::span::ConstSpan;
+use rustc_hash::FxHashSet;
+
+use super::address::{self, AddressTable};
+use super::heartbeat::{self, Heartbeats};
+use super::links::{Arrival, Links};
+use super::open::LocalEndpoint;
+use super::queue::{Queue, Ticket, Work};
+use super::registration::{self, LARGE_PIECE_BYTES, PIECE_BYTES, Pool, local_error, span_of};
+use super::wire::{self, CONTROL, FAILURE, FRAME_BYTES, HEADER, Header, encode_notice};
+use crate::memory::heap::Block;
+use crate::memory::host::Host;
+use crate::transport::frame::{Frame, Storage, Tag, VirtualChannel};
+use crate::transport::interface::{Transport, WaitOn};
+use crate::{DType, Error, Result, bail};
+
+/// Pre-posted buffers, shared by all peers. The provider keeps a frame that finds none.
+const RECEIVE_BUFFERS: usize = 32;
+/// Spare buffers are freed this soon after a burst, even in a job without heartbeats.
+const TRIM_AFTER: Duration = Duration::from_secs(3);
+
+pub struct Fabric {
+    /// The most bytes that one read or write may move.
+    pub max_transfer: usize,
+    /// How many bytes to move at once through a `buffer`.
+    pub piece_bytes: usize,
+    /// Whether the job has failed because a peer fell silent, of which no launcher would know.
+    pub found_silence: bool,
+    host: Arc<Host>,
+    queue: Queue,
+    pool: Pool,
+    links: Links,
+    heartbeats: Heartbeats,
+    atomic_types: u16,
+    /// If the endpoint is a file: the PEs that may not have mapped it yet. It is removed once all have.
+    unheard: FxHashSet<u32>,
+    /// Whether an operation has completed since the last `poll`.
+    unreported: bool,
+    /// The sends of `announce`.
+    notices: Vec<Ticket>,
+}
+
+impl Fabric {
+    /// Takes every PE's address. Each connection is made at its first use.
+    pub fn connect(local: LocalEndpoint, addresses: &[&[u8]]) -> Result<Fabric> {
+        let LocalEndpoint { mut endpoint, host, .. } = local;
+        let (own, size, max_transfer) = (host.pe, host.size(), endpoint.max_transfer());
+        if addresses.len() != size {
+            bail!(Topology, "{} PEs gave an address, but the job has {size}", addresses.len());
+        }
+        let AddressTable { addresses, heartbeat_timeout, atomic_types } = address::decode_all(own, addresses)?;
+        let peers = addresses.into_iter().map(|address| endpoint.insert(address)).collect::<phyllo_fabric::Result<_>>();
+        let peers = peers.map_err(|error| local_error(own, error))?;
+        if max_transfer < FRAME_BYTES {
+            let name = &endpoint.provider().name;
+            bail!(Configuration, "the provider \"{name}\" sends only {max_transfer} bytes at once, not {FRAME_BYTES}");
+        }
+        let mut fabric = Fabric {
+            max_transfer,
+            piece_bytes: max_transfer.min(if endpoint.provider().is_tcp() { LARGE_PIECE_BYTES } else { PIECE_BYTES }),
+            found_silence: false,
+            unheard: if endpoint.has_file() { (0..size as u32).collect() } else { FxHashSet::default() },
+            queue: Queue::new(Arc::new(Mutex::new(endpoint)), host.clone(), peers),
+            pool: Pool::default(),
+            links: Links::new(own, size, host.token),
+            heartbeats: Heartbeats::new(host.clone(), heartbeat_timeout),
+            atomic_types,
+            unreported: false,
+            notices: Vec::new(),
+            host,
+        };
+        for _ in 0..RECEIVE_BUFFERS {
+            let buffer = registration::new_buffer(&fabric.queue.endpoint, FRAME_BYTES);
+            fabric.queue.post_receive(buffer.map_err(|error| local_error(own, error))?)?;
+        }
+        for pe in fabric.unheard.clone().into_iter().chain(heartbeat::counterpart(&fabric.host.leaders, own)) {
+            fabric.send_control(pe)?;
+        }
+        Ok(fabric)
+    }
+
+    /// Sends heartbeats, checks the peers' and frees spare buffers. Returns the time at which to call it again.
+    /// It drives the provider, so whoever sleeps on the endpoint's descriptor must be woken afterwards.
+    pub fn tick(&mut self, now: Instant) -> Result<Instant> {
+        if self.heartbeats.start_tick(now) {
+            // Frames that nobody has received yet are signs of life, and their buffers are needed for further ones.
+            self.drive()?;
+            self.take_arrivals(false)?;
+            for pe in self.heartbeats.count_tick(&mut self.links) {
+                self.send_control(pe)?;
+                self.links.link(pe).has_sent = false;
+            }
+            // A PE that has finished still sends heartbeats, since a slower one still listens.
+            if !self.queue.finishing {
+                self.heartbeats.check_silence(&mut self.links).inspect_err(|_| self.found_silence = true)?;
+                if let Some(pe) = self.queue.age_refused(heartbeat::TICKS) {
+                    return Err(self.heartbeats.unreachable(pe, &self.queue.endpoint.lock().provider().name));
+                }
+            }
+        }
+        if self.queue.is_idle() {
+            self.pool.trim();
+        }
+        Ok(self.heartbeats.next_tick.min(now + TRIM_AFTER))
+    }
+
+    /// Whether another operation for this PE may start.
+    pub fn has_room(&self, pe: u32) -> bool {
+        self.queue.has_room(pe)
+    }
+
+    /// Starts a read, a write or an atomic, after `has_room`.
+    pub fn start(&mut self, pe: u32, work: Work) -> Result<Ticket> {
+        let ticket = Ticket::default();
+        // With a link, the peer is watched by heartbeats.
+        self.links.link(pe);
+        self.queue.submit(pe, work, Some(ticket.clone())).map(|()| ticket)
+    }
+
+    /// Whether a read, write or atomic is under way whose ticket has been dropped.
+    pub fn has_abandoned(&self) -> bool {
+        self.queue.has_abandoned()
+    }
+
+    /// Whether `Work::Signal` may be used.
+    pub fn has_signals(&self) -> bool {
+        self.queue.endpoint.lock().has_signals()
+    }
+
+    /// True once for each signal that has come.
+    pub fn take_signal(&mut self, number: u64) -> bool {
+        self.queue.signals.remove(&number)
+    }
+
+    /// A registered bounce buffer of at most `piece_bytes`, which returns to its pool when dropped.
+    pub fn buffer(&mut self, bytes: usize) -> Result<Registration> {
+        self.pool.take(&self.queue.endpoint, bytes).map_err(|error| local_error(self.host.pe, error))
+    }
+
+    /// Opens a block to peers' RMA and atomics, for as long as it lives.
+    pub fn expose(&self, block: &Block) -> Result<RemoteKey> {
+        registration::expose(&self.queue.endpoint, block).map_err(|error| local_error(self.host.pe, error))
+    }
+
+    /// Registers a block for transfers without a copy. None if it cannot be pinned.
+    pub fn pin(&self, block: &Block) -> Option<Registration> {
+        registration::pin(&self.queue.endpoint, block)
+    }
+
+    /// Whether every PE's provider has every atomic for this type.
+    pub fn has_atomics(&self, dtype: DType) -> bool {
+        self.atomic_types >> dtype as u16 & 1 != 0
+    }
+
+    /// Whether the endpoint still has a file that a kill would leave behind.
+    pub fn is_greeting(&self) -> bool {
+        !self.unheard.is_empty()
+    }
+
+    /// From here on, a peer that goes or falls silent is no failure.
+    pub fn finish(&mut self) {
+        self.queue.finishing = true;
+    }
+
+    /// Tells the PEs in contact why the job has failed. They tell theirs, and the ring of heartbeats joins all hosts.
+    pub fn announce(&mut self, failure: &Error) {
+        self.finish();
+        let (own, notice) = (self.host.pe, encode_notice(failure));
+        for pe in self.links.contacts.clone().into_iter().filter(|pe| *pe != own && !failure.pes.contains(pe)) {
+            let (header, ticket) = (self.links.header(pe, FAILURE), Ticket::default());
+            // A PE that cannot be told finds out by its own heartbeats.
+            if self.send(pe, header, (&notice).into(), Some(ticket.clone())).is_ok() {
+                self.notices.push(ticket);
+            }
+        }
+    }
+
+    /// Drives the sends that `announce` began. False once all have completed or failed.
+    pub fn is_announcing(&mut self) -> bool {
+        self.drive().is_ok() && self.notices.iter().any(|ticket| Arc::strong_count(ticket) > 1)
+    }
+
+    fn drive(&mut self) -> Result<()> {
+        self.unreported |= self.queue.drive()?;
+        Ok(())
+    }
+
+    fn send(&mut self, pe: u32, header: Header, body: ConstSpan<'_>, ticket: Option<Ticket>) -> Result<()> {
+        let buffer = self.buffer(HEADER + body.len())?;
+        span_of(&buffer).write(0, bytemuck::bytes_of(&header))?;
+        span_of(&buffer).write(HEADER, body)?;
+        self.queue.submit(pe, Work::Send(buffer, HEADER + body.len()), ticket)
+    }
+
+    fn send_control(&mut self, pe: u32) -> Result<()> {
+        let header = self.links.header(pe, CONTROL);
+        self.send(pe, header, (&[]).into(), None)
+    }
+
+    fn return_credit(&mut self, pe: u32) -> Result<()> {
+        if self.links.owes_credit(pe) { self.send_control(pe) } else { Ok(()) }
+    }
+
+    /// Passes the filled receive buffers to the protocol, and posts them again. With `may_lend` it stops at a native
+    /// frame that can be used where it lies, and returns that.
+    fn take_arrivals(&mut self, may_lend: bool) -> Result<Option<Frame>> {
+        while let Some((buffer, length)) = self.queue.arrived.pop_front() {
+            // SAFETY: the receive has completed, so nothing writes to the buffer until it is posted again.
+            let bytes = unsafe { span_of(&buffer).slice(0, length)?.assume_unchanged() };
+            if let Some((header, body)) = wire::split(bytes, self.host.token) {
+                if !self.unheard.is_empty() && self.unheard.remove(&header.source) && self.unheard.is_empty() {
+                    self.queue.endpoint.lock().remove_file();
+                }
+                match self.links.accept(header, body, may_lend)? {
+                    Arrival::Lent => {
+                        let (tag, storage) = (Tag::from_bytes(header.tag), Storage::Posted(buffer.clone()));
+                        // SAFETY: the body lies in that buffer, which only `release` posts again.
+                        return Ok(Some(unsafe { Frame::in_place(header.source, tag, body.into(), storage) }));
+                    }
+                    Arrival::Notice(failure) if !self.queue.finishing => return Err(failure),
+                    Arrival::Notice(_) | Arrival::Absorbed => {}
+                }
+            }
+            self.queue.post_receive(buffer)?;
+        }
+        Ok(None)
+    }
+
+    fn has_work(&self) -> bool {
+        self.unreported || !self.queue.arrived.is_empty() || self.links.has_ready(VirtualChannel::Native)
+    }
+}
+
+impl Transport for Fabric {
+    fn try_send<'b>(
+        &mut self,
+        pe: u32,
+        channel: VirtualChannel,
+        tag: Tag,
+        body: impl Into<ConstSpan<'b>>,
+    ) -> Result<bool> {
+        let body = body.into();
+        if !self.has_room(pe) {
+            self.drive()?;
+        }
+        match self.has_room(pe).then(|| self.links.data_header(pe, channel, tag, body.len())).flatten() {
+            Some(header) => self.send(pe, header, body, None).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    fn poll(&mut self) -> Result<bool> {
+        self.drive()?;
+        let has_work = self.has_work();
+        self.unreported = false;
+        Ok(has_work)
+    }
+
+    fn receive(&mut self) -> Result<Option<Frame>> {
+        match self.links.lend_copy() {
+            None => self.take_arrivals(true),
+            copy => Ok(copy),
+        }
+    }
+
+    fn release(&mut self, frame: Frame) -> Result<()> {
+        self.links.release(&frame);
+        if let Storage::Posted(buffer) = frame.storage {
+            self.queue.post_receive(buffer)?;
+        }
+        self.return_credit(frame.source)
+    }
+
+    fn has_messages(&mut self) -> bool {
+        self.links.has_ready(VirtualChannel::Messages)
+    }
+
+    fn take_messages(&mut self, accept: &mut dyn FnMut(u32, &[u8]) -> bool) -> Result<()> {
+        while let Some(source) = self.links.take_message(&mut *accept) {
+            self.return_credit(source)?;
+        }
+        Ok(())
+    }
+
+    fn prepare_wait(&mut self) -> Result<WaitOn> {
+        let wait = self.queue.prepare_wait();
+        if matches!(wait, WaitOn::Timer | WaitOn::Doorbell) {
+            // The caller has armed the doorbell, so whoever posts after this last look rings it.
+            self.drive()?;
+        }
+        Ok(if self.has_work() { WaitOn::Nothing } else { wait })
+    }
+}
