@@ -75,7 +75,7 @@ impl Prepared {
         bytemuck::bytes_of(&self.card)
     }
 
-    pub fn meet(self, cards: &[&[u8]]) -> Result<Met> {
+    pub fn meet(self, cards: &[Vec<u8>]) -> Result<Met> {
         let Prepared { settings, heap, doorbell: (doorbell, ringer), .. } = self;
         if cards.len() != settings.size as usize {
             bail!(Topology, "{} PEs answered, but the job has {}", cards.len(), settings.size);
@@ -114,7 +114,7 @@ impl Met {
         self.fabric.as_ref().map(|fabric| fabric.address.clone())
     }
 
-    pub fn start(self, addresses: &[&[u8]], wake: Box<dyn Fn() + Send>) -> Result<World> {
+    pub fn start(self, addresses: &[Vec<u8>], wake: Box<dyn Fn() + Send>) -> Result<World> {
         let fabric = self.fabric.map(|fabric| Fabric::connect(fabric, addresses)).transpose()?;
         let mut queues = Queues::new(self.host.clone(), fabric);
         queues.add_service(ports::RMA, rma::Service::new(self.heap.clone(), self.host.clone()));

@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use phyllo_core::comm::{Replies, Reply, Service, Step, WaitMode, port};
 use phyllo_core::memory::heap::HeapSettings;
-use phyllo_core::memory::host::{Card, TransportSetting};
-use phyllo_core::transport::Tag;
+use phyllo_core::memory::host::PeerInfo;
 use phyllo_core::transport::ofi::FabricSettings;
+use phyllo_core::transport::{Tag, TransportSetting};
 use phyllo_core::world::{Prepared, Settings, World};
 use phyllo_core::{Kind, Result};
 use phyllo_kernels::span::Span;
@@ -45,12 +45,11 @@ impl Job {
             survivable: true,
         };
         let prepared: Vec<_> = (0..size).map(|pe| Prepared::new(settings(pe)).unwrap()).collect();
-        let mut cards: Vec<Card> = prepared.iter().map(|pe| bytemuck::pod_read_unaligned(pe.card())).collect();
+        let mut cards: Vec<PeerInfo> = prepared.iter().map(|pe| bytemuck::pod_read_unaligned(pe.card())).collect();
         (0..).zip(&mut cards).for_each(|(pe, card)| card.host = if apart { pe } else { 0 });
-        let cards: Vec<_> = cards.iter().map(bytemuck::bytes_of).collect();
+        let cards: Vec<_> = cards.iter().map(|card| bytemuck::bytes_of(card).to_vec()).collect();
         let met: Vec<_> = prepared.into_iter().map(|pe| pe.meet(&cards).unwrap()).collect();
         let addresses: Vec<_> = met.iter().filter_map(|pe| pe.address()).collect();
-        let addresses: Vec<_> = addresses.iter().map(Vec::as_slice).collect();
         let (wake, woken) = channel();
         let pes = (0..).zip(met).map(|(pe, met)| {
             let wake = wake.clone();

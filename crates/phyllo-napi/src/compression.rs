@@ -1,15 +1,16 @@
 //! The gradient kernels of `phyllo/horovod`.
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::Pod;
 use napi::bindgen_prelude::*;
 use napi_derive::napi;
 use phyllo_core::{DType, bail};
 use phyllo_kernels::compression::{self, Compressor, sampled};
+use phyllo_kernels::span::Volatile;
 
 use crate::elements::Elements;
 use crate::error::guard;
 
-/// Evaluates `$body` with `$T` as the type that the `$floats` share, once no two arrays overlap.
+/// Evaluates `$body` with `$T` as the type that the `$floats` share. It refuses arrays that overlap.
 macro_rules! with_floats {
     ([$($floats:ident),+], [$($others:ident),*], $T:ident => $body:expr) => {
         guard(|| match float_type(&[$(&$floats),+], &[$(&$others),*])? {
@@ -38,21 +39,25 @@ fn float_type(floats: &[&Elements], others: &[&Elements]) -> phyllo_core::Result
     Ok(dtype)
 }
 
-fn indices(positions: &Elements) -> phyllo_core::Result<&[u32]> {
-    positions.expect(DType::U32).map(|()| cast_slice(positions.bytes()))
+fn view<'a, T: Pod>(array: &'a Elements) -> phyllo_core::Result<&'a [Volatile<T>]> {
+    array.span().elements()
+}
+
+fn indices<'a>(positions: &'a Elements) -> phyllo_core::Result<&'a [Volatile<u32>]> {
+    positions.expect(DType::U32).and_then(|()| view(positions))
 }
 
 #[napi(ts_args_type = "sum: ArrayBufferView, values: ArrayBufferView")]
-pub fn gradient_accumulate(mut sum: Elements, values: Elements) -> Result<bool> {
+pub fn gradient_accumulate(sum: Elements, values: Elements) -> Result<bool> {
     with_floats!([sum, values], [], T => {
-        compression::accumulate::<T>(cast_slice_mut(sum.bytes_mut()), cast_slice(values.bytes()))
+        compression::accumulate::<T>(view(&sum)?, view(&values)?)
     })
 }
 
 #[napi(ts_args_type = "values: ArrayBufferView, divisor: number")]
-pub fn gradient_divide(mut values: Elements, divisor: f64) -> Result<()> {
+pub fn gradient_divide(values: Elements, divisor: f64) -> Result<()> {
     with_floats!([values], [], T => {
-        compression::divide::<T>(cast_slice_mut(values.bytes_mut()), divisor);
+        compression::divide::<T>(view(&values)?, divisor);
         Ok(())
     })
 }
@@ -66,28 +71,26 @@ pub fn gradient_payload_limit(code: u32, parameter: f64, length: u32, width: u32
 }
 
 #[napi(ts_args_type = "code: number, parameter: number, seed: number, values: ArrayBufferView, \
-    residual: ArrayBufferView, scratch: ArrayBufferView, payload: Uint8Array")]
+    residual: ArrayBufferView, payload: Uint8Array")]
 pub fn gradient_compress(
     code: u32,
     parameter: f64,
     seed: u32,
     values: Elements,
-    mut residual: Elements,
-    mut scratch: Elements,
-    mut payload: Elements,
+    residual: Elements,
+    payload: Elements,
 ) -> Result<f64> {
-    with_floats!([values, residual, scratch], [payload], T => {
-        let (residual, scratch) = (cast_slice_mut(residual.bytes_mut()), cast_slice_mut(scratch.bytes_mut()));
+    with_floats!([values, residual], [payload], T => {
         let compressor = Compressor::from_code(code, parameter)?;
-        Ok(compressor.compress::<T>(cast_slice(values.bytes()), residual, payload.bytes_mut(), scratch, seed)? as f64)
+        Ok(compressor.compress::<T>(view(&values)?, view(&residual)?, payload.span(), seed)? as f64)
     })
 }
 
 #[napi(ts_args_type = "code: number, parameter: number, payload: Uint8Array, sum: ArrayBufferView")]
-pub fn gradient_add_decompressed(code: u32, parameter: f64, payload: Elements, mut sum: Elements) -> Result<f64> {
+pub fn gradient_add_decompressed(code: u32, parameter: f64, payload: Elements, sum: Elements) -> Result<f64> {
     with_floats!([sum], [payload], T => {
         let compressor = Compressor::from_code(code, parameter)?;
-        Ok(compressor.add_decompressed::<T>(payload.bytes(), cast_slice_mut(sum.bytes_mut()))? as f64)
+        Ok(compressor.add_decompressed::<T>(*payload.span(), view(&sum)?)? as f64)
     })
 }
 
@@ -104,16 +107,15 @@ pub fn gradient_draw_each(length: u32, probability: f64, seed: u32) -> Result<Ui
 #[napi(
     ts_args_type = "values: ArrayBufferView, positions: Uint32Array, sent: ArrayBufferView, residual: ArrayBufferView"
 )]
-pub fn gradient_take(values: Elements, positions: Elements, mut sent: Elements, mut residual: Elements) -> Result<()> {
+pub fn gradient_take(values: Elements, positions: Elements, sent: Elements, residual: Elements) -> Result<()> {
     with_floats!([values, sent, residual], [positions], T => {
-        let (sent, residual) = (cast_slice_mut(sent.bytes_mut()), cast_slice_mut(residual.bytes_mut()));
-        sampled::take::<T>(cast_slice(values.bytes()), indices(&positions)?, sent, residual)
+        sampled::take::<T>(view(&values)?, indices(&positions)?, view(&sent)?, view(&residual)?)
     })
 }
 
 #[napi(ts_args_type = "values: ArrayBufferView, positions: Uint32Array, received: ArrayBufferView")]
-pub fn gradient_spread(mut values: Elements, positions: Elements, received: Elements) -> Result<()> {
+pub fn gradient_spread(values: Elements, positions: Elements, received: Elements) -> Result<()> {
     with_floats!([values, received], [positions], T => {
-        sampled::spread::<T>(cast_slice_mut(values.bytes_mut()), indices(&positions)?, cast_slice(received.bytes()))
+        sampled::spread::<T>(view(&values)?, indices(&positions)?, view(&received)?)
     })
 }

@@ -7,34 +7,23 @@ use napi::{check_status, sys};
 use phyllo_core::{DType, bail};
 use phyllo_kernels::span::Span;
 
-/// Unlike napi-rs's own array types, this makes no reference and takes every element type.
-/// Declare it as `#[napi(ts_arg_type = "ArrayBufferView")]`, and never keep it past the call.
-pub struct Elements {
+/// Unlike napi-rs's own array types, this makes no Node-API reference and takes every element type. Declare it as
+/// `#[napi(ts_arg_type = "ArrayBufferView")]`, and leave out the lifetime, so that it cannot outlive the call.
+///
+/// It lends only a span. Its buffer may be a SharedArrayBuffer, heap memory or the buffer of another argument.
+pub struct Elements<'call> {
     pub dtype: DType,
-    bytes: NonNull<[u8]>,
+    span: Span<'call>,
 }
 
-impl Elements {
-    pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the argument keeps its buffer alive, and no JavaScript runs to detach it during the call.
-        unsafe { self.bytes.as_ref() }
-    }
-
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `bytes`. A caller with two arrays checks `overlaps` first.
-        unsafe { self.bytes.as_mut() }
-    }
-
-    /// For code that allows overlap, as tasks do.
+impl Elements<'_> {
     #[inline]
     pub fn span(&self) -> Span<'_> {
-        // SAFETY: as in `bytes`; `bytes_mut` cannot be called while the span borrows `self`.
-        unsafe { Span::from_raw(self.bytes.cast(), self.bytes.len()) }
+        self.span
     }
 
     pub fn overlaps(&self, other: &Elements) -> bool {
-        let start = |elements: &Elements| elements.bytes.addr().get();
-        start(self) < start(other) + other.bytes.len() && start(other) < start(self) + self.bytes.len()
+        self.span.overlaps(*other.span)
     }
 
     /// Checks the element type, for functions that take only one.
@@ -46,7 +35,7 @@ impl Elements {
     }
 }
 
-impl TypeName for Elements {
+impl TypeName for Elements<'_> {
     fn type_name() -> &'static str {
         "TypedArray"
     }
@@ -56,7 +45,7 @@ impl TypeName for Elements {
     }
 }
 
-impl FromNapiValue for Elements {
+impl FromNapiValue for Elements<'_> {
     unsafe fn from_napi_value(env: sys::napi_env, value: sys::napi_value) -> Result<Self> {
         let (mut kind, mut length, mut data) = (0, 0, null_mut());
         // SAFETY: the caller passes a live environment and value, and Node-API skips null outputs.
@@ -77,15 +66,15 @@ impl FromNapiValue for Elements {
             sys::TypedarrayType::float64_array => DType::F64,
             _ => return Err(Error::new(Status::InvalidArg, "this kind of typed array is not supported")),
         };
-        // An empty or detached array has no pointer; this one is aligned for every element type.
-        let start = NonNull::new(data.cast::<u8>()).unwrap_or(NonNull::<u64>::dangling().cast());
-        let size = if data.is_null() { 0 } else { length * dtype.width() };
-        Ok(Elements { dtype, bytes: NonNull::slice_from_raw_parts(start, size) })
+        // SAFETY: the argument keeps its buffer alive, and no JavaScript runs to detach it while the call uses it.
+        let span = |start| unsafe { Span::from_raw(start, length * dtype.width()) };
+        // An empty or detached array has no pointer.
+        Ok(Elements { dtype, span: NonNull::new(data.cast()).map_or(Span::EMPTY, span) })
     }
 }
 
 /// A task's buffers, from the arguments that it was given.
 #[inline]
-pub fn lend<const N: usize>(arrays: [Option<&Elements>; N]) -> phyllo_core::comm::Buffers<'_> {
+pub fn lend<'a, const N: usize>(arrays: [Option<&'a Elements>; N]) -> phyllo_core::comm::Buffers<'a> {
     std::array::from_fn(|index| arrays.get(index).copied().flatten().map_or(Span::EMPTY, Elements::span))
 }

@@ -32,6 +32,10 @@ thread_local! {
     static STAGE: ManuallyDrop<RefCell<Stage>> = const { ManuallyDrop::new(RefCell::new(Stage::Closed)) };
 }
 
+fn copy_all(arrays: &[Elements]) -> Vec<Vec<u8>> {
+    arrays.iter().map(|array| array.span().to_vec()).collect()
+}
+
 fn replace_stage(next: Stage) -> Stage {
     STAGE.with(|stage| stage.replace(next))
 }
@@ -114,7 +118,7 @@ pub fn world_meet(cards: Vec<Elements>) -> Result<Meeting> {
         let Stage::Prepared(prepared) = replace_stage(Stage::Closed) else {
             bail!(Runtime, "the world was closed while it opened");
         };
-        let met = prepared.meet(&cards.iter().map(Elements::bytes).collect::<Vec<_>>())?;
+        let met = prepared.meet(&copy_all(&cards))?;
         let (leaders, oversubscribed) = (met.host().leaders.clone(), met.host().oversubscribed);
         let meeting =
             Meeting { leaders, oversubscribed, address: met.address().map(Into::into), provider: met.provider() };
@@ -132,7 +136,7 @@ pub fn world_start(addresses: Vec<Elements>, wake: Function<(), ()>) -> Result<(
             bail!(Runtime, "the world was closed while it opened");
         };
         let wake = Box::new(move || _ = wake.call((), ThreadsafeFunctionCallMode::NonBlocking));
-        let world = met.start(&addresses.iter().map(Elements::bytes).collect::<Vec<_>>(), wake)?;
+        let world = met.start(&copy_all(&addresses), wake)?;
         world.comm.exchange.set(crate::exchange::area());
         replace_stage(Stage::Open(world));
         Ok(())

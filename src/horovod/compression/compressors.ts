@@ -78,8 +78,8 @@ function packed(type: CompressionSettings["type"], parameter: number): PackedCom
     needsScratch: type === "TopK",
     payloadLimit: (values) =>
       native.gradientPayloadLimit(code, argument(values), values.length, values.BYTES_PER_ELEMENT),
-    compress: (values, residual, scratch, payload, seed) =>
-      native.gradientCompress(code, argument(values), seed, values, residual, scratch, payload),
+    compress: (values, residual, _scratch, payload, seed) =>
+      native.gradientCompress(code, argument(values), seed, values, residual, payload),
     addDecompressed: (payload, sum) => native.gradientAddDecompressed(code, argument(sum), payload, sum),
   };
 }

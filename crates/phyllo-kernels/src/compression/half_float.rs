@@ -3,38 +3,43 @@
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use super::Float;
+use super::float::Float;
+use crate::Result;
+use crate::span::{Bulk, ConstSpan, Span, Volatile};
 
-const BLOCK: usize = 1024;
+const BLOCK: usize = 256;
 
-pub fn encode<T: Float>(values: &[T], residual: &mut [T], payload: &mut [u8]) {
-    let (mut singles, mut halves) = ([0f32; BLOCK], [f16::ZERO; BLOCK]);
+pub fn encode<T: Float>(values: &[Volatile<T>], residual: &[Volatile<T>], payload: Span<'_>) -> Result<()> {
+    let (mut block, mut singles, mut halves) = ([T::zeroed(); BLOCK], [0f32; BLOCK], [f16::ZERO; BLOCK]);
     let largest = f16::MAX.to_f32();
-    for ((values, residual), bytes) in
-        values.chunks(BLOCK).zip(residual.chunks_mut(BLOCK)).zip(payload.chunks_mut(2 * BLOCK))
-    {
-        let (singles, halves) = (&mut singles[..values.len()], &mut halves[..values.len()]);
+    for (index, (values, residual)) in values.chunks(BLOCK).zip(residual.chunks(BLOCK)).enumerate() {
+        let (block, singles) = (&mut block[..values.len()], &mut singles[..values.len()]);
+        let halves = &mut halves[..values.len()];
+        values.copy_to(block);
         // Saturating keeps a finite gradient finite; the excess waits in the residual.
-        for (single, value) in singles.iter_mut().zip(values) {
+        for (single, value) in singles.iter_mut().zip(&*block) {
             *single = (value.widen() as f32).clamp(-largest, largest);
         }
         halves.convert_from_f32_slice(singles);
-        bytes.copy_from_slice(bytemuck::cast_slice(halves.reinterpret_cast()));
+        payload.write(2 * BLOCK * index, bytemuck::cast_slice::<_, u8>(halves.reinterpret_cast()))?;
         halves.convert_to_f32_slice(singles);
-        for ((rest, &value), &sent) in residual.iter_mut().zip(values).zip(&*singles) {
-            *rest = value - T::narrow(sent.into());
-        }
+        block.iter_mut().zip(&*singles).for_each(|(value, &sent)| *value = *value - T::narrow(sent.into()));
+        residual.copy_from(block);
     }
+    Ok(())
 }
 
-pub fn add<T: Float>(payload: &[u8], sum: &mut [T]) {
+pub fn add<T: Float>(payload: ConstSpan<'_>, sum: &[Volatile<T>]) -> Result<usize> {
     let (mut singles, mut halves) = ([0f32; BLOCK], [f16::ZERO; BLOCK]);
-    for (sum, bytes) in sum.chunks_mut(BLOCK).zip(payload.chunks(2 * BLOCK)) {
+    for (index, sum) in sum.chunks(BLOCK).enumerate() {
         let (singles, halves) = (&mut singles[..sum.len()], &mut halves[..sum.len()]);
-        bytemuck::cast_slice_mut(halves.reinterpret_cast_mut()).copy_from_slice(bytes);
+        payload.read(2 * BLOCK * index, bytemuck::cast_slice_mut(halves.reinterpret_cast_mut()))?;
         halves.convert_to_f32_slice(singles);
-        for (total, &sent) in sum.iter_mut().zip(&*singles) {
-            *total = *total + T::narrow(sent.into());
-        }
+        let mut done = 0;
+        sum.update_blocks(|totals| {
+            totals.iter_mut().zip(&singles[done..]).for_each(|(total, &sent)| *total = *total + T::narrow(sent.into()));
+            done += totals.len();
+        });
     }
+    Ok(2 * sum.len())
 }

@@ -1,8 +1,10 @@
 //! Gradient compression with error feedback.
 //!
 //! A compressor reads finite `values`, writes a payload, and leaves in `residual` all that the payload lacks.
-//! Payloads are in the host's byte order and have no alignment.
+//! Payloads are in the host's byte order and have no alignment. Any of the arrays may be shared memory: a write that
+//! races with a kernel spoils the numbers, and nothing else.
 
+mod float;
 mod half_float;
 mod quantize;
 mod random;
@@ -11,49 +13,16 @@ mod sparse;
 #[cfg(test)]
 mod tests;
 
-use std::ops::{Add, Div, Mul, Sub};
+pub use self::float::Float;
+use self::float::same_length;
+use crate::span::{Bulk, ConstSpan, Span, Volatile};
+use crate::{Error, Kind, Result, bail};
 
-use bytemuck::Pod;
-
-use crate::{Result, bail};
-
-/// The element types of gradients.
-pub trait Float:
-    Pod + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
-{
-    /// An integer of the same width, whose order on magnitudes is the float's.
-    type Bits: Pod + Ord;
-    fn magnitude_bits(self) -> Self::Bits;
-    fn narrow(value: f64) -> Self;
-    fn widen(self) -> f64;
-    fn finite(self) -> bool;
+crate::coded_enum! {
+    "compressor",
+    /// The kinds of `Compressor`, for JavaScript.
+    enum Code { Fp16, TopK, Threshold, Gaussian, Quantization }
 }
-
-macro_rules! float {
-    ($type:ty, $bits:ty) => {
-        impl Float for $type {
-            type Bits = $bits;
-            #[inline]
-            fn magnitude_bits(self) -> $bits {
-                self.abs().to_bits()
-            }
-            #[inline]
-            fn narrow(value: f64) -> Self {
-                value as $type
-            }
-            #[inline]
-            fn widen(self) -> f64 {
-                self.into()
-            }
-            #[inline]
-            fn finite(self) -> bool {
-                self.is_finite()
-            }
-        }
-    };
-}
-float!(f32, u32);
-float!(f64, u64);
 
 /// The compressors whose payloads each rank chooses for itself. See [`sampled`] for the others.
 #[derive(Clone, Copy, Debug)]
@@ -66,14 +35,15 @@ pub enum Compressor {
 }
 
 impl Compressor {
-    /// The codes are those of `src/horovod/compression/compressors.ts`.
     pub fn from_code(code: u32, parameter: f64) -> Result<Compressor> {
-        Ok(match code {
-            0 => Compressor::Fp16,
-            1 => Compressor::TopK { count: parameter as usize },
-            2 => Compressor::Threshold { least: parameter },
-            3 => Compressor::Gaussian { sigma: parameter },
-            4 if (1.0..=16.0).contains(&parameter) => Compressor::Quantization { bits: parameter as u32 },
+        Ok(match Code::ALL.get(code as usize) {
+            Some(Code::Fp16) => Compressor::Fp16,
+            Some(Code::TopK) => Compressor::TopK { count: parameter as usize },
+            Some(Code::Threshold) => Compressor::Threshold { least: parameter },
+            Some(Code::Gaussian) => Compressor::Gaussian { sigma: parameter },
+            Some(Code::Quantization) if (1.0..=16.0).contains(&parameter) => {
+                Compressor::Quantization { bits: parameter as u32 }
+            }
             _ => bail!(Tensor, "there is no compressor {code} with the parameter {parameter}"),
         })
     }
@@ -88,70 +58,63 @@ impl Compressor {
         }
     }
 
-    /// Returns the payload's size. `TopK` alone uses `scratch`, which it needs as long as `values`.
+    /// Returns the payload's size.
     pub fn compress<T: Float>(
         self,
-        values: &[T],
-        residual: &mut [T],
-        payload: &mut [u8],
-        scratch: &mut [T],
+        values: &[Volatile<T>],
+        residual: &[Volatile<T>],
+        payload: Span<'_>,
         seed: u32,
     ) -> Result<usize> {
         same_length(values, residual)?;
         let limit = self.payload_limit::<T>(values.len());
-        let Some(payload) = payload.get_mut(..limit) else {
+        if payload.len() < limit {
             bail!(Tensor, "a payload may need {limit} bytes, but has room for {}", payload.len());
-        };
+        }
         let positions = match self {
-            Compressor::Fp16 => {
-                half_float::encode(values, residual, payload);
-                return Ok(limit);
-            }
+            Compressor::Fp16 => return half_float::encode(values, residual, payload).map(|()| limit),
             Compressor::Quantization { bits } => {
-                quantize::encode(values, residual, payload, bits, seed);
-                return Ok(limit);
+                return quantize::encode(values, residual, payload, bits, seed).map(|()| limit);
             }
-            Compressor::TopK { count } => sparse::largest(values, count, scratch)?,
+            Compressor::TopK { count } => sparse::largest(values, count),
             Compressor::Threshold { least } => sparse::positions(values, |value| value.widen().abs() >= least),
             Compressor::Gaussian { sigma } => sparse::outliers(values, sigma),
         };
-        Ok(sparse::encode(values, residual, payload, &positions))
+        sparse::encode(values, residual, payload, &positions)
     }
 
     /// Adds the tensor at the start of `payload` to `sum`, and returns how many bytes it took.
-    pub fn add_decompressed<T: Float>(self, payload: &[u8], sum: &mut [T]) -> Result<usize> {
-        let whole = payload.get(..self.payload_limit::<T>(sum.len()));
+    pub fn add_decompressed<T: Float>(self, payload: ConstSpan<'_>, sum: &[Volatile<T>]) -> Result<usize> {
         let size = match self {
-            Compressor::Fp16 => whole.inspect(|bytes| half_float::add(bytes, sum)).map(<[u8]>::len),
-            Compressor::Quantization { bits } => {
-                whole.inspect(|bytes| quantize::add(bytes, sum, bits)).map(<[u8]>::len)
-            }
+            Compressor::Fp16 => half_float::add(payload, sum).ok(),
+            Compressor::Quantization { bits } => quantize::add(payload, sum, bits).ok(),
             _ => sparse::add(payload, sum),
         };
-        match size {
-            Some(size) => Ok(size),
-            None => bail!(Communication, "a compressed gradient of {} elements arrived corrupt", sum.len()),
-        }
+        let corrupt = || format!("a compressed gradient of {} elements arrived corrupt", sum.len());
+        size.ok_or_else(|| Error::new(Kind::Communication, corrupt()))
     }
 }
 
 /// Adds `values` to `sum`, and says whether every element of the result is finite.
-pub fn accumulate<T: Float>(sum: &mut [T], values: &[T]) -> Result<bool> {
+pub fn accumulate<T: Float>(sum: &[Volatile<T>], values: &[Volatile<T>]) -> Result<bool> {
     same_length(sum, values)?;
-    Ok(sum.iter_mut().zip(values).fold(true, |finite, (total, &value)| {
-        *total = *total + value;
-        finite & total.finite()
-    }))
+    let (mut addends, mut done, mut finite) = ([T::zeroed(); 64], 0, true);
+    sum.update_blocks(
+        #[inline(always)]
+        |totals| {
+            let addends = &mut addends[..totals.len()];
+            values[done..][..totals.len()].copy_to(addends);
+            done += totals.len();
+            finite &= totals.iter_mut().zip(&*addends).fold(true, |finite, (total, &value)| {
+                *total = *total + value;
+                finite & total.finite()
+            });
+        },
+    );
+    Ok(finite)
 }
 
-pub fn divide<T: Float>(values: &mut [T], divisor: f64) {
+pub fn divide<T: Float>(values: &[Volatile<T>], divisor: f64) {
     let divisor = T::narrow(divisor);
-    values.iter_mut().for_each(|value| *value = *value / divisor);
-}
-
-fn same_length<A, B>(first: &[A], second: &[B]) -> Result<()> {
-    if first.len() != second.len() {
-        bail!(Tensor, "expected {} elements, but got {}", first.len(), second.len());
-    }
-    Ok(())
+    values.update_blocks(|block| block.iter_mut().for_each(|value| *value = *value / divisor));
 }

@@ -1,13 +1,23 @@
-//! Buckets of a scale followed by bit-packed levels, spread evenly from minus the scale to the scale.
+//! Stochastic quantization, as in QSGD. Each bucket is a scale and then bit-packed levels, which are spread evenly from
+//! minus the scale to the scale.
 
-use super::Float;
+use super::float::Float;
 use super::random::Random;
+use crate::Result;
+use crate::span::{Bulk, ConstSpan, Span, Volatile};
 
-/// Elements a bucket, as in `src/horovod/compression/compressors.ts`.
+/// The elements in a bucket.
 const BUCKET: usize = 512;
+crate::typescript_constants!("compressor", BUCKET);
+/// Room for a bucket's levels at 16 bits, and padding so that each can be accessed as part of a u32.
+const PACKED_BYTES: usize = 2 * BUCKET + 4;
+
+fn packed_size(length: usize, bits: u32) -> usize {
+    (length * bits as usize).div_ceil(8)
+}
 
 pub fn payload_size<T>(length: usize, bits: u32) -> usize {
-    length.div_ceil(BUCKET) * size_of::<T>() + (length * bits as usize).div_ceil(8)
+    length.div_ceil(BUCKET) * size_of::<T>() + packed_size(length, bits)
 }
 
 /// Half the highest level. From 3 bits on, one level is given up so that zero is among them.
@@ -30,19 +40,25 @@ fn scale_of<T: Float>(values: &[T], bits: u32) -> T {
     })
 }
 
-pub fn encode<T: Float>(values: &[T], residual: &mut [T], payload: &mut [u8], bits: u32, seed: u32) {
+pub fn encode<T: Float>(
+    values: &[Volatile<T>],
+    residual: &[Volatile<T>],
+    payload: Span<'_>,
+    bits: u32,
+    seed: u32,
+) -> Result<()> {
     let (middle, mut random) = (middle(bits), Random::new(seed));
-    let buckets = payload.chunks_mut(payload_size::<T>(BUCKET, bits));
-    for ((values, residual), bucket) in values.chunks(BUCKET).zip(residual.chunks_mut(BUCKET)).zip(buckets) {
-        let scale = scale_of(values, bits);
-        let (head, packed) = bucket.split_at_mut(size_of::<T>());
-        head.copy_from_slice(bytemuck::bytes_of(&scale));
+    let (mut bucket, mut packed, mut offset) = ([T::zeroed(); BUCKET], [0u8; PACKED_BYTES], 0);
+    for (values, residual) in values.chunks(BUCKET).zip(residual.chunks(BUCKET)) {
+        let bucket = &mut bucket[..values.len()];
+        values.copy_to(bucket);
+        let scale = scale_of(bucket, bits);
         let (mut pending, mut pending_bits, mut written) = (0u64, 0, 0);
-        for (&value, rest) in values.iter().zip(residual) {
+        for value in &mut *bucket {
             let place = (value.widen() / scale.widen() + 1.0) * middle;
             // The cast turns what lies below the lowest level, and the NaN of a zero scale, into level 0.
             let level = ((place + random.fraction()) as u32).min((2.0 * middle) as u32);
-            *rest = value - value_of(level, middle, scale);
+            *value = *value - value_of(level, middle, scale);
             pending |= u64::from(level) << pending_bits;
             pending_bits += bits;
             if pending_bits >= 32 {
@@ -50,23 +66,26 @@ pub fn encode<T: Float>(values: &[T], residual: &mut [T], payload: &mut [u8], bi
                 (pending, pending_bits, written) = (pending >> 32, pending_bits - 32, written + 4);
             }
         }
-        let tail = &mut packed[written..];
-        tail.copy_from_slice(&pending.to_le_bytes()[..tail.len()]);
+        packed[written..written + 4].copy_from_slice(&(pending as u32).to_le_bytes());
+        residual.copy_from(bucket);
+        payload.write(offset, bytemuck::bytes_of(&scale))?;
+        payload.write(offset + size_of::<T>(), &packed[..packed_size(values.len(), bits)])?;
+        offset += payload_size::<T>(values.len(), bits);
     }
+    Ok(())
 }
 
-pub fn add<T: Float>(payload: &[u8], sum: &mut [T], bits: u32) {
-    let middle = middle(bits);
-    // Padded, so that every level can be read with one four-byte load.
-    let mut padded = [0u8; 2 * BUCKET + 4];
-    for (sum, bucket) in sum.chunks_mut(BUCKET).zip(payload.chunks(payload_size::<T>(BUCKET, bits))) {
-        let (head, packed) = bucket.split_at(size_of::<T>());
-        let scale: T = bytemuck::pod_read_unaligned(head);
-        padded[..packed.len()].copy_from_slice(packed);
-        for (index, total) in sum.iter_mut().enumerate() {
+pub fn add<T: Float>(payload: ConstSpan<'_>, sum: &[Volatile<T>], bits: u32) -> Result<usize> {
+    let (middle, mut packed, mut offset) = (middle(bits), [0u8; PACKED_BYTES], 0);
+    for sum in sum.chunks(BUCKET) {
+        let scale: T = payload.load(offset)?;
+        payload.read(offset + size_of::<T>(), &mut packed[..packed_size(sum.len(), bits)])?;
+        for (index, total) in sum.iter().enumerate() {
             let bit = index * bits as usize;
-            let word = u32::from_le(bytemuck::pod_read_unaligned(&padded[bit / 8..bit / 8 + 4]));
-            *total = *total + value_of((word >> (bit % 8)) & ((1 << bits) - 1), middle, scale);
+            let word = u32::from_le(bytemuck::pod_read_unaligned(&packed[bit / 8..bit / 8 + 4]));
+            total.update(|total| total + value_of((word >> (bit % 8)) & ((1 << bits) - 1), middle, scale));
         }
+        offset += payload_size::<T>(sum.len(), bits);
     }
+    Ok(offset)
 }

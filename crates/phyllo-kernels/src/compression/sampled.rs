@@ -1,8 +1,9 @@
 //! Positions that every rank draws from one seed, so that only values travel and can be summed on the way.
 
+use super::float::{Float, same_length};
 use super::random::Random;
-use super::{Float, same_length};
-use crate::{Result, bail};
+use crate::span::{Span, Volatile};
+use crate::{Error, Kind, Result};
 
 /// `count` distinct positions below `length`, by Floyd's algorithm.
 pub fn draw_count(length: u32, count: u32, seed: u32) -> Vec<u32> {
@@ -26,27 +27,35 @@ pub fn draw_each(length: u32, probability: f64, seed: u32) -> Vec<u32> {
 }
 
 /// Copies the values at `positions` to `sent`, and all the others to `residual`.
-pub fn take<T: Float>(values: &[T], positions: &[u32], sent: &mut [T], residual: &mut [T]) -> Result<()> {
+pub fn take<T: Float>(
+    values: &[Volatile<T>],
+    positions: &[Volatile<u32>],
+    sent: &[Volatile<T>],
+    residual: &[Volatile<T>],
+) -> Result<()> {
     same_length(values, residual)?;
-    check(positions, sent, values.len())?;
-    residual.copy_from_slice(values);
-    for (&position, sent) in positions.iter().zip(sent) {
-        *sent = std::mem::replace(&mut residual[position as usize], T::zeroed());
+    same_length(positions, sent)?;
+    Span::of_elements(residual).copy_from(Span::of_elements(values))?;
+    for (position, sent) in positions.iter().zip(sent) {
+        let rest = element(residual, position.get())?;
+        sent.set(rest.get());
+        rest.set(T::zeroed());
     }
     Ok(())
 }
 
 /// Makes `values` zero but for `received` at `positions`.
-pub fn spread<T: Float>(values: &mut [T], positions: &[u32], received: &[T]) -> Result<()> {
-    check(positions, received, values.len())?;
-    values.fill(T::zeroed());
-    positions.iter().zip(received).for_each(|(&position, &value)| values[position as usize] = value);
+pub fn spread<T: Float>(values: &[Volatile<T>], positions: &[Volatile<u32>], received: &[Volatile<T>]) -> Result<()> {
+    same_length(positions, received)?;
+    Span::of_elements(values).zero();
+    for (position, value) in positions.iter().zip(received) {
+        element(values, position.get())?.set(value.get());
+    }
     Ok(())
 }
 
-fn check<T>(positions: &[u32], chosen: &[T], length: usize) -> Result<()> {
-    if let Some(position) = positions.iter().find(|&&position| position as usize >= length) {
-        bail!(Tensor, "position {position} is outside a gradient of {length} elements");
-    }
-    same_length(positions, chosen)
+#[inline]
+fn element<T>(gradient: &[T], position: u32) -> Result<&T> {
+    let outside = || format!("position {position} is outside a gradient of {} elements", gradient.len());
+    gradient.get(position as usize).ok_or_else(|| Error::new(Kind::Tensor, outside()))
 }

@@ -1,7 +1,11 @@
-//! Chosen elements: their count, their positions as a list or a bitmap, whichever is smaller, and their values.
+//! Sparsification. A payload holds some chosen elements: their count, their positions as a list or a bitmap,
+//! whichever is smaller, and their values.
 
-use super::{Float, same_length};
+use bytemuck::Zeroable;
+
+use super::float::Float;
 use crate::Result;
+use crate::span::{ConstSpan, Span, Volatile};
 
 const INDEX: usize = size_of::<u32>();
 
@@ -29,79 +33,98 @@ pub fn payload_limit<T>(length: usize) -> usize {
     INDEX + length.div_ceil(8) + length * size_of::<T>()
 }
 
-pub fn positions<T: Float>(values: &[T], mut chosen: impl FnMut(T) -> bool) -> Vec<u32> {
-    values.iter().zip(0..).filter(|&(&value, _)| chosen(value)).map(|(_, position)| position).collect()
+pub fn positions<T: Float>(values: &[Volatile<T>], mut chosen: impl FnMut(T) -> bool) -> Vec<u32> {
+    values.iter().zip(0..).filter(|(value, _)| chosen(value.get())).map(|(_, position)| position).collect()
 }
 
-/// The `count` largest magnitudes. Among equals, the first win.
-pub fn largest<T: Float>(values: &[T], count: usize, scratch: &mut [T]) -> Result<Vec<u32>> {
-    same_length(values, scratch)?;
+/// The `count` largest magnitudes, of which the first win among equals. A streaming selection finds the least of them
+/// in linear time: whenever it has twice `count` candidates, it keeps the larger half.
+pub fn largest<T: Float>(values: &[Volatile<T>], count: usize) -> Vec<u32> {
     let count = count.min(values.len());
     if count == 0 {
-        return Ok(Vec::new());
+        return Vec::new();
     }
-    let keys: &mut [T::Bits] = bytemuck::cast_slice_mut(scratch);
-    keys.iter_mut().zip(values).for_each(|(key, value)| *key = value.magnitude_bits());
-    let (_, &mut least, above) = keys.select_nth_unstable(values.len() - count);
-    let mut ties = 1 + above.iter().filter(|&&key| key == least).count();
-    Ok(positions(values, |value| {
+    let keep_largest = |keys: &mut Vec<T::Bits>| {
+        keys.select_nth_unstable_by(count - 1, |a, b| b.cmp(a));
+        keys.truncate(count);
+        keys[count - 1]
+    };
+    let (mut candidates, mut least) = (vec![T::Bits::zeroed(); count], T::Bits::zeroed());
+    for key in values.iter().map(|value| value.get().magnitude_bits()) {
+        if key > least {
+            candidates.push(key);
+            if candidates.len() == 2 * count {
+                least = keep_largest(&mut candidates);
+            }
+        }
+    }
+    let least = keep_largest(&mut candidates);
+    let mut ties = candidates.iter().filter(|&&key| key == least).count();
+    let mut chosen = positions(values, |value| {
         let key = value.magnitude_bits();
         let tied = key == least && ties > 0;
         ties -= usize::from(tied);
         key > least || tied
-    }))
+    });
+    // There are more only if a write has raced with the two passes.
+    chosen.truncate(count);
+    chosen
 }
 
 /// The magnitudes above `|mean| + sigma * standard deviation`.
-pub fn outliers<T: Float>(values: &[T], sigma: f64) -> Vec<u32> {
-    let length = values.len() as f64;
-    let mean = values.iter().map(|value| value.widen()).sum::<f64>() / length;
-    let variance = values.iter().map(|value| (value.widen() - mean).powi(2)).sum::<f64>() / length;
+pub fn outliers<T: Float>(values: &[Volatile<T>], sigma: f64) -> Vec<u32> {
+    let (length, widened) = (values.len() as f64, values.iter().map(|value| value.get().widen()));
+    let mean = widened.clone().sum::<f64>() / length;
+    let variance = widened.map(|value| (value - mean).powi(2)).sum::<f64>() / length;
     let bound = mean.abs() + sigma * variance.sqrt();
     positions(values, |value| value.widen().abs() > bound)
 }
 
-pub fn encode<T: Float>(values: &[T], residual: &mut [T], payload: &mut [u8], positions: &[u32]) -> usize {
+/// Returns the payload's size.
+pub fn encode<T: Float>(
+    values: &[Volatile<T>],
+    residual: &[Volatile<T>],
+    payload: Span<'_>,
+    positions: &[u32],
+) -> Result<usize> {
     let (layout, size) = layout(values.len(), positions.len());
-    let (head, rest) = payload.split_at_mut(INDEX);
-    let (places, sent) = rest.split_at_mut(size);
-    head.copy_from_slice(&(positions.len() as u32).to_ne_bytes());
+    let places = payload.slice(INDEX, size)?;
+    payload.write(0, &(positions.len() as u32).to_ne_bytes())?;
     match layout {
         Layout::Whole => {}
-        Layout::List => places.copy_from_slice(bytemuck::cast_slice(positions)),
+        Layout::List => places.copy_from(bytemuck::cast_slice::<_, u8>(positions))?,
         Layout::Bitmap => {
-            places.fill(0);
-            positions.iter().for_each(|&position| places[position as usize / 8] |= 1 << (position % 8));
+            places.zero();
+            let bitmap = places.elements::<u8>()?;
+            positions.iter().for_each(|&at| bitmap[at as usize / 8].update(|byte| byte | 1 << (at % 8)));
         }
     }
-    residual.copy_from_slice(values);
-    for (&position, bytes) in positions.iter().zip(sent.chunks_exact_mut(size_of::<T>())) {
-        bytes.copy_from_slice(bytemuck::bytes_of(&values[position as usize]));
-        residual[position as usize] = T::zeroed();
+    Span::of_elements(residual).copy_from(Span::of_elements(values))?;
+    let mut end = INDEX + size;
+    for rest in positions.iter().map(|&position| &residual[position as usize]) {
+        payload.write(end, bytemuck::bytes_of(&rest.get()))?;
+        rest.set(T::zeroed());
+        end += size_of::<T>();
     }
-    payload_size::<T>(values.len(), positions.len())
+    Ok(end)
 }
 
 /// The bytes that it took, or `None` if the payload is corrupt.
-pub fn add<T: Float>(payload: &[u8], sum: &mut [T]) -> Option<usize> {
-    let (head, rest) = payload.split_first_chunk::<INDEX>()?;
-    let (length, count) = (sum.len(), u32::from_ne_bytes(*head) as usize);
+pub fn add<T: Float>(payload: ConstSpan<'_>, sum: &[Volatile<T>]) -> Option<usize> {
+    let (length, count) = (sum.len(), payload.load::<u32>(0).ok()? as usize);
     let (layout, size) = layout(length, count);
-    let (places, rest) = rest.split_at_checked(size)?;
-    let mut sent = rest.get(..count * size_of::<T>())?.chunks_exact(size_of::<T>());
+    let (payload, mut next) = (payload.slice(0, payload_size::<T>(length, count)).ok()?, INDEX + size);
     let mut add_next = |position: usize| {
-        let total = sum.get_mut(position)?;
-        *total = *total + bytemuck::pod_read_unaligned(sent.next()?);
-        Some(())
+        let value: T = payload.load(next).ok()?;
+        next += size_of::<T>();
+        sum.get(position).map(|total| total.update(|total| total + value))
     };
     match layout {
         Layout::Whole => (0..length).try_for_each(add_next)?,
-        Layout::List => {
-            places.as_chunks().0.iter().try_for_each(|&bytes| add_next(u32::from_ne_bytes(bytes) as usize))?
-        }
+        Layout::List => (1..=count).try_for_each(|at| add_next(payload.load::<u32>(at * INDEX).ok()? as usize))?,
         Layout::Bitmap => {
-            for (index, &byte) in places.iter().enumerate() {
-                let mut left = byte;
+            for index in 0..size {
+                let mut left: u8 = payload.load(INDEX + index).ok()?;
                 while left != 0 {
                     add_next(8 * index + left.trailing_zeros() as usize)?;
                     left &= left - 1;
@@ -109,5 +132,5 @@ pub fn add<T: Float>(payload: &[u8], sum: &mut [T]) -> Option<usize> {
             }
         }
     }
-    sent.next().is_none().then(|| payload_size::<T>(length, count))
+    (next == payload.len()).then_some(next)
 }

@@ -2,14 +2,19 @@ use proptest::prelude::*;
 
 use super::random::Random;
 use super::{Compressor, accumulate, sampled};
+use crate::span::{Span, Volatile};
+
+fn shared(values: &mut [f32]) -> &[Volatile<f32>] {
+    Volatile::from_mut_slice(values)
+}
 
 /// What arrives, what stays behind, and the payload.
 fn round_trip(compressor: Compressor, values: &[f32], seed: u32) -> (Vec<f32>, Vec<f32>, Vec<u8>) {
-    let (mut sent, mut residual, mut scratch) = (vec![0.0; values.len()], values.to_vec(), values.to_vec());
+    let (mut sent, mut residual, mut values) = (vec![0.0; values.len()], values.to_vec(), values.to_vec());
     let mut payload = vec![0xff; compressor.payload_limit::<f32>(values.len())];
-    let size = compressor.compress(values, &mut residual, &mut payload, &mut scratch, seed).unwrap();
+    let size = compressor.compress(shared(&mut values), shared(&mut residual), Span::of(&mut payload), seed).unwrap();
     payload.truncate(size);
-    assert_eq!(compressor.add_decompressed(&payload, &mut sent), Ok(size));
+    assert_eq!(compressor.add_decompressed((&payload).into(), shared(&mut sent)), Ok(size));
     (sent, residual, payload)
 }
 
@@ -37,7 +42,27 @@ proptest! {
     #[test]
     fn a_payload_cut_short_is_refused(compressor in compressors(), mut values in prop::collection::vec(-10f32..10.0, 1..600)) {
         let (_, _, payload) = round_trip(compressor, &values, 1);
-        prop_assert!(compressor.add_decompressed(&payload[..payload.len() - 1], &mut values).is_err());
+        prop_assert!(compressor.add_decompressed(payload[..payload.len() - 1].into(), shared(&mut values)).is_err());
+    }
+
+    #[test]
+    fn top_k_agrees_with_a_stable_sort(count in 0..70usize, values in prop::collection::vec(-9..9i8, 0..300)) {
+        let mut order = Vec::from_iter(0..values.len());
+        order.sort_by_key(|&index| -values[index].abs());
+        let mut expected = vec![0.0; values.len()];
+        order.iter().take(count).for_each(|&index| expected[index] = f32::from(values[index]));
+        let (compressor, values) = (Compressor::TopK { count }, Vec::from_iter(values.into_iter().map(f32::from)));
+        let (sent, _, payload) = round_trip(compressor, &values, 0);
+        prop_assert_eq!((sent, payload.len()), (expected, compressor.payload_limit::<f32>(values.len())));
+    }
+
+    #[test]
+    fn a_fuzzed_payload_is_refused_or_lies_within_its_bytes(
+        compressor in compressors(), length in 0..80usize, count in 0..90u32, rest in prop::collection::vec(0..40u8, 0..400)
+    ) {
+        let payload = [&count.to_ne_bytes(), &rest[..]].concat();
+        let size = compressor.add_decompressed((&payload).into(), shared(&mut vec![0.0; length]));
+        prop_assert!(size.unwrap_or(0) <= payload.len());
     }
 
     #[test]
@@ -78,7 +103,7 @@ fn the_residual_stays_bounded_with_few_bits() {
         let (mut residual, mut random) = (vec![0.0; 512], Random::new(0));
         for step in 0..500 {
             let mut values: Vec<f32> = (0..512).map(|_| random.fraction() as f32 - 0.5).collect();
-            accumulate(&mut values, &residual).unwrap();
+            accumulate(shared(&mut values), shared(&mut residual)).unwrap();
             residual = round_trip(Compressor::Quantization { bits }, &values, step).1;
         }
         assert!(residual.iter().all(|rest| rest.abs() < 10.0), "{bits} bits");

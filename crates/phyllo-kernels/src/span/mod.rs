@@ -54,6 +54,12 @@ impl<'a> Span<'a> {
         unsafe { Span::from_raw(NonNull::from(elements).cast(), len) }
     }
 
+    #[inline]
+    pub fn of_elements<T: Pod>(elements: &'a [Volatile<T>]) -> Self {
+        // SAFETY: volatile elements may be written through a shared reference, with any bit pattern.
+        unsafe { Span::from_raw(NonNull::from(elements).cast(), size_of_val(elements)) }
+    }
+
     pub fn of_atom<A: Atom>(atom: &'a A) -> Self {
         // SAFETY: an atomic may be written through a shared reference, with any bit pattern.
         unsafe { Span::from_raw(NonNull::from(atom).cast(), size_of::<A>()) }

@@ -49,8 +49,8 @@ fn decode(pe: u32, encoded: &[u8]) -> Result<(Prefix, &[u8], &[u8])> {
 }
 
 /// Takes every PE's encoded address, and refuses an endpoint that could not reach the one of PE `own`.
-pub fn decode_all<'a>(own: u32, encoded: &[&'a [u8]]) -> Result<AddressTable<'a>> {
-    let (own_prefix, own_provider, _) = decode(own, encoded[own as usize])?;
+pub fn decode_all(own: u32, encoded: &[Vec<u8>]) -> Result<AddressTable<'_>> {
+    let (own_prefix, own_provider, _) = decode(own, &encoded[own as usize])?;
     let (mut addresses, mut timeout_ms, mut atomic_types) = (Vec::new(), u32::MAX, u16::MAX);
     for (pe, encoded) in (0..).zip(encoded) {
         let (prefix, provider, address) = decode(pe, encoded)?;
@@ -102,7 +102,7 @@ mod tests {
         fn fuzzed_addresses_give_a_usable_table_or_an_error_that_names_a_pe(
             encoded in vec(prop_oneof![9 => damaged(), 1 => vec(any::<u8>(), 0..300)], 1..4)
         ) {
-            match decode_all(0, &Vec::from_iter(encoded.iter().map(Vec::as_slice))) {
+            match decode_all(0, &encoded) {
                 Ok(table) => {
                     prop_assert!(!table.heartbeat_timeout.is_zero() && table.addresses.len() == encoded.len());
                     prop_assert!(encoded.iter().zip(table.addresses).all(|(whole, address)| whole.ends_with(address)));

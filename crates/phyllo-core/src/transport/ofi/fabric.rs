@@ -49,7 +49,7 @@ pub struct Fabric {
 
 impl Fabric {
     /// Takes every PE's address. Each connection is made at its first use.
-    pub fn connect(local: LocalEndpoint, addresses: &[&[u8]]) -> Result<Fabric> {
+    pub fn connect(local: LocalEndpoint, addresses: &[Vec<u8>]) -> Result<Fabric> {
         let LocalEndpoint { mut endpoint, host, .. } = local;
         let (own, size, max_transfer) = (host.pe, host.size(), endpoint.max_transfer());
         if addresses.len() != size {
