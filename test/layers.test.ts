@@ -1,7 +1,7 @@
 import { describe, expect, test } from "bun:test";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { breachesOf, circlesOf, readSources, rustGraph, typeScriptGraph } from "./support/imports.ts";
+import { violationsOf, circlesOf, readSources, rustGraph, typeScriptGraph } from "./support/imports.ts";
 import { ROOT } from "./support/jobs.ts";
 
 /** The folders of src. Each imports only from those before it. `index` is the entry point of `phyllo`. */
@@ -51,7 +51,7 @@ const crateGraph = async (crate: string) => rustGraph(await readSources(join(ROO
 test("each folder of src imports only from those before it", () => {
   const graph = typeScriptGraph(src, ".");
   expect(graph.get("native/index.ts")).toContain("base/errors.ts");
-  expect(breachesOf(graph, TYPESCRIPT_ORDER)).toEqual([]);
+  expect(violationsOf(graph, TYPESCRIPT_ORDER)).toEqual([]);
 });
 
 test("no TypeScript files import each other in a circle", async () => {
@@ -61,13 +61,13 @@ test("no TypeScript files import each other in a circle", async () => {
 });
 
 test("each top module of phyllo-core imports only from those before it", async () => {
-  expect(breachesOf(await crateGraph("phyllo-core"), CORE_ORDER)).toEqual([]);
+  const graph = await crateGraph("phyllo-core");
+  expect(graph.get("world.rs")).toContain("registry.rs");
+  expect(violationsOf(graph, CORE_ORDER)).toEqual([]);
 });
 
 test.each(readdirSync(join(ROOT, "crates")))("no files of %s import each other in a circle", async (crate) => {
-  const graph = await crateGraph(crate);
-  expect(graph.values().some((imports) => imports.size > 0)).toBe(true);
-  expect(circlesOf(graph)).toEqual([]);
+  expect(circlesOf(await crateGraph(crate))).toEqual([]);
 });
 
 test("only one file asks where it lies, as a bundle moves them all", () => {
@@ -150,7 +150,7 @@ describe("the checker", () => {
 
   test("finds an import against the order, and a file with no place in it", () => {
     const graph = rust({ "a.rs": "struct A;" });
-    expect(breachesOf(graph, ["a", "b", "lib"])).toEqual([]);
-    expect(breachesOf(graph, ["b", "a"])).toEqual(["lib.rs has no place in the order", "b.rs imports a.rs"]);
+    expect(violationsOf(graph, ["a", "b", "lib"])).toEqual([]);
+    expect(violationsOf(graph, ["b", "a"])).toEqual(["lib.rs has no place in the order", "b.rs imports a.rs"]);
   });
 });

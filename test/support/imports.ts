@@ -29,7 +29,7 @@ export function circlesOf(graph: Graph): string[] {
 }
 
 /** What breaks `order`, in which each top folder or file may import only those before it. */
-export function breachesOf(graph: Graph, order: readonly string[]): string[] {
+export function violationsOf(graph: Graph, order: readonly string[]): string[] {
   const rank = (path: string): number => order.indexOf(path.split("/")[0].replace(/\.[rt]s$/, ""));
   return [...graph].flatMap(([file, imports]) =>
     rank(file) < 0
