@@ -33,6 +33,7 @@ const CORE_ORDER = [
   "memory",
   "transport",
   "comm",
+  "ports",
   "rma",
   "aggregate",
   "collectives",
