@@ -46,7 +46,7 @@ await suite(
       await region.free();
     },
 
-    "no atomic of any type is lost among the owner, its neighbours and other hosts": async (world) => {
+    "no atomic of any type is lost among the owner, its local peers and other hosts": async (world) => {
       for (const dtype of ["i8", "u16", "i32", "u64", "f32", "f64"]) {
         const region = await Region.create(world, dtype, 3);
         const tickets = await Promise.all(range(12).map(() => region.fetchAdd(0, 0, 1)));
@@ -115,7 +115,7 @@ await suite(
       assert.deepEqual(seen, [...lengths.entries()]);
     },
 
-    "a full message lane does not hold up one-sided calls": async (world) => {
+    "a full message channel does not hold up one-sided calls": async (world) => {
       const region = await Region.create(world, "u32", 1);
       const lengths = [];
       const flood = activeMessage(world, "flood", (part) => void lengths.push(part.length));

@@ -89,7 +89,7 @@ test("a host that dies without a word fails the job in time", async () => {
   for (const pe of [0, 1, 2, 3]) expect(causes[pe]).toContain("heard nothing from PEs 4 and 5");
 }, 60_000);
 
-test("a killed PE's neighbour tells the other hosts at once", async () => {
+test("a killed PE's local peer tells the other hosts at once", async () => {
   const job = await startJob("compute", 30_000);
   const began = performance.now();
   process.kill(job.pids[3], "SIGKILL");

@@ -86,7 +86,7 @@ impl Prepared {
             Host::new(settings.pe, &cards, settings.transport != TransportSetting::Fabric, heap, ringer)?;
         heap.commit_initial()?;
         let host = Arc::new(host);
-        let fabric = host.uses_fabric.then(|| LocalEndpoint::open(host.clone(), &settings.fabric)).transpose()?;
+        let fabric = host.uses_network.then(|| LocalEndpoint::open(host.clone(), &settings.fabric)).transpose()?;
         Ok(Met { settings, heap, doorbell, host, fabric })
     }
 }

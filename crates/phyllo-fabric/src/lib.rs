@@ -25,7 +25,7 @@ pub use atomic::{Atomic, AtomicOp, AtomicType};
 pub use choice::{Survey, survey};
 pub use endpoint::{Endpoint, Wait};
 pub use error::{Error, ErrorKind, Result};
-pub use memory::{Access, LocalBuffer, Memory, Pages, Registration, RemoteKey, RemoteKey as Window};
+pub use memory::{Access, LocalBuffer, Memory, Pages, Registration, RemoteKey};
 pub use operation::{Completion, Operation, Peer, SIGNAL, Target};
 pub use options::Options;
 pub use provider::ProviderInfo;

@@ -3,7 +3,7 @@
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use crate::element::{Element, Op};
-use crate::span::{ConstSpan, Span};
+use crate::span::{Bulk, ConstSpan, Span};
 use crate::with_dtype;
 use crate::{DType, Result, bail};
 
@@ -130,7 +130,7 @@ impl Reduction {
             DType::F64 => float.to_word(),
             _ => integer,
         };
-        with_dtype!(self.dtype, T => data.cells::<T>()?.iter().for_each(|cell| cell.set(T::from_word(word))));
+        with_dtype!(self.dtype, T => data.elements::<T>()?.set_all(T::from_word(word)));
         Ok(())
     }
 }
@@ -254,7 +254,7 @@ mod tests {
             reduction.combine(kept, left, kept).unwrap();
             with_dtype!(dtype, T => {
                 let same = |a: T, b: T| a == b || (a.partial_cmp(&a).is_none() && b.partial_cmp(&b).is_none());
-                let [result, kept, left, right] = [result, kept, left, right].map(|span| span.cells::<T>().unwrap());
+                let [result, kept, left, right] = [result, kept, left, right].map(|span| span.elements::<T>().unwrap());
                 for index in 0..left.len() {
                     prop_assert!(same(result[index].get(), left[index].get().combine(reduction.op, right[index].get())));
                     prop_assert!(same(kept[index].get(), left[index].get()));

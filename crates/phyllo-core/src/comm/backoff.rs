@@ -16,8 +16,8 @@ const SLEEP_STEP: Duration = Duration::from_micros(125);
 const SPINS_PER_CLOCK_READ: u32 = 16;
 
 /// How long the progress thread goes on polling after its last work, before it sleeps.
-pub fn polling_window(uses_fabric: bool, main_thread_waits: bool, oversubscribed: bool) -> Duration {
-    Duration::from_micros(match (uses_fabric, main_thread_waits) {
+pub fn polling_window(uses_network: bool, main_thread_waits: bool, oversubscribed: bool) -> Duration {
+    Duration::from_micros(match (uses_network, main_thread_waits) {
         _ if oversubscribed => 0,
         // Requests come in bursts, and waking again costs about this much.
         (false, _) => 50,

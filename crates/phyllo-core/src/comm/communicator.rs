@@ -58,11 +58,6 @@ impl Comm {
         })
     }
 
-    #[inline]
-    pub fn registers(&self) -> &[Cell<u64>] {
-        &self.exchange.get().cells().expect("a block is aligned")[..16]
-    }
-
     /// From here on, a peer that goes is no failure.
     pub fn mark_finishing(&self) {
         self.engine.finishing.store(true, SeqCst);

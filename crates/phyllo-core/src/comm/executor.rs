@@ -166,7 +166,7 @@ impl Executor {
                 task.awaiting.set(Awaiting::Waker);
                 if let Poll::Ready(result) = future.as_mut().poll(&mut Context::from_waker(waker)) {
                     // The task may leave frames in a backlog, which a sleeping progress thread would never see.
-                    if host.uses_fabric || task.advanced.get() {
+                    if host.uses_network || task.advanced.get() {
                         engine.renew_lease();
                     }
                     return result.map(|()| Step::Done);

@@ -9,7 +9,7 @@ use crate::memory::window::{Part, Window};
 pub fn describe(comm: &Comm, window: &Window, required: bool) -> Result<Part> {
     let block = window.own_block()?;
     let part = Part::new(comm.host.pe, block);
-    if !comm.host.uses_fabric {
+    if !comm.host.uses_network {
         return Ok(part);
     }
     let exposed = comm.queues().fabric()?.expose(block);

@@ -1,6 +1,6 @@
 //! Transfers and atomics as the fabric's own operations: RDMA.
 
-use phyllo_fabric::{Registration, Window};
+use phyllo_fabric::{Registration, RemoteKey};
 use phyllo_kernels::element::{Atomic, Op};
 use phyllo_kernels::span::Span;
 use phyllo_kernels::strided::Shape;
@@ -9,7 +9,7 @@ use super::transfer::{Direction, Transfer};
 use crate::Result;
 use crate::comm::Comm;
 use crate::memory::window::Part;
-use crate::transport::ofi::{Fabric, Ticket, Work, atomics, span_of};
+use crate::transport::ofi::{CompletionFlag, Fabric, Work, atomics, span_of};
 
 /// One operation reaches one range of the target. If its blocks are smaller than this, requests are faster.
 const MIN_STRIDED_BLOCK: usize = 8 << 10;
@@ -32,7 +32,7 @@ pub struct Pieces<'a> {
 
 /// A read or write in flight.
 pub struct Piece<'a> {
-    ticket: Ticket,
+    flag: CompletionFlag,
     /// For a read into a bounce buffer.
     to_unpack: Option<(Registration, Transfer<'a>)>,
 }
@@ -75,29 +75,29 @@ impl<'a> Pieces<'a> {
             }
             Ok(Work::Write(window, offset, memory, range))
         };
-        let ticket = start(comm, transfer.target.pe, prepare).await?;
-        Ok(Piece { ticket, to_unpack })
+        let flag = start(comm, transfer.target.pe, prepare).await?;
+        Ok(Piece { flag, to_unpack })
     }
 }
 
 impl Piece<'_> {
     pub async fn finish(&self, comm: &Comm) -> Result<()> {
-        completion(comm, &self.ticket).await?;
+        completion(comm, &self.flag).await?;
         self.to_unpack.as_ref().map_or(Ok(()), |(buffer, transfer)| transfer.unpack(comm, *span_of(buffer)))
     }
 }
 
-fn window(part: Part) -> Window {
-    Window { base: part.address, key: part.key }
+fn window(part: Part) -> RemoteKey {
+    RemoteKey { base: part.address, key: part.key }
 }
 
 /// Waits for room in the fabric's queue, and then starts what `prepare` gives.
-async fn start(comm: &Comm, pe: u32, mut prepare: impl FnMut(&mut Fabric) -> Result<Work>) -> Result<Ticket> {
+async fn start(comm: &Comm, pe: u32, mut prepare: impl FnMut(&mut Fabric) -> Result<Work>) -> Result<CompletionFlag> {
     comm.until(|| comm.queues().start_on_fabric(pe, &mut prepare)).await
 }
 
-async fn completion(comm: &Comm, ticket: &Ticket) -> Result<u64> {
-    comm.until(|| Ok(ticket.get().copied())).await
+async fn completion(comm: &Comm, flag: &CompletionFlag) -> Result<u64> {
+    comm.until(|| Ok(flag.get().copied())).await
 }
 
 /// A network card's atomics do not exclude the CPU's, so this is the same on all PEs, the target included.

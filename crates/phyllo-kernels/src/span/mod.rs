@@ -7,7 +7,6 @@ mod const_span;
 mod copy;
 mod volatile;
 
-use std::cell::Cell;
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
@@ -101,18 +100,6 @@ impl<'a> Span<'a> {
         unsafe { self.start().write_bytes(0, self.len()) };
     }
 
-    #[inline]
-    pub fn with_bytes<R>(self, reader: impl FnOnce(&[u8]) -> R) -> R {
-        // SAFETY: none. This goes once its callers have moved.
-        reader(unsafe { self.assume_unchanged() })
-    }
-
-    #[inline]
-    pub fn cells<T: Pod>(self) -> Result<&'a [Cell<T>]> {
-        // SAFETY: none. This goes once its callers have moved.
-        self.typed().map(|cells| unsafe { cells.as_ref() })
-    }
-
     /// The whole elements in the span.
     #[inline]
     pub fn elements<T: Pod>(self) -> Result<&'a [Volatile<T>]> {
@@ -129,16 +116,6 @@ impl<'a> Span<'a> {
     #[inline]
     pub fn atom<A: Atom>(self, offset: usize) -> Result<&'a A> {
         Ok(&self.slice(offset, size_of::<A>())?.atoms()?[0])
-    }
-
-    /// The whole elements as an ordinary slice, for a protocol that excludes everybody else.
-    ///
-    /// # Safety
-    /// Nothing else reads or writes them while the slice is in use, whatever the user's program does.
-    #[inline]
-    pub unsafe fn assume_exclusive<T: Pod>(self) -> Result<&'a mut [T]> {
-        // SAFETY: every bit pattern is a `T`, and the caller excludes all other access.
-        self.typed().map(|mut elements| unsafe { elements.as_mut() })
     }
 
     /// An aligned pointer to the whole `T`s in the span.

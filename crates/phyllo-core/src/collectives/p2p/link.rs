@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use phyllo_fabric::Window;
+use phyllo_fabric::RemoteKey;
 use phyllo_kernels::span::{ConstSpan, Span};
 
 use super::buffer::Buffer;
@@ -65,7 +65,7 @@ impl Link {
     }
 
     /// Opens a block to remote writes. None past the limit on locked memory.
-    pub fn expose(&self, block: &Block) -> Result<Option<Window>> {
+    pub fn expose(&self, block: &Block) -> Result<Option<RemoteKey>> {
         Ok(self.comm.queues().fabric()?.expose(block).ok())
     }
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use phyllo_fabric::Window;
+use phyllo_fabric::RemoteKey;
 use rustc_hash::FxHashMap;
 
 use super::link::Link;
@@ -30,12 +30,12 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn new(Window { base, key }: Window, offset: usize) -> Destination {
+    pub fn new(RemoteKey { base, key }: RemoteKey, offset: usize) -> Destination {
         Destination { base, key, offset: offset as u64, signal: next_id() }
     }
 
-    pub fn window(self) -> Option<Window> {
-        (self.signal != 0).then_some(Window { base: self.base, key: self.key })
+    pub fn window(self) -> Option<RemoteKey> {
+        (self.signal != 0).then_some(RemoteKey { base: self.base, key: self.key })
     }
 }
 

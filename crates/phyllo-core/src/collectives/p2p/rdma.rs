@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use phyllo_fabric::{Registration, Window};
+use phyllo_fabric::{Registration, RemoteKey};
 use phyllo_kernels::reduce::Side;
 
 use super::buffer::Buffer;
@@ -20,7 +20,7 @@ use super::ranges::front;
 use crate::Result;
 use crate::collectives::check::corrupt;
 use crate::memory::heap::Block;
-use crate::transport::ofi::{Fabric, PIECE_BYTES, Ticket, Work, span_of};
+use crate::transport::ofi::{CompletionFlag, Fabric, PIECE_BYTES, Work, span_of};
 
 /// How many pieces a transfer may have cleared, and how many it may be writing.
 const IN_FLIGHT: usize = 4;
@@ -33,7 +33,7 @@ pub type Reusable = Vec<(Range<usize>, Buffer<'static>)>;
 #[derive(Default)]
 pub struct Shared {
     /// The receive pool: registered scratch with a slot for each piece. The inner None says that registering failed.
-    pool: Option<Option<(Arc<Block>, Window)>>,
+    pool: Option<Option<(Arc<Block>, RemoteKey)>>,
     cleared: [bool; IN_FLIGHT],
     writing: usize,
     /// Only one flow copies a piece ahead of its clear-to-send, which bounds the send buffers.
@@ -48,7 +48,7 @@ impl Shared {
         Shared { inherited, ..Shared::default() }
     }
 
-    fn pool(&mut self, link: &Link) -> Result<Option<(Arc<Block>, Window)>> {
+    fn pool(&mut self, link: &Link) -> Result<Option<(Arc<Block>, RemoteKey)>> {
         if self.pool.is_none() {
             let block = link.take_scratch(IN_FLIGHT * PIECE_BYTES)?;
             self.pool = Some(link.expose(&block)?.map(|window| (block, window)));
@@ -176,7 +176,7 @@ impl Receiver {
 pub struct Sender {
     /// The first piece, copied while its clear-to-send is on the way.
     staged: Option<Staged>,
-    writes: VecDeque<Ticket>,
+    writes: VecDeque<CompletionFlag>,
     /// Whether the receiver has asked for frames.
     declined: bool,
 }
@@ -194,7 +194,7 @@ impl Sender {
         preposted: &mut Preposted,
     ) -> Result<Option<usize>> {
         let link = ends.link;
-        if self.writes.front().is_some_and(|ticket| ticket.get().is_some()) {
+        if self.writes.front().is_some_and(|flag| flag.get().is_some()) {
             self.writes.pop_front();
             shared.writing -= 1;
             if !link.comm.queues().fabric()?.has_signals() {
@@ -240,8 +240,8 @@ impl Sender {
             })
         };
         // There was room, so only a world that has failed refuses the write, and that ends the task.
-        if let Some(ticket) = queues.start_on_fabric(flow.pe, write)? {
-            self.writes.push_back(ticket);
+        if let Some(flag) = queues.start_on_fabric(flow.pe, write)? {
+            self.writes.push_back(flag);
             shared.writing += 1;
             flow.range.start = piece.end;
         }

@@ -80,7 +80,7 @@ impl<'a> ProgressThread<'a> {
             (self.wake)();
             return Ok(());
         }
-        self.affinity.share_main_cores(engine.host.uses_fabric && engine.main_thread_is(MainThread::AwaitsEvent));
+        self.affinity.share_main_cores(engine.host.uses_network && engine.main_thread_is(MainThread::AwaitsEvent));
         if findings.wait == WaitOn::Nothing { self.spin(now) } else { self.sleep(findings, now) }
     }
 
@@ -107,11 +107,11 @@ impl<'a> ProgressThread<'a> {
         let after = Instant::now();
         if worked {
             self.activity.note_work(after);
-        } else if host.uses_fabric {
+        } else if host.uses_network {
             self.activity.note_poll(now, after);
         }
         let awaits_event = engine.main_thread_is(MainThread::AwaitsEvent);
-        let window = polling_window(host.uses_fabric, awaits_event, host.oversubscribed);
+        let window = polling_window(host.uses_network, awaits_event, host.oversubscribed);
         let wait = if worked || self.activity.idle(after) < window { WaitOn::Nothing } else { queues.prepare_wait() };
 
         // These tests come after `prepare_wait`, in which the provider may carry out a peer's write.
@@ -150,7 +150,7 @@ impl<'a> ProgressThread<'a> {
         let timeouts = [
             self.ignores_lease.then_some(LEASE_TERM),
             needs_polling.then(|| interval.min(LONGEST_SLEEP)),
-            watches_memory.then(|| if host.uses_fabric { interval.min(LONGEST_WATCH) } else { LONGEST_WATCH }),
+            watches_memory.then(|| if host.uses_network { interval.min(LONGEST_WATCH) } else { LONGEST_WATCH }),
             (watches_memory && !host.own().is_watching()).then_some(WATCH_INTERVAL),
         ];
         let completions = match findings.wait {
@@ -163,7 +163,7 @@ impl<'a> ProgressThread<'a> {
         self.last_peer_check = Instant::now();
         self.activity.note_pause();
         // Where the provider has no descriptor, a local peer's ring is the only sign of its RMA.
-        if completed || (host.uses_fabric && !host.own().is_armed()) {
+        if completed || (host.uses_network && !host.own().is_armed()) {
             self.activity.note_work(self.last_peer_check);
         }
         Ok(())

@@ -33,7 +33,7 @@ impl Threads {
                 Err(failure) => departure::fail(engine, &failure, &*wake),
             }
         })?;
-        if threads.engine.host.uses_fabric {
+        if threads.engine.host.uses_network {
             threads.spawn("phyllo-beat", |engine| {
                 repeat(engine, || beat(engine)).unwrap_or_else(|failure| engine.queues.lock().fail(failure))
             })?;

@@ -20,7 +20,7 @@ use self::requests::{Job, Requests};
 use self::transports::Transports;
 use super::service::{Service, port};
 use crate::memory::host::Host;
-use crate::transport::ofi::{Fabric, Ticket, Work, decode_notice, encode_notice};
+use crate::transport::ofi::{CompletionFlag, Fabric, Work, decode_notice, encode_notice};
 use crate::transport::{MAX_BODY, Tag, Transport, VirtualChannel, WaitOn};
 use crate::{Error, Kind, Result, bail};
 
@@ -117,7 +117,7 @@ impl Queues {
         &mut self,
         pe: u32,
         prepare: impl FnOnce(&mut Fabric) -> Result<Work>,
-    ) -> Result<Option<Ticket>> {
+    ) -> Result<Option<CompletionFlag>> {
         if self.failure.is_some() || !self.fabric()?.has_room(pe) {
             return Ok(None);
         }
@@ -127,8 +127,8 @@ impl Queues {
             _ => 8,
         };
         self.count(pe, bytes);
-        let ticket = self.fabric()?.start(pe, work);
-        Ok(self.or_fail(ticket))
+        let flag = self.fabric()?.start(pe, work);
+        Ok(self.or_fail(flag))
     }
 
     /// Drives the transports, routes the frames that have come, and retries the backlogs. It runs no service.
@@ -230,7 +230,7 @@ impl Queues {
     /// Copies batches of messages to `inbox`, each after two u32s (source and length) and padded to 8 bytes.
     /// Returns the bytes used.
     pub(super) fn take_messages(&mut self, inbox: Span<'_>) -> usize {
-        let (mut end, both) = (0, self.host.uses_fabric && self.host.local_peers().len() > 1);
+        let (mut end, both) = (0, self.host.uses_network && self.host.local_peers().len() > 1);
         let taken = self.transports.take_messages(|from_fabric, source, body| {
             // Local peers leave room for the fabric, so that they cannot starve it.
             let limit = if both && !from_fabric { inbox.len() / 2 } else { inbox.len() };

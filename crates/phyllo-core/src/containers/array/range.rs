@@ -94,7 +94,7 @@ pub async fn transfer<'a>(
 ) -> Result<()> {
     let width = slice.dtype().width();
     let word = if raced && slice.array.kind == ArrayKind::Atomic { width } else { 1 };
-    let piece_bytes = if slice.comm.host.uses_fabric && word == 1 { FABRIC_PIECE_BYTES } else { MAX_DATA };
+    let piece_bytes = if slice.comm.host.uses_network && word == 1 { FABRIC_PIECE_BYTES } else { MAX_DATA };
     let mut pieces = Pieces::new(slice, piece_bytes, MAX_DATA);
     while let Some((part, shape)) = pieces.next(access).await? {
         let (target, shape) = (slice.parts()[part], shape.in_bytes(width));

@@ -20,7 +20,7 @@ pub struct Host {
     /// For each PE of the job, the lowest PE of its host.
     pub leaders: Vec<u32>,
     /// False if all PEs of the job reach each other by mapped memory.
-    pub uses_fabric: bool,
+    pub uses_network: bool,
     /// Whether more PEs share this one's cores than there are cores.
     pub oversubscribed: bool,
     /// Random for each world, and the same on all its PEs. It tells the job's traffic from a stranger's.
@@ -67,7 +67,7 @@ impl Host {
         let host = Host {
             pe,
             leaders,
-            uses_fabric: members.len() < infos.len() || !maps_others,
+            uses_network: members.len() < infos.len() || !maps_others,
             oversubscribed: infos.iter().filter(|info| info.shares_cores_with(own)).count() > own.cores.into(),
             token: infos[0].nonce,
             local_peers,

@@ -12,7 +12,7 @@ use super::address::{self, AddressTable};
 use super::heartbeat::{self, Heartbeats};
 use super::links::{Arrival, Links};
 use super::open::LocalEndpoint;
-use super::queue::{Queue, Ticket, Work};
+use super::queue::{CompletionFlag, Queue, Work};
 use super::registration::{self, LARGE_PIECE_BYTES, PIECE_BYTES, Pool, local_error, span_of};
 use super::wire::{self, CONTROL, FAILURE, FRAME_BYTES, HEADER, Header, encode_notice};
 use crate::memory::heap::Block;
@@ -44,7 +44,7 @@ pub struct Fabric {
     /// Whether an operation has completed since the last `poll`.
     unreported: bool,
     /// The sends of `announce`.
-    notices: Vec<Ticket>,
+    notices: Vec<CompletionFlag>,
 }
 
 impl Fabric {
@@ -117,14 +117,14 @@ impl Fabric {
     }
 
     /// Starts a read, a write or an atomic, after `has_room`.
-    pub fn start(&mut self, pe: u32, work: Work) -> Result<Ticket> {
-        let ticket = Ticket::default();
+    pub fn start(&mut self, pe: u32, work: Work) -> Result<CompletionFlag> {
+        let flag = CompletionFlag::default();
         // With a link, the peer is watched by heartbeats.
         self.links.link(pe);
-        self.queue.submit(pe, work, Some(ticket.clone())).map(|()| ticket)
+        self.queue.submit(pe, work, Some(flag.clone())).map(|()| flag)
     }
 
-    /// Whether a read, write or atomic is under way whose ticket has been dropped.
+    /// Whether a read, write or atomic is under way whose completion flag has been dropped.
     pub fn has_abandoned(&self) -> bool {
         self.queue.has_abandoned()
     }
@@ -174,17 +174,17 @@ impl Fabric {
         self.finish();
         let (own, notice) = (self.host.pe, encode_notice(failure));
         for pe in self.links.contacts.clone().into_iter().filter(|pe| *pe != own && !failure.pes.contains(pe)) {
-            let (header, ticket) = (self.links.header(pe, FAILURE), Ticket::default());
+            let (header, flag) = (self.links.header(pe, FAILURE), CompletionFlag::default());
             // A PE that cannot be told finds out by its own heartbeats.
-            if self.send(pe, header, (&notice).into(), Some(ticket.clone())).is_ok() {
-                self.notices.push(ticket);
+            if self.send(pe, header, (&notice).into(), Some(flag.clone())).is_ok() {
+                self.notices.push(flag);
             }
         }
     }
 
     /// Drives the sends that `announce` began. False once all have completed or failed.
     pub fn is_announcing(&mut self) -> bool {
-        self.drive().is_ok() && self.notices.iter().any(|ticket| Arc::strong_count(ticket) > 1)
+        self.drive().is_ok() && self.notices.iter().any(|flag| Arc::strong_count(flag) > 1)
     }
 
     fn drive(&mut self) -> Result<()> {
@@ -192,11 +192,11 @@ impl Fabric {
         Ok(())
     }
 
-    fn send(&mut self, pe: u32, header: Header, body: ConstSpan<'_>, ticket: Option<Ticket>) -> Result<()> {
+    fn send(&mut self, pe: u32, header: Header, body: ConstSpan<'_>, flag: Option<CompletionFlag>) -> Result<()> {
         let buffer = self.buffer(HEADER + body.len())?;
         span_of(&buffer).write(0, bytemuck::bytes_of(&header))?;
         span_of(&buffer).write(HEADER, body)?;
-        self.queue.submit(pe, Work::Send(buffer, HEADER + body.len()), ticket)
+        self.queue.submit(pe, Work::Send(buffer, HEADER + body.len()), flag)
     }
 
     fn send_control(&mut self, pe: u32) -> Result<()> {

@@ -13,6 +13,6 @@ mod wire;
 
 pub use self::fabric::Fabric;
 pub use self::open::{FabricSettings, LocalEndpoint};
-pub use self::queue::{Ticket, Work};
+pub use self::queue::{CompletionFlag, Work};
 pub use self::registration::{PIECE_BYTES, span_of};
 pub use self::wire::{decode_notice, encode_notice};

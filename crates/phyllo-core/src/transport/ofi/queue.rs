@@ -19,8 +19,8 @@ const MAX_IN_FLIGHT: usize = 192;
 /// A signal's number has at most this many bits. It travels XORed with the job's token, so a stranger's has more.
 const SIGNAL_BITS: u32 = 48;
 
-/// An operation's completion handle. It is set once the operation is done: for an atomic, to the previous value.
-pub type Ticket = Arc<OnceLock<u64>>;
+/// Set once its operation has completed: for an atomic, to the previous value.
+pub type CompletionFlag = Arc<OnceLock<u64>>;
 
 /// A work request. RMA names the remote memory and a byte offset in it, then the local memory and a range of that.
 pub enum Work {
@@ -38,7 +38,7 @@ pub enum Work {
 struct InFlight {
     pe: u32,
     work: Work,
-    ticket: Option<Ticket>,
+    flag: Option<CompletionFlag>,
     /// Heartbeat ticks for which the provider has refused it.
     age: u32,
 }
@@ -99,7 +99,7 @@ impl Queue {
     }
 
     /// Takes the work even if the provider has no room now. Callers with bulk to send ask `has_room` first.
-    pub fn submit(&mut self, pe: u32, work: Work, ticket: Option<Ticket>) -> Result<()> {
+    pub fn submit(&mut self, pe: u32, work: Work, flag: Option<CompletionFlag>) -> Result<()> {
         if !matches!(work, Work::Receive(_)) {
             self.busy[pe as usize] += 1;
             self.total += 1;
@@ -108,7 +108,7 @@ impl Queue {
             self.in_flight.push(None);
             self.in_flight.len() - 1
         });
-        self.in_flight[id] = Some(InFlight { pe, work, ticket, age: 0 });
+        self.in_flight[id] = Some(InFlight { pe, work, flag, age: 0 });
         if !self.post(id)? {
             self.refused.push(id);
         }
@@ -184,7 +184,7 @@ impl Queue {
                 .extend(result.map(|data| data ^ self.host.token).ok().filter(|number| number >> SIGNAL_BITS == 0));
             return Ok(());
         }
-        let InFlight { pe, work, ticket, .. } = self.in_flight[id].take().expect("the id is in use");
+        let InFlight { pe, work, flag, .. } = self.in_flight[id].take().expect("the id is in use");
         self.free_ids.push(id);
         let is_receive = matches!(work, Work::Receive(_));
         if !is_receive {
@@ -194,7 +194,7 @@ impl Queue {
         let own = self.host.pe;
         match (result, work) {
             (Ok(length), Work::Receive(buffer)) => self.arrived.push_back((buffer, length as usize)),
-            (Ok(value), _) => drop(ticket.map(|ticket| ticket.set(value))),
+            (Ok(value), _) => drop(flag.map(|flag| flag.set(value))),
             (Err(cause), Work::Receive(buffer)) if self.is_from_stranger(&buffer, cause.kind) => {
                 self.arrived.push_back((buffer, 0))
             }
@@ -231,8 +231,8 @@ impl Queue {
     }
 
     pub fn has_abandoned(&self) -> bool {
-        let mut tickets = self.in_flight.iter().flatten().filter_map(|operation| operation.ticket.as_ref());
-        tickets.any(|ticket| Arc::strong_count(ticket) == 1)
+        let mut flags = self.in_flight.iter().flatten().filter_map(|operation| operation.flag.as_ref());
+        flags.any(|flag| Arc::strong_count(flag) == 1)
     }
 
     pub fn is_idle(&self) -> bool {

@@ -11,9 +11,9 @@ use phyllo_kernels::span::{ConstSpan, Span};
 use self::ring::{Head, Ring};
 use super::frame::{Frame, MAX_BODY, Storage, Tag, VirtualChannel};
 use super::interface::{Transport, WaitOn};
-use crate::Result;
 use crate::memory::heap::Mapping;
 use crate::memory::host::{CONTROL_BYTES, Host, LocalPeer};
+use crate::{Result, bail};
 
 /// The room for each ring, which holds the largest.
 const RING_STRIDE: usize = 576 << 10;
@@ -172,8 +172,11 @@ impl Transport for Shm {
 
     #[inline]
     fn release(&mut self, frame: Frame) -> Result<()> {
-        let sender = self.senders.iter_mut().find(|sender| sender.pe == frame.source);
-        let (rank, head) = sender.and_then(|sender| Some((sender.rank, sender.lent.take()?))).expect("it is on loan");
+        let is_lent = |sender: &&mut Sender| sender.pe == frame.source && matches!(frame.storage, Storage::Ring { .. });
+        let loan = self.senders.iter_mut().find(is_lent).and_then(|sender| Some((sender.rank, sender.lent.take()?)));
+        let Some((rank, head)) = loan else {
+            bail!(Communication, "a corrupt frame claims to come from the local PE {}", frame.source);
+        };
         self.ring(self.host.own(), rank, VirtualChannel::Native).map(|ring| ring.consume(head))
     }
 

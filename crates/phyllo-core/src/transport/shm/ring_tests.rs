@@ -96,25 +96,25 @@ proptest! {
     }
 }
 
-/// Makes the accesses of one kind to the words in one range `Relaxed`.
+/// Makes the accesses with this ordering to the word at this offset `Relaxed`. `SLOTS_AT` stands for every stamp.
 type Weakening = Option<(Ordering, usize)>;
 
-/// A ring of two slots and two lines for bodies. loom fails if accesses to a line of data are not ordered.
-struct Model {
+/// A ring of `SLOTS` slots and two lines for bodies. loom fails if accesses to a line of data are not ordered.
+struct Model<const SLOTS: u32> {
     words: Vec<AtomicU32>,
     lines: Vec<UnsafeCell<[u8; LINE]>>,
     weakening: Weakening,
 }
 
 // SAFETY: loom runs one thread at a time, and checks every access to the cells.
-unsafe impl Sync for Model {}
+unsafe impl<const SLOTS: u32> Sync for Model<SLOTS> {}
 
-impl Model {
-    const LINES: usize = SLOTS_AT / LINE + 4;
+impl<const SLOTS: u32> Model<SLOTS> {
+    const LINES: usize = SLOTS_AT / LINE + SLOTS as usize + 2;
 
-    fn new(weakening: Weakening) -> Model {
-        let words = (0..4 * Model::LINES).map(|_| AtomicU32::new(0)).collect();
-        Model { words, lines: (0..Model::LINES).map(|_| UnsafeCell::new([0; LINE])).collect(), weakening }
+    fn new(weakening: Weakening) -> Self {
+        let words = (0..4 * Self::LINES).map(|_| AtomicU32::new(0)).collect();
+        Model { words, lines: (0..Self::LINES).map(|_| UnsafeCell::new([0; LINE])).collect(), weakening }
     }
 
     /// The ring's words all lie in the first 16 bytes of a line.
@@ -124,11 +124,11 @@ impl Model {
     }
 }
 
-impl RingMemory for &Model {
-    const SLOTS: u32 = 2;
+impl<const SLOTS: u32> RingMemory for &Model<SLOTS> {
+    const SLOTS: u32 = SLOTS;
 
     fn bytes(self) -> usize {
-        Model::LINES * LINE
+        self.lines.len() * LINE
     }
 
     fn load_word(self, offset: usize, order: Ordering) -> u32 {
@@ -156,10 +156,10 @@ impl RingMemory for &Model {
 
 /// Explores every execution in which a writer pushes frames of these lengths while a reader takes them. Neither end
 /// spins: each stops when it would have to wait, and the reader takes what is left at the end.
-fn explore(lengths: [usize; 3], weakening: Weakening) {
+fn explore<const SLOTS: u32>(lengths: [usize; 3], weakening: Weakening) {
     loom::model(move || {
         let frames = (0..).zip(lengths).map(|(step, length)| (step, vec![step as u8 + 1; length]));
-        let (frames, model) = (Vec::from_iter(frames), std::sync::Arc::new(Model::new(weakening)));
+        let (frames, model) = (Vec::from_iter(frames), std::sync::Arc::new(Model::<SLOTS>::new(weakening)));
         let (to_send, shared) = (frames.clone(), model.clone());
         let writer = loom::thread::spawn(move || {
             to_send.iter().take_while(|(step, body)| push(Ring(&*shared), *step, body)).count()
@@ -171,23 +171,30 @@ fn explore(lengths: [usize; 3], weakening: Weakening) {
     });
 }
 
-/// The third frame reuses the first one's slot.
-const SHORT: [usize; 3] = [8, 48, 8];
-/// The third frame reuses the first one's line for bodies too.
-const LONG: [usize; 3] = [LINE, 49, LINE];
+/// The third frame waits for the first one's slot.
+fn reuse_a_slot(weakening: Weakening) {
+    explore::<2>([8, 48, 8], weakening);
+}
 
-#[test]
-fn no_execution_races_or_loses_a_frame() {
-    for lengths in [SHORT, LONG, [LINE, 8, LINE], [8, LINE, LINE]] {
-        explore(lengths, None);
-    }
+/// The third frame has a free slot, but waits for the first one's line in the ring of bodies.
+fn reuse_a_line(weakening: Weakening) {
+    explore::<4>([LINE, 49, LINE], weakening);
 }
 
 #[test]
-fn the_model_finds_a_race_if_an_ordering_is_weakened() {
-    for offset in [SLOTS_AT, CONSUMED_AT] {
+fn no_execution_races_or_loses_a_frame() {
+    reuse_a_slot(None);
+    reuse_a_line(None);
+    explore::<2>([LINE, 8, LINE], None);
+}
+
+#[test]
+fn the_model_finds_a_race_if_any_ordering_is_weakened() {
+    let runs: [(fn(Weakening), _); 3] =
+        [(reuse_a_slot, SLOTS_AT), (reuse_a_slot, CONSUMED_AT), (reuse_a_line, CONSUMED_AT + 4)];
+    for (run, offset) in runs {
         for order in [Ordering::Acquire, Ordering::Release] {
-            let panic = std::panic::catch_unwind(|| explore(SHORT, Some((order, offset)))).unwrap_err();
+            let panic = std::panic::catch_unwind(|| run(Some((order, offset)))).unwrap_err();
             assert!(panic.downcast_ref::<String>().unwrap().contains("Causality violation"), "{order:?} at {offset}");
         }
     }
