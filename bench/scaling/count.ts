@@ -21,7 +21,7 @@ const counts: Counts = { traffic: [], memory: { idle, connected: await most(resi
 
 for (const { prepare } of operations) {
   const call = prepare(world);
-  // A first call also sets up what later ones reuse, such as standing grants.
+  // A first call also sets up what later ones reuse, such as pre-posted buffers.
   await call();
   await world.barrier();
   const before = world.stats();

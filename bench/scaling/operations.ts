@@ -20,7 +20,7 @@ export interface Operation {
 }
 
 const FRAME = 64 * KiB;
-const HEADER = 16;
+const SIGNATURE = 16;
 const PIECE = 512 * KiB;
 /** Names the source, target and length of a part. */
 const LABEL = 16;
@@ -37,29 +37,29 @@ const total = (...costs: Cost[]): Cost => ({
 
 const inFrames = (bytes: number): Cost => ({ rounds: 1, frames: Math.ceil(bytes / FRAME), bytes });
 
-/** Each side writes a large block in pieces. No partner gets more than two here, so their grants are standing ones. */
+/** Each side writes a large block in pieces. No partner gets more than two here, so all go to pre-posted buffers. */
 const swapBlocks = (bytes: number): Cost =>
   bytes <= FRAME ? inFrames(bytes) : { rounds: 1, frames: Math.ceil(bytes / PIECE), bytes };
 
 /** One exchange at each level of the tree, from the bottom up, of `bytesAt(level)`. */
-function climb(pes: number, bytesAt: (level: number) => number, exchange = inFrames): Cost {
+function eachLevel(pes: number, bytesAt: (level: number) => number, exchange = inFrames): Cost {
   return total(...Array.from({ length: Math.ceil(Math.log2(pes)) }, (_, level) => exchange(bytesAt(level))));
 }
 
-const agree = (pes: number, payload = 0) => climb(pes, () => HEADER + payload);
-/** A wave of a barrier, or an allreduce of up to 32 bytes, always fills one cache line. */
-const wave = (pes: number) => agree(pes, 32);
-const gatherAll = (pes: number, part: number) => climb(pes, (level) => HEADER + (LABEL + part) * 2 ** level);
+const agree = (pes: number, payload = 0) => eachLevel(pes, () => SIGNATURE + payload);
+/** A round of termination detection sums two f64s. */
+const barrier = (pes: number) => agree(pes, 16);
+const gatherAll = (pes: number, part: number) => eachLevel(pes, (level) => SIGNATURE + (LABEL + part) * 2 ** level);
 /** A reduce-scatter, or the allgather that mirrors it. */
-const halve = (pes: number, bytes: number) => climb(pes, (level) => bytes / 2 ** (level + 1), swapBlocks);
+const halve = (pes: number, bytes: number) => eachLevel(pes, (level) => bytes / 2 ** (level + 1), swapBlocks);
 const allreduce = (pes: number, bytes: number) => total(agree(pes), halve(pes, bytes), halve(pes, bytes));
 
 /** A small part from each PE to each, of which half cross at every level. */
 function route(pes: number, part: number): Cost {
-  if (pes <= UNROUTED) return climb(pes, (level) => HEADER + (LABEL + part) * pes * 2 ** level);
+  if (pes <= UNROUTED) return eachLevel(pes, (level) => SIGNATURE + (LABEL + part) * pes * 2 ** level);
   return total(
     agree(pes),
-    climb(pes, () => ((LABEL + part) * pes) / 2),
+    eachLevel(pes, () => ((LABEL + part) * pes) / 2),
   );
 }
 
@@ -73,8 +73,8 @@ function direct(pes: number, part: number): Cost {
 const vector = new Float32Array(MiB / 4);
 
 export const operations: Operation[] = [
-  { name: "barrier", prepare: (world) => () => world.barrier(), model: wave },
-  { name: "allreduce, 8 B", prepare: (world) => () => world.allreduce(1), model: wave },
+  { name: "barrier", prepare: (world) => () => world.barrier(), model: barrier },
+  { name: "allreduce, 8 B", prepare: (world) => () => world.allreduce(1), model: (pes) => agree(pes, 8) },
   { name: "allreduce, 1 MiB", prepare: (world) => () => world.allreduce(vector), model: (pes) => allreduce(pes, MiB) },
   {
     name: "broadcastInto, 1 MiB (a bound)",
@@ -93,7 +93,7 @@ export const operations: Operation[] = [
     model: (pes) =>
       total(
         agree(pes),
-        climb(pes, () => MiB, swapBlocks),
+        eachLevel(pes, () => MiB, swapBlocks),
       ),
   },
   {
@@ -114,6 +114,6 @@ export const operations: Operation[] = [
   {
     name: "Region.create",
     prepare: (world) => () => Region.create(world, "u8", 8),
-    model: (pes) => total(agree(pes), gatherAll(pes, DESCRIPTION), wave(pes)),
+    model: (pes) => total(agree(pes), gatherAll(pes, DESCRIPTION), barrier(pes)),
   },
 ];
