@@ -1,18 +1,11 @@
 // A part that is one large typed array is not serialized, which would cost two more copies. A stand-in goes in its
 // place, and its elements follow, from the sender's array straight into the receiver's new one.
-import {
-  type AnyElements,
-  DTYPES,
-  type Elements,
-  type ElementType,
-  elementType,
-  elementTypeOf,
-} from "../base/dtype.ts";
+import { type AnyElements, DTYPES, type ElementType, elementType, elementTypeOf } from "../base/dtype.ts";
 import { type HandleRef, hasProperties, PACK, registerHandleType } from "../codec/index.ts";
 import { native } from "../native/index.ts";
 import { newArray } from "./buffers.ts";
 import { broadcastInto } from "./reductions.ts";
-import type { Stepper } from "./stepper.ts";
+import type { Soon, Stepper } from "./stepper.ts";
 
 /** Each large array takes a round of its own, so the threshold rises with the size of the team. */
 const LARGE_BYTES = 8 << 10;
@@ -21,13 +14,14 @@ const LARGE_BYTES_A_MEMBER = 2 << 10;
 const HANDLE_TYPE = 100;
 const NOTHING = new Uint8Array(0);
 
-/** By PE, the arrays that this member sends after their stand-ins. It may have holes. */
-export type LargeArrays = (AnyElements | undefined)[];
+/** By PE. It may have holes. */
+export type StandIns = (StandIn | undefined)[];
 
 export class StandIn {
   constructor(
     readonly type: ElementType,
     readonly length: number,
+    public array?: AnyElements,
   ) {}
 
   [PACK](): HandleRef {
@@ -42,42 +36,46 @@ export function standInFor(value: unknown, teamSize: number): unknown {
   if (!ArrayBuffer.isView(value) || value.byteLength <= LARGE_BYTES + LARGE_BYTES_A_MEMBER * teamSize) return value;
   const type = elementTypeOf(value);
   const plain = type && Object.getPrototypeOf(value) === (type.Array as unknown as { prototype: object }).prototype;
-  return plain && !hasProperties(value) ? new StandIn(type, (value as AnyElements).length) : value;
+  const array = value as AnyElements;
+  return plain && !hasProperties(array) ? new StandIn(type, array.length, array) : value;
 }
 
-/** Replaces the other members' stand-ins in `received` with new arrays. Returns those by PE, and `own` for this PE. */
-function makeTargets({ team }: Stepper, received: unknown[], own: AnyElements = NOTHING): AnyElements[] {
+/** Gives each stand-in that this member has received its array: `own` for its own part, and else a new one. */
+function attach({ team }: Stepper, received: unknown[], own: unknown): StandIns {
   return received.map((value, pe) => {
-    if (pe === team.pe) return own;
-    if (!(value instanceof StandIn)) return NOTHING;
-    received[pe] = newArray(value.type, value.length);
-    return received[pe] as Elements;
+    if (!(value instanceof StandIn)) return undefined;
+    value.array = pe === team.pe ? (own as AnyElements) : newArray(value.type, value.length);
+    return value;
   });
 }
 
-/** Here and below, `received` is by PE, and has its stand-ins replaced. `value` is what this member passed. */
-export async function broadcastArray(stepper: Stepper, value: unknown, received: unknown[], root: number) {
-  const own = root === stepper.team.pe ? (value as AnyElements) : undefined;
-  await stepper.attempt(() => broadcastInto(stepper, makeTargets(stepper, received, own)[root], root), 0, 0, 0);
-  if (own) received[root] = own.slice();
+/** The lengths are the stand-ins', so an array that has been detached or shrunk since is an error, and not a stall. */
+function startMove(team: number, standIns: StandIns, isAllgather: boolean): number {
+  const arrays = standIns.map((standIn) => standIn?.array ?? NOTHING);
+  const lengths = standIns.map((standIn) => (standIn ? standIn.length * standIn.type.width : 0));
+  return native.collectiveMoveArrays(team, arrays, lengths, isAllgather);
 }
 
-export async function allgatherArrays(stepper: Stepper, value: unknown, received: unknown[]): Promise<void> {
-  const own = received[stepper.team.pe] instanceof StandIn ? (value as AnyElements) : undefined;
-  const move = () => {
-    const arrays = makeTargets(stepper, received, own);
-    return stepper.runTask((team) => native.collectiveMoveArrays(team, arrays, true));
-  };
-  await stepper.attempt(move, 0, 0, 0);
-  if (own) received[stepper.team.pe] = own.slice();
+// Each of these three fills the arrays of the stand-ins in `received`, which is by PE.
+
+export function broadcastArray(stepper: Stepper, value: unknown, received: unknown[], root: number): Soon<unknown> {
+  return stepper.attempt(() => broadcastInto(stepper, attach(stepper, received, value)[root]?.array, root), 0, 0, 0);
+}
+
+export function allgatherArrays(stepper: Stepper, value: unknown, received: unknown[]): Soon<unknown> {
+  const move = (standIns: StandIns) => stepper.runTask((team) => startMove(team, standIns, true));
+  return stepper.attempt(() => move(attach(stepper, received, value)), 0, 0, 0);
 }
 
 /** Only the members that send or receive an array take part, so a lack of memory here gives the team up. */
-export async function exchangeArrays(stepper: Stepper, large: LargeArrays, received: unknown[]): Promise<void> {
-  const sources = received.map((_, pe) => large[pe] ?? NOTHING);
-  await stepper.runTask((team) =>
-    native.collectiveMoveArrays(team, [...sources, ...makeTargets(stepper, received)], false),
-  );
-  const own = large[stepper.team.pe];
-  if (own) received[stepper.team.pe] = own.slice();
+export function exchangeArrays(stepper: Stepper, sent: StandIns, received: unknown[]): Soon<unknown> {
+  const sources = received.map((_, pe) => sent[pe]);
+  const targets = () => attach(stepper, received, sent[stepper.team.pe]?.array);
+  return stepper.runTask((team) => startMove(team, [...sources, ...targets()], false));
+}
+
+/** What a received value stands for, once the arrays are filled. A member gets a copy of its own array. */
+export function resolveStandIn(value: unknown, isOwn: boolean): unknown {
+  if (!(value instanceof StandIn)) return value;
+  return isOwn ? value.array?.slice() : value.array;
 }

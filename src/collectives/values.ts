@@ -1,5 +1,4 @@
 // The collectives that carry any message value.
-import type { AnyElements } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import {
@@ -15,8 +14,9 @@ import {
   allgatherArrays,
   broadcastArray,
   exchangeArrays,
-  type LargeArrays,
+  resolveStandIn,
   StandIn,
+  type StandIns,
   standInFor,
 } from "./large-arrays.ts";
 import { exchangeParts } from "./parts.ts";
@@ -46,8 +46,8 @@ export function gather(stepper: Stepper, value: unknown, root: unknown): Soon<un
   const { team } = stepper;
   const to = team.checkPe(root, "root");
   const part = standInFor(value, team.size);
-  const large: LargeArrays = [];
-  if (part instanceof StandIn) large[to] = value as AnyElements;
+  const large: StandIns = [];
+  if (part instanceof StandIn) large[to] = part;
   const source = serializeOne(stepper, part, [team.worldPes[to]]);
   // The other members receive nothing, so picking any PE's part gives them undefined.
   return exchange(stepper, COLLECTIVE_GATHER, to, source, large, to === team.pe ? undefined : to);
@@ -56,17 +56,17 @@ export function gather(stepper: Stepper, value: unknown, root: unknown): Soon<un
 export function scatter(stepper: Stepper, parts: unknown, root: unknown): Soon<unknown> {
   const { team, buffers } = stepper;
   const from = team.checkPe(root, "root");
-  const large: LargeArrays = [];
+  const large: StandIns = [];
   const source = from === team.pe ? serializeEach(stepper, parts, large) : buffers.outbox;
   return exchange(stepper, COLLECTIVE_SCATTER, from, source, large, from);
 }
 
 export function alltoall(stepper: Stepper, parts: unknown): Soon<unknown> {
-  const large: LargeArrays = [];
+  const large: StandIns = [];
   return exchange(stepper, COLLECTIVE_ALLTOALL, 0, serializeEach(stepper, parts, large), large);
 }
 
-function exchange(stepper: Stepper, code: number, root: number, source: Uint8Array, large: LargeArrays, pick?: number) {
+function exchange(stepper: Stepper, code: number, root: number, source: Uint8Array, large: StandIns, pick?: number) {
   return exchangeParts(stepper, code, root, source, (bytes) =>
     receive(stepper, bytes, large.length > 0, (values) => exchangeArrays(stepper, large, values), pick),
   );
@@ -83,7 +83,7 @@ function serializeOne(stepper: Stepper, value: unknown, receivers: readonly numb
   return typeof serialized === "number" ? buffers.outbox : serialized;
 }
 
-function serializeEach(stepper: Stepper, parts: unknown, large: LargeArrays): Uint8Array {
+function serializeEach(stepper: Stepper, parts: unknown, large: StandIns): Uint8Array {
   const { size, worldPes } = stepper.team;
   if (!Array.isArray(parts) || parts.length !== size) {
     const found = Array.isArray(parts) ? `has ${parts.length}` : `is ${show(parts)}`;
@@ -96,7 +96,7 @@ function serializeEach(stepper: Stepper, parts: unknown, large: LargeArrays): Ui
   let total = 0;
   for (let pe = 0; pe < size; pe++) {
     const part = standInFor(parts[pe], size);
-    if (part instanceof StandIn) large[pe] = parts[pe];
+    if (part instanceof StandIn) large[pe] = part;
     const earlier = refs.length;
     const serialized = overflow.length > 0 ? serialize(part, refs) : serializeInto(part, refs, outbox, end);
     for (let index = earlier; index < refs.length; index++) refs[index].checkTarget?.(worldPes[pe]);
@@ -132,7 +132,7 @@ function receive(
   stepper: Stepper,
   bytes: Uint8Array,
   sendsLarge: boolean,
-  moveLarge: (values: unknown[]) => Promise<void>,
+  moveLarge: (values: unknown[]) => Soon<unknown>,
   pick?: number,
 ): Soon<unknown> {
   const { team } = stepper;
@@ -153,9 +153,11 @@ function receive(
     anyLarge ||= value instanceof StandIn;
     values.push(value);
   }
-  const result = () => {
+  const result = (parts: unknown[]) => {
     if (failure) throw failure;
-    return pick === undefined ? values : values[pick];
+    return pick === undefined ? parts : parts[pick];
   };
-  return anyLarge ? moveLarge(values).then(result) : result();
+  if (!anyLarge) return result(values);
+  const resolved = () => values.map((value, pe) => resolveStandIn(value, pe === team.pe));
+  return Promise.resolve(moveLarge(values)).then(() => result(resolved()));
 }

@@ -57,16 +57,25 @@ const scenarios = {
     ]);
   },
   async detach() {
-    const data = new Float32Array(100_000);
-    const go = Promise.withResolvers();
+    let go = Promise.withResolvers();
     const detached = activeMessage(world, "detached", () => go.resolve());
-    if (!late) await go.promise;
-    const call = team.allreduce(data).catch(print);
-    if (late) {
-      data.buffer.transfer();
-      detached.sendAll();
+    for (const start of [
+      (own, data) => own.allreduce(data),
+      (own, data) => own.allgather(data),
+      (own, data) => own.alltoall(own.worldPes.map(() => data)),
+    ]) {
+      go = Promise.withResolvers();
+      const own = await world.split(0);
+      const data = new Float32Array(100_000);
+      if (!late) await go.promise;
+      const call = start(own, data).catch(print);
+      if (late) {
+        data.buffer.transfer();
+        detached.sendAll();
+      }
+      await call;
+      await world.barrier();
     }
-    await call;
   },
   async nested() {
     const array = await AtomicArray.create(team, "u8", team.size);

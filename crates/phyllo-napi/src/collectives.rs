@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use napi::bindgen_prelude::{Env, JsObjectValue, Object, ObjectRef, Result};
+use napi::bindgen_prelude::{Env, JsObjectValue, ObjectRef, Result};
 use napi_derive::napi;
 use phyllo_core::collectives::Team;
 use phyllo_core::collectives::algorithms::{Array, Hierarchy, Operation, Parts, Pattern, inbox_bytes};
@@ -166,25 +166,11 @@ struct ArrayList {
     list: Option<ObjectRef>,
 }
 
-impl ArrayList {
-    /// With the length that each array has now.
-    fn arrays(&self) -> phyllo_core::Result<Vec<Array<'_>>> {
-        let count = self.read(|list| list.get_array_length())?;
-        let bytes_of = |index| self.read(|list| Ok(list.get_element::<Elements>(index)?.span().len()));
-        (0..count)
-            .map(|index| Ok(Array { buffer: Buffer::Lent(self, index as usize), bytes: bytes_of(index)? }))
-            .collect()
-    }
-
-    fn read<T>(&self, reader: impl FnOnce(Object<'_>) -> Result<T>) -> phyllo_core::Result<T> {
-        let list = self.list.as_ref().expect("only `drop` takes the list").get_value(&self.env);
-        list.and_then(reader).map_err(|error| Error::new(Kind::Tensor, error.reason.clone()))
-    }
-}
-
 impl Lender for ArrayList {
     fn lend(&self, index: usize, user: &mut dyn FnMut(Span<'_>) -> phyllo_core::Result<()>) -> phyllo_core::Result<()> {
-        self.read(|list| Ok(user(list.get_element::<Elements>(index as u32)?.span())))?
+        let list = self.list.as_ref().expect("only `drop` takes the list").get_value(&self.env);
+        let array = list.and_then(|list| list.get_element::<Elements>(index as u32));
+        user(array.map_err(|error| Error::new(Kind::Tensor, error.reason.clone()))?.span())
     }
 }
 
@@ -197,13 +183,14 @@ impl Drop for ArrayList {
 
 /// Starts a task that moves whole arrays, and returns its number. For an allgather there is one array for each PE;
 /// otherwise there is a source for each, and then a target for each.
-#[napi(ts_args_type = "team: number, arrays: ArrayBufferView[], allgather: boolean")]
-pub fn collective_move_arrays(env: Env, team: i64, arrays: ObjectRef, allgather: bool) -> Result<f64> {
+#[napi(ts_args_type = "team: number, arrays: ArrayBufferView[], bytes: number[], allgather: boolean")]
+pub fn collective_move_arrays(env: Env, team: i64, arrays: ObjectRef, bytes: Vec<f64>, allgather: bool) -> Result<f64> {
     let list = ArrayList { env, list: Some(arrays) };
     with_world(|world| {
         let team = world.teams.get(team as u64)?;
         let task = async move {
-            let arrays = list.arrays()?;
+            let array = |(index, bytes)| Array { buffer: Buffer::Lent(&list, index), bytes: bytes as usize };
+            let arrays = Vec::from_iter(bytes.into_iter().enumerate().map(array));
             let (sources, targets) = arrays.split_at(arrays.len() / 2);
             if allgather { team.allgather_arrays(&arrays).await } else { team.exchange_arrays(sources, targets).await }
         };

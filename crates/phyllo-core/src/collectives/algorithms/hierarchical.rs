@@ -54,7 +54,7 @@ pub async fn run(p2p: &impl P2p, tree: &Tree, data: &Array<'_>, plan: &Plan, seg
 pub async fn allgather(p2p: &impl P2p, tree: &Tree, parts: &Parts<'_>, segment_bytes: usize) -> Result<()> {
     let mut holders = Vec::from_iter(parts.incoming().into_iter().map(|range| (0, range)));
     tree.ranks.iter().enumerate().for_each(|(place, &rank)| holders[rank].0 = place);
-    let data = Array { buffer: p2p.pin(&parts.target), bytes: holders[tree.size() - 1].1.end };
+    let data = Array { buffer: parts.target.clone(), bytes: holders[tree.size() - 1].1.end }.pinned(p2p);
     copy(p2p, &parts.source, parts.own(tree.rank())?, &data.buffer, holders[tree.rank()].1.start).await?;
     run(p2p, tree, &data, &Plan::Allgather(holders), segment_bytes).await
 }

@@ -17,7 +17,6 @@ pub async fn broadcast(p2p: &impl P2p, tree: &Tree, data: &Array<'_>, root: usiz
 
 /// An allgather, a gather, a scatter or an alltoall.
 pub async fn deliver(p2p: &impl P2p, tree: &Tree, parts: &Parts<'_>) -> Result<()> {
-    let (source, target) = (&p2p.pin(&parts.source), &p2p.pin(&parts.target));
     let (mut outgoing, incoming) = (vec![0..0; tree.size()], parts.incoming());
     for (receiver, range) in parts.outgoing(tree.place) {
         match receiver {
@@ -26,6 +25,8 @@ pub async fn deliver(p2p: &impl P2p, tree: &Tree, parts: &Parts<'_>) -> Result<(
         }
     }
     let [sends, receives] = [&outgoing, &incoming].map(|ranges| flows(tree, |rank| ranges[rank].clone()));
+    let end = |ranges: &[Range<usize>]| ranges.iter().map(|range| range.end).max().unwrap_or(0);
+    let (source, target) = (&p2p.pin(&parts.source, end(&outgoing)), &p2p.pin(&parts.target, end(&incoming)));
     let kept = (parts.own(tree.place)?, incoming[tree.place].start);
     p2p.transfer(Transfer { senders: tree.size(), kept, ..Transfer::new(source, sends, target, receives) }).await
 }

@@ -18,7 +18,7 @@ pub struct Array<'a> {
 
 impl<'a> Array<'a> {
     pub fn pinned(&self, p2p: &impl P2p) -> Array<'a> {
-        Array { buffer: p2p.pin(&self.buffer), bytes: self.bytes }
+        Array { buffer: p2p.pin(&self.buffer, self.bytes), bytes: self.bytes }
     }
 }
 

@@ -19,7 +19,7 @@ pub async fn exchange<'a>(
         let (source, target) = (source_for(to), &targets[from]);
         if source.bytes + target.bytes > 0 {
             let flow = |rank: usize, array: &Array<'_>| vec![Flow { pe: tree.pes[rank], range: 0..array.bytes }];
-            let pinned = p2p.pin(&source.buffer);
+            let pinned = source.pinned(p2p).buffer;
             let transfer = Transfer::new(&pinned, flow(to, source), &target.buffer, flow(from, target));
             p2p.transfer(Transfer { senders: size, ..transfer }).await?;
         }

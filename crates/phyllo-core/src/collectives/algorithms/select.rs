@@ -126,7 +126,7 @@ impl Selector {
                 self.broadcast_each(p2p, signature, arrays).await?
             }
             _ => {
-                let in_heap = |data: &Array<'_>| p2p.pin(&data.buffer).in_block(0).is_some();
+                let in_heap = |data: &Array<'_>| data.pinned(p2p).buffer.in_block(0).is_some();
                 let is_private = matches!(operation, Operation::Broadcast { data, .. } if !in_heap(data));
                 let signature = signature.with(if is_private { PRIVATE } else { 0 });
                 let merged = eager::run(p2p, tree, signature, &Operation::Barrier, false, &mut Vec::new()).await?;

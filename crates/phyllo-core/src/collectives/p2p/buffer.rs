@@ -6,7 +6,7 @@ use std::sync::Arc;
 use phyllo_kernels::span::Span;
 
 use crate::comm::Comm;
-use crate::memory::heap::Block;
+use crate::memory::heap::{Block, Heap};
 use crate::{Error, Kind, Result};
 
 /// Owns arrays that may move or vanish whenever a task waits, and so lends each only for the length of a call.
@@ -49,21 +49,14 @@ impl Buffer<'_> {
         self.in_block(at).map(|(block, offset)| block.offset().wrapping_add(offset))
     }
 
-    /// Calls `search` on all of the buffer's memory, unless it is known to be the heap's.
-    pub fn find<T>(&self, search: impl Fn(Span<'_>) -> Option<T>) -> Option<T> {
+    /// The block of `heap` that holds the first `bytes`, if one does, and where in the block they start.
+    pub fn find_in(&self, heap: &Heap, bytes: usize) -> Option<(Arc<Block>, usize)> {
         let mut found = None;
-        match self {
-            Buffer::Borrowed(span) => found = search(*span),
-            Buffer::Lent(lender, index) => {
-                let mut look = |span: Span<'_>| {
-                    found = search(span);
-                    Ok(())
-                };
-                lender.lend(*index, &mut look).ok()?;
-            }
-            Buffer::Heap { .. } => {}
-        }
-        found
+        let search = |span: Span<'_>| {
+            found = heap.block_holding(span);
+            Ok(())
+        };
+        self.with(&(0..bytes), search).ok().and(found)
     }
 
     #[inline]

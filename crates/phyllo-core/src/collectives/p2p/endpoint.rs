@@ -210,8 +210,8 @@ impl P2p for Endpoint {
         copy(self, source, kept.clone(), target, kept.start.wrapping_add(shift)).await
     }
 
-    fn pin<'a>(&self, buffer: &Buffer<'a>) -> Buffer<'a> {
-        let Some((block, origin)) = buffer.find(|span| self.link.comm.heap.block_holding(span)) else {
+    fn pin<'a>(&self, buffer: &Buffer<'a>, bytes: usize) -> Buffer<'a> {
+        let Some((block, origin)) = buffer.find_in(&self.link.comm.heap, bytes) else {
             return buffer.clone();
         };
         self.link.scratch.hold(block.clone());

@@ -26,8 +26,8 @@ pub trait P2p {
     /// Moves large data, with a bound on the memory in transit. A sender may have to wait for its receiver.
     fn transfer(&self, transfer: Transfer<'_>) -> impl Future<Output = Result<()>>;
 
-    /// The same bytes as `Buffer::Heap` if they lie in the heap, which then keeps them until the step ends.
-    fn pin<'a>(&self, buffer: &Buffer<'a>) -> Buffer<'a>;
+    /// The buffer as `Buffer::Heap` if its first `bytes` lie in the heap, which then keeps them until the step ends.
+    fn pin<'a>(&self, buffer: &Buffer<'a>, bytes: usize) -> Buffer<'a>;
 
     /// At least `bytes` of heap memory, until the step ends.
     fn scratch(&self, bytes: usize) -> Result<Arc<Block>>;

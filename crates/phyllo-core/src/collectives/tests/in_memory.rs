@@ -152,8 +152,8 @@ impl P2p for InMemory<'_> {
         if kept.is_empty() { Ok(()) } else { target.copy_from(at, source, &kept) }
     }
 
-    fn pin<'a>(&self, buffer: &Buffer<'a>) -> Buffer<'a> {
-        let found = buffer.find(|span| self.job.network.heap.block_holding(span));
+    fn pin<'a>(&self, buffer: &Buffer<'a>, bytes: usize) -> Buffer<'a> {
+        let found = buffer.find_in(&self.job.network.heap, bytes);
         found.map_or(buffer.clone(), |(block, origin)| Buffer::Heap { block, origin })
     }
 

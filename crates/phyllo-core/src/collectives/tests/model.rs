@@ -13,14 +13,22 @@ use crate::collectives::p2p::Buffer;
 use crate::collectives::team::Backend;
 use crate::{DType, Error, Kind};
 
-/// Calls `test` with the hosts of the ranks of each team: all on one, each on its own, and some sharing. The last
-/// are by turns equal runs, round robin and uneven runs.
+/// One of `count` choices for a size of team. Each `question` is answered independently of the others.
+fn pick(size: usize, question: u64, count: usize) -> usize {
+    let mixed = (64 * question + size as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 40) as usize % count
+}
+
+/// Calls `test` with the host of each rank, for every size of team: all on one host, each on its own, and some
+/// sharing, in equal runs, round robin or uneven runs. Outside the wide matrix, a large team has one of these three.
 fn for_each_team(test: impl Fn(&Network, &[u32])) {
     let network = Network::new();
+    let is_wide = std::env::var_os("PHYLLO_TEST_WIDE").is_some_and(|value| value == "1");
     for size in 1..=64u32 {
-        let shared = |rank: u32| [rank / 4, rank % 3, (3 * rank).isqrt()][size as usize % 3];
+        let shared = |rank: u32| [rank / 4, rank % 3, (3 * rank).isqrt()][pick(size as usize, 0, 3)];
         let placements: [&dyn Fn(u32) -> u32; 3] = [&|_| 0, &|rank| rank, &shared];
-        placements.iter().for_each(|host_of| test(&network, &Vec::from_iter((0..size).map(host_of))));
+        let chosen = if is_wide || size <= 16 { &placements[..] } else { &placements[size as usize % 3..][..1] };
+        chosen.iter().for_each(|host_of| test(&network, &Vec::from_iter((0..size).map(host_of))));
     }
 }
 
@@ -43,10 +51,10 @@ fn bytes(words: &[u32]) -> &[u8] {
     bytemuck::cast_slice(words)
 }
 
-/// A member's data, which by turns is in the heap on all members, on none, and on some.
+/// A member's data, which by `turn` is in the heap on all members, on none, and on some.
 fn place<'a>(member: &Member<'_>, turn: usize, private: &'a mut [u32]) -> Array<'a> {
     let bytes = size_of_val(private);
-    if [false, true, member.rank().is_multiple_of(2)][turn % 3] {
+    if [false, true, member.rank().is_multiple_of(2)][turn] {
         return Array { buffer: Buffer::Borrowed(Span::of(private)), bytes };
     }
     let buffer = Buffer::standing_in(&member.backend.p2p.allocate(), 0);
@@ -86,13 +94,13 @@ struct Case {
     prefixes: Vec<Vec<u32>>,
 }
 
-/// A small and a large case. By turns they are a float sum, which keeps to the ranks, a mean, and an integer sum,
+/// A small and a large case. By `turn` they are a float sum, which keeps to the ranks, a mean, and an integer sum,
 /// for which members are grouped by host.
 fn cases(size: usize, turn: usize) -> [Case; 2] {
     lengths(size).map(|length| {
         let inputs = Vec::from_iter((0..size).map(|rank| vector(rank, length)));
         let (dtype, op) =
-            [(DType::F32, ReduceOp::Sum), (DType::F32, ReduceOp::Mean), (DType::U32, ReduceOp::Sum)][turn % 3];
+            [(DType::F32, ReduceOp::Sum), (DType::F32, ReduceOp::Mean), (DType::U32, ReduceOp::Sum)][turn];
         let add_floats = |a, b| (f32::from_bits(a) + f32::from_bits(b)).to_bits();
         let mut prefixes = prefixes(&inputs, if dtype == DType::F32 { add_floats } else { u32::wrapping_add });
         for (count, prefix) in (1..).zip(&mut prefixes).filter(|_| op == ReduceOp::Mean) {
@@ -105,12 +113,11 @@ fn cases(size: usize, turn: usize) -> [Case; 2] {
 #[test]
 fn reductions_and_scans() {
     for_each_team(|network, hosts| {
-        // The placement turns with the size, the operator with a third of it, and the memory with a ninth.
-        let (size, root) = (hosts.len(), 2 * hosts.len() / 3);
-        let (cases, turn) = (cases(size, size / 3), size / 9 + size);
+        let (size, root) = (hosts.len(), pick(hosts.len(), 5, hosts.len()));
+        let (cases, turn) = (cases(size, pick(size, 1, 3)), pick(size, 2, 3));
         network.run(hosts, limits(size), async |member| {
             let rank = member.rank();
-            member.backend.set_hierarchy(Hierarchy { allreduce: !size.is_multiple_of(5), allgather: true });
+            member.backend.set_hierarchy(Hierarchy { allreduce: pick(size, 3, 5) > 0, allgather: true });
             for Case { reduction, inputs, prefixes } in &cases {
                 let (reduction, input, total) = (*reduction, &inputs[rank], &prefixes[size - 1]);
                 let (mut private, mut block) = (input.clone(), vec![0u32; input.len()]);
@@ -124,7 +131,7 @@ fn reductions_and_scans() {
                 let reduce = Operation::Reduce { data: data.clone(), reduction, root: Some(root) };
                 check(reduce, if rank == root { total } else { input }).await;
                 check(Operation::Broadcast { data: data.clone(), root }, &inputs[root]).await;
-                let exclusive = size.is_multiple_of(2) && !reduction.has_conclusion();
+                let exclusive = pick(size, 4, 2) == 0 && !reduction.has_conclusion();
                 let prefix = rank.checked_sub(exclusive.into()).map_or(&block, |rank| &prefixes[rank]);
                 check(Operation::Scan { data: data.clone(), reduction, exclusive }, prefix).await;
                 let target = Buffer::Borrowed(Span::of(&mut block));
@@ -150,8 +157,8 @@ fn part(pattern: Pattern, from: usize, to: usize, scale: usize) -> Option<Vec<u3
 #[test]
 fn parts_of_any_length() {
     for_each_team(|network, hosts| {
-        let (size, root) = (hosts.len(), hosts.len() / 2);
-        // Allgather has algorithms of its own. Of the others, each pair shares all but its lists of parts.
+        let (size, root) = (hosts.len(), pick(hosts.len(), 6, hosts.len()));
+        // Allgather has algorithms of its own. The others are in pairs that take the same ones.
         let patterns = [
             Pattern::Allgather,
             [Pattern::Gather(root), Pattern::Broadcast(root)][size % 2],
@@ -168,7 +175,7 @@ fn parts_of_any_length() {
                 let (mut source, expected) = (outgoing.concat(), incoming.concat());
                 let (mut target, received) = (vec![0; expected.len()], vec![Cell::new(usize::MAX); size]);
                 let (source, target) =
-                    (Buffer::Borrowed(Span::of(&mut source)), place(member, size, &mut target).buffer);
+                    (Buffer::Borrowed(Span::of(&mut source)), place(member, pick(size, 7, 3), &mut target).buffer);
                 let parts = || Parts {
                     pattern,
                     source: source.clone(),
