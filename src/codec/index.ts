@@ -82,7 +82,3 @@ function summarize(thrown: unknown): Error {
   }
   return summary;
 }
-
-// The former names, until their callers have moved.
-export { deserialize as decode, serialize as encode, serializeInto as encodeInto, serializeThrown as encodeThrown };
-export type Parcel = HandleRef;

@@ -1,13 +1,14 @@
 // Averages compressed gradients, with error feedback. Values at shared random positions take an allreduce. Other
 // payloads take an allgather, or a reduce-scatter by alltoall and then an allgather where that sends less.
 import type { AnyElements, DType } from "../../base/dtype.ts";
+import { BUCKET } from "../../base/generated/compressor.ts";
 import type { Team } from "../../collectives/team.ts";
 import { native } from "../../native/index.ts";
 import type { CompressionSettings, HorovodSettings } from "../config/settings.ts";
 import { Scratch } from "../engine/scratch.ts";
 import type { Submission, Tensor } from "../engine/tensor-table.ts";
 import type { CycleRecord } from "../timeline.ts";
-import { BUCKET, compressorFor, type PackedCompressor, type SampledCompressor } from "./compressors.ts";
+import { type Compressor, compressorFor, type PackedCompressor, type SampledCompressor } from "./compressors.ts";
 
 /** A range of one tensor. */
 interface Piece {
@@ -63,8 +64,9 @@ export class CompressedExchange {
   readonly #team: Team;
   readonly #settings: CompressionSettings;
   readonly #shareScratch: boolean;
-  readonly #compressor: PackedCompressor | SampledCompressor | undefined;
+  readonly #compressor: Compressor | undefined;
   readonly #countExchange: (name: string) => number;
+  /** Payload buffers, by the name of a batch's first tensor, or one for all under the empty name. */
   readonly #scratch = new Map<string, Scratch>();
 
   /** `countExchange` gives the number of the named optimizer's next exchange, from 1. */
@@ -91,7 +93,7 @@ export class CompressedExchange {
 
   /** Collective. Works in place on tensors of one type, and resolves to the compressed size of each. */
   average(tensors: Tensor[], record: CycleRecord | undefined): Promise<number[]> {
-    const compressor = this.#compressor as PackedCompressor | SampledCompressor;
+    const compressor = this.#compressor as Compressor;
     return "draw" in compressor
       ? this.#sampled(compressor, tensors, record)
       : this.#packed(compressor, tensors, record);
@@ -99,7 +101,7 @@ export class CompressedExchange {
 
   async #sampled(compressor: SampledCompressor, tensors: Tensor[], record: CycleRecord | undefined): Promise<number[]> {
     const positions = tensors.map((tensor) => compressor.draw(tensor.length, this.#seed(tensor, "all")));
-    const sent = this.#view("payload", tensors[0], tensors[0].dtype, total(positions.map((drawn) => drawn.length)));
+    const sent = this.#view(tensors[0], tensors[0].dtype, total(positions.map((drawn) => drawn.length)));
     let offset = 0;
     const values = positions.map(({ length }) => {
       offset += length;
@@ -127,15 +129,14 @@ export class CompressedExchange {
       compressor.divisible && (team.size - 1) * limit > total(tensors.map((tensor) => tensor.data.byteLength));
     const shards = cut(tensors, sharded ? team.size : 1);
 
-    const room = this.#view("payload", tensors[0], "u8", limit);
+    const room = this.#view(tensors[0], "u8", limit);
     const sizes = tensors.map(() => 0);
     let bytes = 0;
     const compress = ({ index, begin, data }: Piece) => {
       const tensor = tensors[index];
       const residual = residualOf(tensor).subarray(begin, begin + data.length);
-      const scratch = this.#view("selection", tensor, dtype, compressor.needsScratch ? data.length : 0);
       const seed = this.#seed(tensor, `${team.pe} ${begin}`);
-      const size = compressor.compress(data, residual, scratch, room.subarray(bytes), seed);
+      const size = compressor.compress(data, residual, room.subarray(bytes), seed);
       sizes[index] += size;
       bytes += size;
       return size;
@@ -151,7 +152,7 @@ export class CompressedExchange {
     record?.mark(tensors, "DECOMPRESS");
 
     if (sharded) {
-      const sums = this.#view("payload", tensors[0], dtype, total(own.map((piece) => piece.data.length)));
+      const sums = this.#view(tensors[0], dtype, total(own.map((piece) => piece.data.length)));
       pack(own, sums);
       unpack((await team.allgatherFlat<AnyElements>(sums)).data, tensors);
       record?.mark(tensors, "ALLGATHER", { bytes: sums.byteLength });
@@ -172,8 +173,8 @@ export class CompressedExchange {
     return Bun.hash.xxHash32(`${this.#settings.seed} ${tensor.submission.compressedStep} ${scope} ${tensor.name}`);
   }
 
-  #view<D extends DType>(purpose: string, tensor: Tensor, dtype: D, length: number): AnyElements<D> {
-    const key = this.#shareScratch ? purpose : `${purpose} ${tensor.name}`;
+  #view<D extends DType>(tensor: Tensor, dtype: D, length: number): AnyElements<D> {
+    const key = this.#shareScratch ? "" : tensor.name;
     const scratch = this.#scratch.get(key) ?? new Scratch(this.#team, Infinity);
     this.#scratch.set(key, scratch);
     return scratch.view(dtype, length);

@@ -1,6 +1,8 @@
 //! Sparsification. A payload holds some chosen elements: their count, their positions as a list or a bitmap,
 //! whichever is smaller, and their values.
 
+use std::f64::consts::{PI, SQRT_2};
+
 use bytemuck::Zeroable;
 
 use super::float::Float;
@@ -72,12 +74,25 @@ pub fn largest<T: Float>(values: &[Volatile<T>], count: usize) -> Vec<u32> {
 }
 
 /// The magnitudes above `|mean| + sigma * standard deviation`.
+///
+/// A scalar or a constant tensor has none, and neither has any multiple of it, so its residual would grow for ever.
+/// Such a tensor gives as many of its largest magnitudes as normally distributed values would have outliers.
 pub fn outliers<T: Float>(values: &[Volatile<T>], sigma: f64) -> Vec<u32> {
     let (length, widened) = (values.len() as f64, values.iter().map(|value| value.get().widen()));
     let mean = widened.clone().sum::<f64>() / length;
     let variance = widened.map(|value| (value - mean).powi(2)).sum::<f64>() / length;
     let bound = mean.abs() + sigma * variance.sqrt();
-    positions(values, |value| value.widen().abs() > bound)
+    let outliers = positions(values, |value| value.widen().abs() > bound);
+    if !outliers.is_empty() || values.iter().all(|value| value.get().widen() == 0.0) {
+        return outliers;
+    }
+    largest(values, ((normal_tails(sigma) * length).ceil() as usize).max(1))
+}
+
+/// The fraction of a normal distribution beyond `sigma` deviations on either side, overestimated by at most 6%.
+fn normal_tails(sigma: f64) -> f64 {
+    let x = sigma / SQRT_2;
+    2.0 * (-x * x).exp() / (PI.sqrt() * (x + (x * x + 4.0 / PI).sqrt()))
 }
 
 /// Returns the payload's size.

@@ -80,6 +80,8 @@ fn selections_follow_their_rules() {
     assert_eq!(sent(Compressor::TopK { count: 3 }), [0.0, -3.0, 2.0, -2.0, 0.0, 0.0]);
     assert_eq!(sent(Compressor::Threshold { least: 2.0 }), [0.0, -3.0, 2.0, -2.0, 2.0, 0.0]);
     assert_eq!(sent(Compressor::Gaussian { sigma: 1.1 }), [0.0, -3.0, 0.0, 0.0, 0.0, 0.0]);
+    assert_eq!(sent(Compressor::Gaussian { sigma: 50.0 }), [0.0, -3.0, 0.0, 0.0, 0.0, 0.0]);
+    assert_eq!(round_trip(Compressor::Gaussian { sigma: 1.0 }, &[2.0; 5], 0).0, [2.0, 2.0, 0.0, 0.0, 0.0]);
 }
 
 #[test]
