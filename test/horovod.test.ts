@@ -5,8 +5,8 @@ import { join } from "node:path";
 import { configs, runJob, runSuite } from "./support/jobs.ts";
 import { byMatrix } from "./support/matrix.ts";
 
-runSuite("horovod", { pes: [1, 3], configs: ["shm"], narrow: {} });
-runSuite("horovod", { pes: [3], configs: ["tcp"] });
+runSuite("horovod", { pes: [1, 3], configs: ["shm"] });
+runSuite("horovod", { pes: [3], configs: ["tcp"], narrow: {} });
 // From 4 ranks on Fp16 is summed in shares, and from 5 on 8-bit quantization too.
 runSuite("horovod-optimizer", { pes: [1, 5], configs: ["shm"], narrow: { shm: [5] } });
 runSuite("horovod-optimizer", { pes: [3], configs: ["tcp"], narrow: {} });

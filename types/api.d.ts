@@ -27,7 +27,7 @@ export type ReduceOp = "sum" | "product" | "min" | "max" | "mean" | "and" | "or"
 type Bitwise = "and" | "or" | "xor" | "shl" | "shr";
 /** An operand of operation `O`. Floats have no bitwise operations. */
 type Operand<D extends DType, O> = O extends Bitwise ? (D extends "f32" | "f64" ? never : Input<D>) : Input<D>;
-/** What went wrong, in the broad. */
+/** The category of an error. */
 export type ErrorKind = "processGroup" | "communication" | "topology" | "parallelism" | "recovery" | "tensor" | "network" | "configuration" | "runtime" | "integration";
 /** What a `DistributedError` may carry beside its kind and message. */
 interface ErrorDetails {
@@ -183,65 +183,6 @@ export interface Team extends TeamLike, Pick<TeamCollectives, keyof TeamCollecti
   buffer<D extends DType>(dtype: D, length: number): Elements<D>;
   /** Collective, with a barrier. Frees the team with its messages, regions, arrays and Darcs, but not its subteams. */
   free(): Promise<void>;
-}
-/**
- * Runs over an array's elements, each on its owner. Callbacks get the element's index. The stages are lazy. The consumers
- * are collective, begin and end with a barrier, and reject on every PE if a callback throws on any.
- */
-export interface DistIterator<T> {
-  /** Replaces each value. */
-  map<U>(f: (value: T, index: number) => U): DistIterator<U>;
-  /** Keeps the values for which `f` is true. */
-  filter(f: (value: T, index: number) => boolean): DistIterator<T>;
-  /** Replaces each value, and drops those that become undefined or null. */
-  filterMap<U>(f: (value: T, index: number) => U | undefined | null): DistIterator<U>;
-  /** Drops the first `count` values of all PEs together, in index order. */
-  skip(count: number): DistIterator<T>;
-  /** Keeps the first `count` values of all PEs together, in index order. */
-  take(count: number): DistIterator<T>;
-  /** Keeps the first value and every `step`th after it, in index order. */
-  stepBy(step: number): DistIterator<T>;
-  /** Collective. Async bodies run side by side, and all are awaited. */
-  forEach(f: (value: T, index: number) => unknown): Promise<void>;
-  /** Collective. `f` must be associative, and on a cyclic array commutative too. Every PE gets the result. */
-  reduce(f: (a: T, b: T) => T, identity: T): Promise<T>;
-  /** Collective. Every PE gets the result. */
-  count(): Promise<number>;
-  /** Collective. Adds numbers or bigints. Every PE gets the result. */
-  sum(this: DistIterator<number | bigint>): Promise<T extends bigint ? bigint : number>;
-  /** Collective. A new array of the values in index order, by default in blocks. */
-  collect<D extends DType>(this: DistIterator<Input<D>>, dtype: D, distribution?: Distribution): Promise<AtomicArray$1<D>>;
-}
-/** Runs over this PE's elements, in order. Callbacks get the local index. Nothing here is collective. */
-export interface LocalIterator<T> {
-  /** Replaces each value. */
-  map<U>(f: (value: T, index: number) => U): LocalIterator<U>;
-  /** Keeps the values for which `f` is true. */
-  filter(f: (value: T, index: number) => boolean): LocalIterator<T>;
-  /** Replaces each value, and drops those that become undefined or null. */
-  filterMap<U>(f: (value: T, index: number) => U | undefined | null): LocalIterator<U>;
-  /** Drops the first `count` values. */
-  skip(count: number): LocalIterator<T>;
-  /** Keeps the first `count` values. */
-  take(count: number): LocalIterator<T>;
-  /** Keeps the first value and every `step`th after it. */
-  stepBy(step: number): LocalIterator<T>;
-  /** Groups the values by `size`; the last group may be shorter. Each has the index of its first value. */
-  chunks(size: number): LocalIterator<T[]>;
-  /** Pairs the values with another iterator's, until either ends. The arrays must have one length and layout. */
-  zip<U>(other: LocalIterator<U>): LocalIterator<[T, U]>;
-  /** Async bodies run side by side, and all are awaited. */
-  forEach(f: (value: T, index: number) => unknown): Promise<void>;
-  /** Folds the values in order. */
-  reduce<U = T>(f: (total: U, value: T) => U, identity: U): Promise<U>;
-  /** How many values there are. */
-  count(): Promise<number>;
-  /** Adds numbers or bigints. */
-  sum(this: LocalIterator<number | bigint>): Promise<T extends bigint ? bigint : number>;
-  /** The values as a plain array. */
-  collect(): Promise<T[]>;
-  /** The values as a typed array. */
-  collect<D extends DType>(this: LocalIterator<Input<D>>, dtype: D): Promise<Elements<D>>;
 }
 /** The indices of a batch. */
 export type Indices = Uint32Array | Int32Array | Float64Array | BigInt64Array | BigUint64Array | readonly number[];
@@ -400,6 +341,65 @@ interface ArrayFactory<K extends keyof Kinds<DType>> {
   [Symbol.hasInstance](value: unknown): value is Kinds<DType>[K];
 }
 /**
+ * Runs over an array's elements, each on its owner. Callbacks get the element's index. The stages are lazy. The consumers
+ * are collective, begin and end with a barrier, and reject on every PE if a callback throws on any.
+ */
+export interface DistIterator<T> {
+  /** Replaces each value. */
+  map<U>(f: (value: T, index: number) => U): DistIterator<U>;
+  /** Keeps the values for which `f` is true. */
+  filter(f: (value: T, index: number) => boolean): DistIterator<T>;
+  /** Replaces each value, and drops those that become undefined or null. */
+  filterMap<U>(f: (value: T, index: number) => U | undefined | null): DistIterator<U>;
+  /** Drops the first `count` values of all PEs together, in index order. */
+  skip(count: number): DistIterator<T>;
+  /** Keeps the first `count` values of all PEs together, in index order. */
+  take(count: number): DistIterator<T>;
+  /** Keeps the first value and every `step`th after it, in index order. */
+  stepBy(step: number): DistIterator<T>;
+  /** Collective. Async bodies run side by side, and all are awaited. */
+  forEach(f: (value: T, index: number) => unknown): Promise<void>;
+  /** Collective. `f` must be associative, and on a cyclic array commutative too. Every PE gets the result. */
+  reduce(f: (a: T, b: T) => T, identity: T): Promise<T>;
+  /** Collective. Every PE gets the result. */
+  count(): Promise<number>;
+  /** Collective. Adds numbers or bigints. Every PE gets the result. */
+  sum(this: DistIterator<number | bigint>): Promise<T extends bigint ? bigint : number>;
+  /** Collective. A new array of the values in index order, by default in blocks. */
+  collect<D extends DType>(this: DistIterator<Input<D>>, dtype: D, distribution?: Distribution): Promise<AtomicArray$1<D>>;
+}
+/** Runs over this PE's elements, in order. Callbacks get the local index. Nothing here is collective. */
+export interface LocalIterator<T> {
+  /** Replaces each value. */
+  map<U>(f: (value: T, index: number) => U): LocalIterator<U>;
+  /** Keeps the values for which `f` is true. */
+  filter(f: (value: T, index: number) => boolean): LocalIterator<T>;
+  /** Replaces each value, and drops those that become undefined or null. */
+  filterMap<U>(f: (value: T, index: number) => U | undefined | null): LocalIterator<U>;
+  /** Drops the first `count` values. */
+  skip(count: number): LocalIterator<T>;
+  /** Keeps the first `count` values. */
+  take(count: number): LocalIterator<T>;
+  /** Keeps the first value and every `step`th after it. */
+  stepBy(step: number): LocalIterator<T>;
+  /** Groups the values by `size`; the last group may be shorter. Each has the index of its first value. */
+  chunks(size: number): LocalIterator<T[]>;
+  /** Pairs the values with another iterator's, until either ends. The arrays must have one length and layout. */
+  zip<U>(other: LocalIterator<U>): LocalIterator<[T, U]>;
+  /** Async bodies run side by side, and all are awaited. */
+  forEach(f: (value: T, index: number) => unknown): Promise<void>;
+  /** Folds the values in order. */
+  reduce<U = T>(f: (total: U, value: T) => U, identity: U): Promise<U>;
+  /** How many values there are. */
+  count(): Promise<number>;
+  /** Adds numbers or bigints. */
+  sum(this: LocalIterator<number | bigint>): Promise<T extends bigint ? bigint : number>;
+  /** The values as a plain array. */
+  collect(): Promise<T[]>;
+  /** The values as a typed array. */
+  collect<D extends DType>(this: LocalIterator<Input<D>>, dtype: D): Promise<Elements<D>>;
+}
+/**
  * Gives a name to a function that `array.reduce(name)` folds the elements with. It must be associative and commutative.
  * `identity` is the result for an empty array. Not collective, but every PE that owns elements must register it.
  */
@@ -432,7 +432,7 @@ export interface DarcOptions<T> {
    */
   onDrop?: (value: T) => unknown;
 }
-/** What every form of Darc has. */
+/** What every class of Darc has. */
 declare abstract class DarcHandle<T> implements Disposable {
   #private;
   /** The team that has its values. */
@@ -513,7 +513,7 @@ type Calls<D extends DType, At extends unknown[]> = {
   compareExchange(...args: [...At, expected: Input<D>, value: Input<D>]): Value<D>;
 } & { [O in "add" | "min" | "max" | "and" | "or" | "xor" as `fetch${Capitalize<O>}`]: (...args: [...At, value: Operand<D, O>]) => Value<D>; };
 /** As in node:fs: `put` returns a promise, and `putSync` blocks. */
-type Twins<C> = { [K in keyof C]: C[K] extends ((...args: infer A) => infer R) ? (...args: A) => Promise<R> : never; } & { [K in keyof C & string as `${K}Sync`]: C[K]; };
+type BothForms<C> = { [K in keyof C]: C[K] extends ((...args: infer A) => infer R) ? (...args: A) => Promise<R> : never; } & { [K in keyof C & string as `${K}Sync`]: C[K]; };
 interface Memory<D extends DType> extends Disposable {
   readonly dtype: D;
   /** Elements on each PE that has any. */
@@ -530,7 +530,7 @@ interface Memory<D extends DType> extends Disposable {
   release(): void;
 }
 /** Memory of the same length on every PE of a team, which any of them reads and writes. Offsets count elements. */
-type Region$1<D extends DType> = Twins<Calls<D, [pe: number, offset: number]>> & Twins<{
+type Region$1<D extends DType> = BothForms<Calls<D, [pe: number, offset: number]>> & BothForms<{
   /** Not collective. A put, and then an addition on the same PE: whoever sees the signal sees the data. */
   putWithSignal(pe: number, offset: number, source: AnyElements<D>, signal: Signal): void;
 }> & Memory<D> & {
@@ -539,7 +539,7 @@ type Region$1<D extends DType> = Twins<Calls<D, [pe: number, offset: number]>> &
   free(): Promise<void>;
 };
 /** Memory on one PE, which whoever holds a handle reads and writes. Only its owner has `local` and `waitUntil`. */
-type OneSidedRegion$1<D extends DType> = Twins<Calls<D, [offset: number]>> & Memory<D> & {
+type OneSidedRegion$1<D extends DType> = BothForms<Calls<D, [offset: number]>> & Memory<D> & {
   /** The world PE that has the memory. */
   readonly owner: number;
 };
@@ -559,6 +559,7 @@ export declare const Region: {
   /** Lets `instanceof` recognise a region. */
   [Symbol.hasInstance]: (value: unknown) => value is Region<DType>;
 };
+/** Types that travel as they are, so that `Sendable` need not look inside them. */
 type Whole = Disposable | TeamLike | Date | Error | ArrayBuffer | ArrayBufferView;
 /** `T` as a message can carry it: functions and symbols, at any depth, become `never`. */
 export type Sendable<T> = T extends CallableFunction | symbol ? never : T extends Whole ? T : T extends ReadonlyMap<infer K, infer V> ? T & ReadonlyMap<Sendable<K>, Sendable<V>> : T extends ReadonlySet<infer V> ? T & ReadonlySet<Sendable<V>> : T extends object ? { [K in keyof T]: Sendable<T[K]>; } : T;
@@ -747,7 +748,7 @@ export interface SamplerOptions {
   /** Default: 0. */
   seed?: number;
 }
-/** Whom a sampler deals to: the `Horovod` object or a process set. */
+/** The ranks among which a sampler partitions the data: the `Horovod` object or a process set. */
 interface Ranks {
   rank(): number;
   size(): number;
@@ -755,11 +756,11 @@ interface Ranks {
 /** How far training has come. Keep it in the state that you commit, starting from `{ epoch: 0, position: 0 }`. */
 export interface SamplerProgress {
   epoch: number;
-  /** How many samples of the epoch have been dealt, to all workers together. */
+  /** How many samples of the epoch have been handed out, to all workers together. */
   position: number;
 }
 /**
- * Deals each sample once an epoch, however the workers change. The epoch's order does not depend on the workers, so
+ * Hands out each sample once an epoch, however the workers change. The epoch's order does not depend on the workers, so
  * one number says what is left of it. Nothing in it is collective.
  */
 export declare class ElasticSampler {
@@ -767,9 +768,9 @@ export declare class ElasticSampler {
   /** `ranks` is the `Horovod` object, and `samples` the size of the whole data set. */
   constructor(ranks: Ranks, samples: number, options?: SamplerOptions);
   /**
-   * This worker's batches for the rest of the epoch. `progress` counts a step as it is dealt, so commit after the step,
-   * and moves on to the next epoch at the end. All workers get equally many batches, of which the last may be short or
-   * empty.
+   * This worker's batches for the rest of the epoch. `progress` counts a step when its batch is drawn, so commit
+   * after the step, and moves on to the next epoch at the end. All workers get equally many batches, of which the last
+   * may be short or empty.
    */
   batches(progress: SamplerProgress, batchSize: number): Generator<Uint32Array<ArrayBuffer>, void>;
 }
@@ -804,7 +805,7 @@ export interface HorovodStats {
   compressionRatio: number;
   /** Rounds in which the ranks had to compare names and shapes. */
   negotiations: number;
-  /** Operations that the cached agreement let through without that. */
+  /** Operations that the response cache let through without that. */
   cacheHits: number;
   /** Changes of the set of workers. */
   elasticEvents: number;
@@ -908,7 +909,7 @@ export interface Horovod extends HorovodOperations {
  * or the path of a JSON, TOML or YAML file of the same form, such as Horovod's own.
  */
 export declare function init(config?: object | string, options?: InitOptions): Promise<Horovod>;
-/** How a `DistributedSampler` deals. Every rank passes the same. */
+/** Options of a `DistributedSampler`. Every rank passes the same. */
 export interface DistributedSamplerOptions extends SamplerOptions {
   /**
    * When the ranks do not divide the samples: "pad" repeats some (the default), "drop" leaves some out, and "uneven"
@@ -916,7 +917,7 @@ export interface DistributedSamplerOptions extends SamplerOptions {
    */
   remainder?: "pad" | "drop" | "uneven";
 }
-/** Deals the indices of a data set to the ranks, like cards. Nothing in it is collective. */
+/** Partitions the indices of a data set among the ranks, round-robin. Nothing in it is collective. */
 export declare class DistributedSampler {
   #private;
   /** `ranks` is the `Horovod` object or a process set, and `samples` the size of the whole data set. */
