@@ -65,11 +65,11 @@ const programs = {
   async "waits time out"() {
     using region = await Region.create(world, "u32", 1);
     const darc = await Darc.create(world, 0, { onDrop: () => console.log("dropped") });
-    const slow = activeMessage(world, "slow", (handle) => Bun.sleep(900).then(() => handle));
+    const slow = activeMessage(world, "slow", (handle) => Bun.sleep(1500).then(() => handle));
     const waits = [region.waitUntil(0, "==", 7), slow.call(1 - world.pe, darc)];
     darc.release();
     for (const { reason } of await Promise.allSettled(waits)) console.log(reason.kind, reason.message);
-    await Bun.sleep(900);
+    await Bun.sleep(1500);
   },
 
   async "waits again after a time-out"() {
@@ -207,6 +207,8 @@ const programs = {
   async churns() {
     const rounds = Number(process.argv[3]);
     const measure = async () => {
+      // The collector scans the native stack conservatively, so leave the one that the last round ran on.
+      await Bun.sleep(1);
       Bun.gc(true);
       await Bun.sleep(1);
       await world.barrier();
@@ -231,13 +233,18 @@ const programs = {
   },
 
   async "is traced"() {
-    using region = await Region.create(world, "u8", 2048);
+    const region = await Region.create(world, "u8", 2048);
     const ping = activeMessage(world, 'ping "</script>', () => {});
+    const nap = activeMessage(world, "nap", () => Bun.sleep(200));
     await region.put(1 - world.pe, 0, new Uint8Array(2048));
     await ping.call(1 - world.pe);
     for (let index = 0; index < 5000; index++) ping.send(1 - world.pe, index);
-    if (world.pe === 0) await Bun.sleep(200);
     await world.barrier();
+    // The nap begins only after PE 1 has called for it, so PE 1 waits through it however late either PE runs.
+    if (world.pe === 1) await nap.call(0);
+    region.release();
+    // Termination detection would add messages for as long as one PE lags behind the other.
+    await world.shutdown();
   },
 };
 

@@ -1,6 +1,6 @@
 // Rank 1 dies while rank 0 spins on a blocking call. Rank 0 then tries the other calls, and prints what each did.
 import { AtomicArray, OneSidedRegion, Region } from "../../src/index.ts";
-import { FAILED_WORLDS } from "../../src/memory/failed-worlds.ts";
+import { hasLostPeer } from "../../src/memory/atomics.ts";
 import { initProcessGroup } from "../../src/training/index.ts";
 import { spinUntil } from "../support/spmd.ts";
 
@@ -46,4 +46,4 @@ const spin = () => {
 };
 const outcomes = Object.entries({ spin, ...calls }).map(([name, call]) => [name, outcome(call)]);
 await group.destroy();
-console.log(JSON.stringify({ outcomes: Object.fromEntries(outcomes), failedWorlds: FAILED_WORLDS[0] }));
+console.log(JSON.stringify({ outcomes: Object.fromEntries(outcomes), failedWorlds: Number(hasLostPeer()) }));
