@@ -1,11 +1,7 @@
 import { detach } from "../base/detach.ts";
+import { ARMED_AT, WATCHING_AT } from "../base/generated/control-area.ts";
 import { native } from "../native/index.ts";
 import { Ring } from "./ring.ts";
-
-// Byte offsets in a control area, as in `host/neighbour.rs`.
-const ARMED_AT = 0;
-const WATCHING_AT = 128;
-const GATES_AT = 16 << 10;
 
 /** The words at the start of a PE's heap. */
 export interface Control {
@@ -15,8 +11,6 @@ export interface Control {
   readonly armed: Int32Array;
   /** Set while it wants `native.wakeForWrite` after a write to its memory. */
   readonly watching: Int32Array;
-  /** For the teams that it leads. */
-  readonly gates: Int32Array<ArrayBuffer>;
 }
 
 /** The runtime's own memory in mapped PEs, where JavaScript works on it without a native call. */
@@ -29,7 +23,7 @@ export class LocalPeers {
     if (!control) {
       const buffer = this.#keep(native.controlArea(worldPe));
       const [armed, watching] = [ARMED_AT, WATCHING_AT].map((offset) => new Int32Array(buffer, offset, 1));
-      control = { words: new Int32Array(buffer), armed, watching, gates: new Int32Array(buffer, GATES_AT) };
+      control = { words: new Int32Array(buffer), armed, watching };
       this.#controls.set(worldPe, control);
     }
     return control;

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{Result, bail};
 
-/// Never reused, even by a later world, so a stale number can only give an error.
+/// A number for an object, a task or a request. It is never reused, even by a later world, so a stale one can only
+/// give an error.
 pub fn next_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)

@@ -1,6 +1,6 @@
 //! The world, which owns the registries and wires the services.
 //!
-//! It starts in three steps (`Prepared`, `Met`, `World`). Between them, the PEs allgather what the last step gave each.
+//! It starts in three steps (`Prepared`, `Mapped`, `World`). Between them, the PEs allgather what the last step gave each.
 
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -46,12 +46,13 @@ pub struct Settings {
     pub survivable: bool,
 }
 
-/// A PE with a heap's file, which knows no other.
+/// A PE that has made its heap's file and its doorbell, and knows no other PE yet.
 pub struct Prepared {
     settings: Settings,
     heap: HeapFile,
+    /// The pipe's reading and writing ends.
     doorbell: (OwnedFd, OwnedFd),
-    card: PeerInfo,
+    info: PeerInfo,
 }
 
 impl Prepared {
@@ -67,32 +68,34 @@ impl Prepared {
         )?;
         let doorbell =
             pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|cause| Error::system("make a pipe", cause))?;
-        let card = PeerInfo::new(&heap, &doorbell.1, settings.transport as u32)?;
-        Ok(Prepared { settings, heap, doorbell, card })
+        let info = PeerInfo::new(&heap, &doorbell.1, settings.transport as u32)?;
+        Ok(Prepared { settings, heap, doorbell, info })
     }
 
-    pub fn card(&self) -> &[u8] {
-        bytemuck::bytes_of(&self.card)
+    /// What the other PEs need to find this one.
+    pub fn info(&self) -> &[u8] {
+        bytemuck::bytes_of(&self.info)
     }
 
-    pub fn meet(self, cards: &[Vec<u8>]) -> Result<Met> {
+    /// `infos` has every PE's, in order.
+    pub fn map_peers(self, infos: &[Vec<u8>]) -> Result<Mapped> {
         let Prepared { settings, heap, doorbell: (doorbell, ringer), .. } = self;
-        if cards.len() != settings.size as usize {
-            bail!(Topology, "{} PEs answered, but the job has {}", cards.len(), settings.size);
+        if infos.len() != settings.size as usize {
+            bail!(Topology, "{} PEs answered, but the job has {}", infos.len(), settings.size);
         }
-        let cards = cards.iter().enumerate().map(|(pe, card)| PeerInfo::parse(pe, card)).collect::<Result<Vec<_>>>()?;
-        settings.transport.check(&cards)?;
+        let infos = infos.iter().enumerate().map(|(pe, info)| PeerInfo::parse(pe, info)).collect::<Result<Vec<_>>>()?;
+        settings.transport.check(&infos)?;
         let (host, heap) =
-            Host::new(settings.pe, &cards, settings.transport != TransportSetting::Fabric, heap, ringer)?;
+            Host::new(settings.pe, &infos, settings.transport != TransportSetting::Fabric, heap, ringer)?;
         heap.commit_initial()?;
         let host = Arc::new(host);
         let fabric = host.uses_network.then(|| LocalEndpoint::open(host.clone(), &settings.fabric)).transpose()?;
-        Ok(Met { settings, heap, doorbell, host, fabric })
+        Ok(Mapped { settings, heap, doorbell, host, fabric })
     }
 }
 
 /// A PE that has mapped its local peers, and opened the fabric if the job needs it.
-pub struct Met {
+pub struct Mapped {
     settings: Settings,
     heap: Arc<Heap>,
     doorbell: OwnedFd,
@@ -100,7 +103,7 @@ pub struct Met {
     fabric: Option<LocalEndpoint>,
 }
 
-impl Met {
+impl Mapped {
     pub fn host(&self) -> &Host {
         &self.host
     }
@@ -114,6 +117,7 @@ impl Met {
         self.fabric.as_ref().map(|fabric| fabric.address.clone())
     }
 
+    /// `addresses` has every PE's, in order. The progress thread calls `wake` when a sleeping main thread has work.
     pub fn start(self, addresses: &[Vec<u8>], wake: Box<dyn Fn() + Send>) -> Result<World> {
         let fabric = self.fabric.map(|fabric| Fabric::connect(fabric, addresses)).transpose()?;
         let mut queues = Queues::new(self.host.clone(), fabric);

@@ -45,15 +45,15 @@ impl Job {
             survivable: true,
         };
         let prepared: Vec<_> = (0..size).map(|pe| Prepared::new(settings(pe)).unwrap()).collect();
-        let mut cards: Vec<PeerInfo> = prepared.iter().map(|pe| bytemuck::pod_read_unaligned(pe.card())).collect();
-        (0..).zip(&mut cards).for_each(|(pe, card)| card.host = if apart { pe } else { 0 });
-        let cards: Vec<_> = cards.iter().map(|card| bytemuck::bytes_of(card).to_vec()).collect();
-        let met: Vec<_> = prepared.into_iter().map(|pe| pe.meet(&cards).unwrap()).collect();
-        let addresses: Vec<_> = met.iter().filter_map(|pe| pe.address()).collect();
+        let mut infos: Vec<PeerInfo> = prepared.iter().map(|pe| bytemuck::pod_read_unaligned(pe.info())).collect();
+        (0..).zip(&mut infos).for_each(|(pe, info)| info.host = if apart { pe } else { 0 });
+        let infos: Vec<_> = infos.iter().map(|info| bytemuck::bytes_of(info).to_vec()).collect();
+        let mapped: Vec<_> = prepared.into_iter().map(|pe| pe.map_peers(&infos).unwrap()).collect();
+        let addresses: Vec<_> = mapped.iter().filter_map(|pe| pe.address()).collect();
         let (wake, woken) = channel();
-        let pes = (0..).zip(met).map(|(pe, met)| {
+        let pes = (0..).zip(mapped).map(|(pe, mapped)| {
             let wake = wake.clone();
-            met.start(&addresses, Box::new(move || _ = wake.send(pe))).unwrap()
+            mapped.start(&addresses, Box::new(move || _ = wake.send(pe))).unwrap()
         });
         Job { pes: pes.collect(), woken }
     }

@@ -103,7 +103,7 @@ pub fn message_ring(from: u32, to: u32) -> Result<View> {
     with_comm(|comm| {
         let (sender, receiver) = (comm.host.require_mapped(from)?.rank, comm.host.require_mapped(to)?);
         if from == comm.host.pe {
-            comm.queues().transports.shm.connect(receiver.rank);
+            comm.connect(receiver);
         }
         View::new(receiver.heap.clone(), |heap| message_slots(heap, sender))
     })

@@ -61,7 +61,7 @@ pub fn registers() -> &'static [Cell<u64>; REGISTERS] {
 }
 
 #[inline]
-pub fn area() -> Span<'static> {
+fn area() -> Span<'static> {
     // SAFETY: the memory is leaked, and consists of cells.
     AREA.with(|area| unsafe { Span::from_raw(NonNull::from(*area).cast(), AREA_BYTES) })
 }

@@ -13,7 +13,7 @@ use phyllo_core::comm::Comm;
 use phyllo_core::memory::heap::HeapSettings;
 use phyllo_core::transport::TransportSetting;
 use phyllo_core::transport::ofi::FabricSettings;
-use phyllo_core::world::{Met, Prepared, Settings, World};
+use phyllo_core::world::{Mapped, Prepared, Settings, World};
 
 use crate::elements::Elements;
 use crate::error::guard;
@@ -23,7 +23,7 @@ enum Stage {
     #[default]
     Closed,
     Prepared(Box<Prepared>),
-    Met(Box<Met>),
+    Mapped(Box<Mapped>),
     Open(World),
 }
 
@@ -70,7 +70,7 @@ pub struct WorldSettings {
     pub survivable: bool,
 }
 
-/// Makes the heap, and returns the card that every other PE needs.
+/// Makes the heap, and returns what the other PEs need to find it.
 #[napi]
 pub fn world_prepare(settings: WorldSettings) -> Result<Uint8Array> {
     guard(|| {
@@ -95,9 +95,9 @@ pub fn world_prepare(settings: WorldSettings) -> Result<Uint8Array> {
             heap: HeapSettings { size: (settings.heap_size as usize).min(1 << 53), fixed: settings.static_heap },
             survivable: settings.survivable,
         })?;
-        let card = prepared.card().to_vec();
+        let info = prepared.info().to_vec();
         replace_stage(Stage::Prepared(Box::new(prepared)));
-        Ok(card.into())
+        Ok(info.into())
     })
 }
 
@@ -112,17 +112,18 @@ pub struct Meeting {
     pub provider: Option<String>,
 }
 
-#[napi(ts_args_type = "cards: Uint8Array[]")]
-pub fn world_meet(cards: Vec<Elements>) -> Result<Meeting> {
+/// Maps the local peers' heaps, and opens the fabric if the job needs it.
+#[napi(ts_args_type = "infos: Uint8Array[]")]
+pub fn world_meet(infos: Vec<Elements>) -> Result<Meeting> {
     guard(|| {
         let Stage::Prepared(prepared) = replace_stage(Stage::Closed) else {
             bail!(Runtime, "the world was closed while it opened");
         };
-        let met = prepared.meet(&copy_all(&cards))?;
-        let (leaders, oversubscribed) = (met.host().leaders.clone(), met.host().oversubscribed);
+        let mapped = prepared.map_peers(&copy_all(&infos))?;
+        let (leaders, oversubscribed) = (mapped.host().leaders.clone(), mapped.host().oversubscribed);
         let meeting =
-            Meeting { leaders, oversubscribed, address: met.address().map(Into::into), provider: met.provider() };
-        replace_stage(Stage::Met(Box::new(met)));
+            Meeting { leaders, oversubscribed, address: mapped.address().map(Into::into), provider: mapped.provider() };
+        replace_stage(Stage::Mapped(Box::new(mapped)));
         Ok(meeting)
     })
 }
@@ -132,12 +133,11 @@ pub fn world_meet(cards: Vec<Elements>) -> Result<Meeting> {
 pub fn world_start(addresses: Vec<Elements>, wake: Function<(), ()>) -> Result<()> {
     let wake = wake.build_threadsafe_function().weak::<true>().build()?;
     guard(|| {
-        let Stage::Met(met) = replace_stage(Stage::Closed) else {
+        let Stage::Mapped(mapped) = replace_stage(Stage::Closed) else {
             bail!(Runtime, "the world was closed while it opened");
         };
         let wake = Box::new(move || _ = wake.call((), ThreadsafeFunctionCallMode::NonBlocking));
-        let world = met.start(&copy_all(&addresses), wake)?;
-        world.comm.exchange.set(crate::exchange::area());
+        let world = mapped.start(&copy_all(&addresses), wake)?;
         replace_stage(Stage::Open(world));
         Ok(())
     })

@@ -18,7 +18,7 @@ use super::queues::{Queues, Reply};
 use super::task::{Awaiting, Buffers, RunningTask};
 use crate::Result;
 use crate::memory::heap::Heap;
-use crate::memory::host::Host;
+use crate::memory::host::{Host, LocalPeer};
 use crate::registry::next_id;
 use crate::transport::{MAX_BODY, Tag, VirtualChannel};
 
@@ -26,7 +26,6 @@ use crate::transport::{MAX_BODY, Tag, VirtualChannel};
 pub struct Comm {
     pub heap: Arc<Heap>,
     pub host: Arc<Host>,
-    pub exchange: Cell<Span<'static>>,
     pub(super) engine: Arc<Engine>,
     pub(super) task: RunningTask,
     threads: RefCell<Option<Threads>>,
@@ -46,16 +45,7 @@ impl Comm {
     ) -> Result<Comm> {
         let engine = Arc::new(Engine::new(queues, survivable)?);
         let threads = RefCell::new(Some(Threads::start(engine.clone(), doorbell, wake)?));
-        let exchange = Cell::new(Span::EMPTY);
-        Ok(Comm {
-            heap,
-            exchange,
-            host: engine.host.clone(),
-            engine,
-            task: RunningTask::new(),
-            threads,
-            seen_events: 0.into(),
-        })
+        Ok(Comm { heap, host: engine.host.clone(), engine, task: RunningTask::new(), threads, seen_events: 0.into() })
     }
 
     /// From here on, a peer that goes is no failure.
@@ -94,17 +84,12 @@ impl Comm {
         self.queues().send(pe, VirtualChannel::Native, tag, body)
     }
 
-    /// Posts a request to a service. Returns its number, and what to `receive` its answer by.
+    /// Posts a request to a service. Returns its number, and where its answer will be put.
     pub fn request<'b>(&self, pe: u32, port: u8, body: impl Into<ConstSpan<'b>>) -> Result<(u64, Reply)> {
         let (number, mut queues) = (next_id(), self.queues());
         self.task.advanced.set(true);
         queues.send(pe, VirtualChannel::Native, Tag { port, context: number, step: 0 }, body)?;
         Ok((number, queues.mailbox.expect_reply(number)))
-    }
-
-    #[inline]
-    pub async fn receive(&self, reply: Reply) -> Result<Vec<u8>> {
-        self.until(|| reply.take()).await
     }
 
     /// Whether cancelled tasks have left reads, writes or atomics under way.
@@ -250,6 +235,11 @@ impl Comm {
                 return Ok((bytes, eventful));
             }
         }
+    }
+
+    /// Makes a mapped PE poll this one's rings, before JavaScript writes to one itself.
+    pub fn connect(&self, receiver: &LocalPeer) {
+        self.queues().transports.shm.connect(receiver.rank);
     }
 
     /// Forgets the watched elements.

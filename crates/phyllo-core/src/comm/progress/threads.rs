@@ -73,8 +73,6 @@ fn repeat(engine: &Engine, mut step: impl FnMut() -> Result<()>) -> Result<()> {
 /// One heartbeat, and the wait for the next. It has a thread of its own, as both others may be computing for long.
 fn beat(engine: &Engine) -> Result<()> {
     let mut queues = engine.queues.lock();
-    // The poll reposts the receive buffers, without which peers' heartbeats would stop arriving.
-    queues.poll();
     queues.check()?;
     let next = queues.fabric()?.tick(Instant::now()).inspect_err(|failure| queues.fail(failure.clone()))?;
     drop(queues);

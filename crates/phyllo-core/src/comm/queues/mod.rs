@@ -43,7 +43,7 @@ pub struct Queues {
     /// Counts the calls of `poll`.
     pub(super) polls: u64,
     requests: Requests,
-    pub transports: Transports,
+    pub(super) transports: Transports,
     /// By virtual channel.
     backlogs: [Backlog; 2],
     failure: Option<Failure>,
