@@ -40,7 +40,7 @@ export class DarcCell<T> implements Resource {
   }
 
   drop(): void {
-    this.finalize?.();
+    if (!this.team.runtime.ended) this.finalize?.();
   }
 
   #run(onDrop: (value: T) => unknown): void {

@@ -43,7 +43,7 @@ export abstract class LockedDarc<T> extends DarcHandle<T> {
     try {
       const release = await this.acquire(object, exclusive);
       try {
-        await object.team.runtime.fairly(undefined);
+        await object.team.runtime.yieldIfDue(undefined);
         return await run(object.resource);
       } finally {
         release();

@@ -1,4 +1,5 @@
 import { checkOperand, type DType, type Elements, type ElementType, toBigInt, type Value } from "../base/dtype.ts";
+import { WATCHING_AT } from "../base/generated/control-area.ts";
 import { native } from "../native/index.ts";
 import { hasLostPeer, IS_X86, loadElement, readFlag, storeElement, x86Fence } from "./atomics.ts";
 import { logWrite } from "./write-log.ts";
@@ -6,7 +7,7 @@ import { logWrite } from "./write-log.ts";
 type Scalar = Value<DType>;
 
 /** The index, in a control area's words, of the flag that is set while its PE sleeps in `waitUntil`. */
-const WATCHING = 128 / 4;
+const WATCHING = WATCHING_AT / 4;
 const float = new Float64Array(1);
 const halves = new Uint32Array(float.buffer);
 
@@ -49,21 +50,21 @@ export class MappedPart {
       this.bits[offset] = float[0];
       x86Fence();
     } else if (!storeElement(this.view, offset, this.type, checkOperand(this.type, value))) return false;
-    this.wrote(offset);
+    this.wrote(offset, 1);
     return true;
   }
 
   add(offset: number, value: unknown): Scalar | undefined {
     if (this.type.float || hasLostPeer()) return undefined;
     const previous = Atomics.add(this.view as Int32Array, offset, checkOperand(this.type, value) as number);
-    this.wrote(offset);
+    this.wrote(offset, 1);
     return previous;
   }
 
   swap(offset: number, value: unknown): Scalar | undefined {
     if (this.type.float || hasLostPeer()) return undefined;
     const previous = Atomics.exchange(this.view as Int32Array, offset, checkOperand(this.type, value) as number);
-    this.wrote(offset);
+    this.wrote(offset, 1);
     return previous;
   }
 
@@ -71,7 +72,7 @@ export class MappedPart {
     if (this.type.float || hasLostPeer()) return undefined;
     const [from, to] = [checkOperand(this.type, expected) as number, checkOperand(this.type, value) as number];
     const previous = Atomics.compareExchange(this.view as Int32Array, offset, from, to);
-    this.wrote(offset);
+    this.wrote(offset, 1);
     return previous;
   }
 
@@ -79,7 +80,7 @@ export class MappedPart {
     if (!IS_X86) return false;
     this.view.set(source as never, offset);
     x86Fence();
-    this.wrote(offset);
+    this.wrote(offset, source.length);
     return true;
   }
 
@@ -94,9 +95,9 @@ export class MappedPart {
   }
 
   /** Tells an owner that waits on its memory. The owner sets its flags before it looks, so one of the two sees the other. */
-  private wrote(offset: number): void {
-    logWrite(this.control, this.region, offset);
-    if (readFlag(this.control, WATCHING) !== 0) native.nudge(this.owner);
+  private wrote(offset: number, length: number): void {
+    logWrite(this.control, this.region, offset, length);
+    if (readFlag(this.control, WATCHING) !== 0) native.wakeForWrite(this.owner);
   }
 }
 

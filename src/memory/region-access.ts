@@ -4,7 +4,7 @@ import type { AnyElements, DType, Value } from "../base/dtype.ts";
 import { OP, OPERATIONS } from "../base/operations.ts";
 import { native } from "../native/index.ts";
 import type { Stall } from "../runtime/stalls.ts";
-import { Patience } from "../runtime/tasks.ts";
+import { WaitMode } from "../runtime/tasks.ts";
 import type { Access, RegionMemory } from "./region-memory.ts";
 import { MOST_TAKEN_BYTES } from "./window.ts";
 
@@ -53,7 +53,7 @@ export class Transfer<D extends DType, T> implements Access<T> {
     this.shape = { ...this.shape, localOffset: 0, localStride: block };
   }
 
-  start(patience: number = Patience.none): number {
+  start(mode: number = WaitMode.noWait): number {
     const { memory, shape } = this;
     const { f64 } = memory.team.runtime.registers;
     f64[0] = shape.block;
@@ -62,12 +62,12 @@ export class Transfer<D extends DType, T> implements Access<T> {
     f64[3] = shape.localStride;
     f64[4] = shape.offset;
     f64[5] = shape.stride;
-    return native.regionTransfer(memory.window.id, this.part, this.name === "put", this.local, patience);
+    return native.regionTransfer(memory.window.id, this.part, this.name === "put", this.local, mode);
   }
 
   finish(): T {
     if (this.name === "get") return this.local as T;
-    this.memory.wrote(this.part, this.shape.offset);
+    this.memory.wrote(this.part, this.shape.offset, this.shape.block * this.shape.count);
     return undefined as T;
   }
 
@@ -76,7 +76,7 @@ export class Transfer<D extends DType, T> implements Access<T> {
   }
 }
 
-/** An atomic operation. Its result is the element's previous value. */
+/** An atomic operation. If it `fetches`, its result is the element's previous value. */
 export class Update<D extends DType> implements Access<Value<D> | undefined> {
   readonly immediate: boolean;
 
@@ -87,6 +87,7 @@ export class Update<D extends DType> implements Access<Value<D> | undefined> {
     private readonly op: number,
     private readonly operand: Value<D> | undefined,
     private readonly expected: Value<D> | undefined,
+    private readonly fetches: boolean,
   ) {
     this.immediate = memory.prepare(part, 1) && !memory.team.runtime.usesFabric;
   }
@@ -95,27 +96,20 @@ export class Update<D extends DType> implements Access<Value<D> | undefined> {
     return OPERATIONS[this.op];
   }
 
-  start(patience: number = Patience.none): number {
+  start(mode: number = WaitMode.noWait): number {
     const { team, type, window } = this.memory;
     const { registers } = team.runtime;
     if (this.operand !== undefined) registers.set(0, type, this.operand);
     if (this.expected !== undefined) registers.set(1, type, this.expected);
-    return native.regionAtomic(window.id, this.part, this.offset, type.code, this.op, patience);
+    return native.regionAtomic(window.id, this.part, this.offset, type.code, this.op, mode);
   }
 
   finish(): Value<D> | undefined {
-    if (this.op !== OP.load) this.memory.wrote(this.part, this.offset);
-    return this.memory.team.runtime.registers.get(0, this.memory.type);
+    if (this.op !== OP.load) this.memory.wrote(this.part, this.offset, 1);
+    return this.fetches ? this.memory.team.runtime.registers.get(0, this.memory.type) : undefined;
   }
 
   describe(): Stall {
     return stall(this.name, this.memory.owners[this.part]);
-  }
-}
-
-/** An atomic operation with no result. */
-export class Store<D extends DType> extends Update<D> {
-  override finish(): undefined {
-    super.finish();
   }
 }

@@ -11,7 +11,7 @@ import {
 import { DistributedError } from "../base/errors.ts";
 import { isBitwise, OP } from "../base/operations.ts";
 import { checkOptions } from "../base/options.ts";
-import { type Shape, Store, Transfer, Update } from "./region-access.ts";
+import { type Shape, Transfer, Update } from "./region-access.ts";
 import type { Access, RegionMemory } from "./region-memory.ts";
 import type { Strides } from "./region-types.ts";
 import { MOST_VIEW_BYTES } from "./window.ts";
@@ -25,20 +25,14 @@ export function atomic<D extends DType>(
   op: number,
   value?: unknown,
   expected?: unknown,
-  Kind = Update<D>,
+  fetches = true,
 ): Access<Value<D> | undefined> {
   const { type } = memory;
   memory.team.checkPe(pe);
   memory.checkRange(offset, 1);
   const operand = op === OP.load ? undefined : checkOperand(type, value, isBitwise(op));
-  return new Kind(
-    memory,
-    pe,
-    offset,
-    op,
-    operand,
-    op === OP.compareExchange ? checkOperand(type, expected) : undefined,
-  );
+  const comparand = op === OP.compareExchange ? checkOperand(type, expected) : undefined;
+  return new Update(memory, pe, offset, op, operand, comparand, fetches);
 }
 
 export function put<D extends DType>(
@@ -144,7 +138,7 @@ export const CALLS: Readonly<Record<string, MakeTask>> = {
   getStrided: (memory, pe, offset, target: AnyElements, strides: Strides) =>
     strided(memory, pe, false, offset, target, strides),
   load: update(OP.load),
-  store: (memory, pe, offset, value: unknown) => atomic(memory, pe, offset, OP.store, value, undefined, Store),
+  store: (memory, pe, offset, value: unknown) => atomic(memory, pe, offset, OP.store, value, undefined, false),
   swap: update(OP.store),
   compareExchange: (memory, pe, offset, expected: unknown, value: unknown) =>
     atomic(memory, pe, offset, OP.compareExchange, value, expected),

@@ -81,10 +81,6 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     this.window.free();
   }
 
-  abandon(): void {
-    this.drop();
-  }
-
   /** Call before an access to so many elements of a part. True if the part is in mapped memory. */
   prepare(part: number, elements: number): boolean {
     const { runtime } = this.team;
@@ -93,18 +89,15 @@ export class RegionMemory<D extends DType = DType> implements Resource {
       if (!this.isOwn(part)) runtime.tracer.oneSidedBytes += elements * this.type.width;
     } else if (!runtime.usesFabric && !this.mapped[part]) {
       const view = this.window.mappedView(this.type, part, this.length);
-      this.mapped[part] = new MappedPart(view, this.type, owner, this.#controlOf(owner), this.logName);
+      this.mapped[part] = new MappedPart(view, this.type, owner, runtime.localPeers.control(owner).words, this.logName);
     }
     return runtime.isMapped(owner);
   }
 
   /** Call after native code has written to a part. */
-  wrote(part: number, offset: number): void {
+  wrote(part: number, offset: number, length: number): void {
     const owner = this.owners[part];
-    if (this.team.runtime.isMapped(owner)) logWrite(this.#controlOf(owner), this.logName, offset);
-  }
-
-  #controlOf(owner: number): Int32Array {
-    return new Int32Array(this.team.runtime.localPeers.control(owner).watching.buffer);
+    const { runtime } = this.team;
+    if (runtime.isMapped(owner)) logWrite(runtime.localPeers.control(owner).words, this.logName, offset, length);
   }
 }

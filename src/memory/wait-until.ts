@@ -26,7 +26,7 @@ export async function waitUntil(
   const checked = checkOperand(type, value);
   const operand = type.name === "f32" ? Math.fround(checked as number) : checked;
   const element = loadElement(memory.localView(offset, 1), 0, type);
-  if (element !== undefined && compare(element, operand)) return team.runtime.fairly(element);
+  if (element !== undefined && compare(element, operand)) return team.runtime.yieldIfDue(element);
 
   return new Promise((resolve, reject) => WatchedRange.of(handle, offset).add(offset, test, operand, resolve, reject));
 }

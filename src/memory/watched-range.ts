@@ -1,5 +1,5 @@
 // Finds the `waitUntil`s that writes have satisfied. The awaited elements are compared with a copy, a range at a time,
-// and only the conditions on those that differ are tested. The write log says which ranges to compare first.
+// and only the conditions on those that differ are tested. The write log says where to look first.
 import type { Elements, ElementType } from "../base/dtype.ts";
 import type { Handle } from "../messages/handle.ts";
 import { native } from "../native/index.ts";
@@ -11,23 +11,13 @@ import { loadElement } from "./atomics.ts";
 import { type Condition, Conditions, holds, type Scalar } from "./conditions.ts";
 import type { RegionMemory } from "./region-memory.ts";
 import type { Comparison } from "./region-types.ts";
-import { RANGE_ELEMENTS, rangeTag, WriteLog } from "./write-log.ts";
+import { type LoggedRange, RANGE_ELEMENTS, rangeTag, WriteLog } from "./write-log.ts";
 
+/** Where `native.refreshElements` leaves the indices of the elements that differed. */
 const changed = new Uint16Array(RANGE_ELEMENTS);
 /** By handle, since a wait ends with the handle that it was made on, and then by the range's number. */
 const ranges = new WeakMap<Handle<RegionMemory>, Map<number, WatchedRange>>();
-const logs = new WeakMap<Runtime, WriteLog<WatchedRange>>();
-
-/** Copies the elements that differ to `seen`. Returns their count, and leaves their indices in `changed`. */
-function refresh(view: Elements, seen: Elements, type: ElementType): number {
-  // One element is not worth a native call, unless it is a NaN, whose bits would not survive as a number.
-  const only = view.length === 1 ? loadElement(view, 0, type) : undefined;
-  if (only === undefined || Number.isNaN(only)) return native.refreshElements(view, seen, changed);
-  if (Object.is(only, seen[0])) return 0;
-  seen[0] = only;
-  changed[0] = 0;
-  return 1;
-}
+const logs = new WeakMap<Runtime, WriteLog>();
 
 class ElementWait implements Condition, Wait {
   position = 0;
@@ -58,13 +48,13 @@ class ElementWait implements Condition, Wait {
 }
 
 /** The waits on one aligned range of a region. While all are on one element, it watches only that. */
-export class WatchedRange implements MemoryWatch {
+export class WatchedRange implements MemoryWatch, LoggedRange {
   previous: MemoryWatch = this;
   next: MemoryWatch = this;
   readonly #handle: Handle<RegionMemory>;
   readonly #watchers: Watchers;
   readonly #type: ElementType;
-  readonly #log: WriteLog<WatchedRange>;
+  readonly #log: WriteLog;
   readonly #tag: number;
   readonly #waits = new Set<ElementWait>();
   /** By offset in the region. */
@@ -110,9 +100,8 @@ export class WatchedRange implements MemoryWatch {
     this.#conditions.getOrInsertComputed(offset, () => new Conditions()).add(wait);
     this.#watchers.add(wait);
     // A copy that meets the condition is out of date, and would hide the element's return to that value.
-    const index = offset - this.#begin;
-    if (!holds(wait, this.#seen[index])) return;
-    refresh(this.#liveView().subarray(index, index + 1), this.#seen.subarray(index, index + 1), this.#type);
+    if (!holds(wait, this.lastSeen(offset))) return;
+    this.#refreshOne(offset - this.#begin);
     this.#settleAt(offset);
   }
 
@@ -129,19 +118,19 @@ export class WatchedRange implements MemoryWatch {
     ranges.get(this.#handle)?.delete(Math.floor(this.#begin / RANGE_ELEMENTS));
   }
 
+  /** Any range's turn serves the log first, so that the progress engine need not know of it. */
   check(): boolean {
-    let any = this.#compare();
-    const written = this.#log.take();
-    if (written) for (const range of written) any = range.#compare() || any;
-    return any;
+    return this.#log.replay() || this.compare();
   }
 
-  /** True if any wait has settled. */
-  #compare(): boolean {
+  compare(index?: number): boolean {
     const before = this.#waits.size;
+    const only = this.#seen.length === 1 ? 0 : index;
     try {
-      const count = refresh(this.#liveView(), this.#seen, this.#type);
-      for (let index = 0; index < count; index++) this.#settleAt(this.#begin + changed[index]);
+      if (only === undefined) {
+        const count = native.refreshElements(this.#liveView(), this.#seen, changed);
+        for (let at = 0; at < count; at++) this.#settleAt(this.#begin + changed[at]);
+      } else if (only < this.#seen.length && this.#refreshOne(only)) this.#settleAt(this.#begin + only);
     } catch (error) {
       for (const wait of this.#waits) wait.fail(error);
     }
@@ -150,6 +139,19 @@ export class WatchedRange implements MemoryWatch {
 
   watch(): void {
     native.watchElements(this.#view, this.#seen);
+  }
+
+  /** Brings one element of the copy up to date. True if it differed. */
+  #refreshOne(index: number): boolean {
+    const [view, seen] = [this.#liveView(), this.#seen];
+    const value = loadElement(view, index, this.#type);
+    // A NaN's bits would not survive as a number.
+    if (value === undefined || Number.isNaN(value)) {
+      return native.refreshElements(view.subarray(index, index + 1), seen.subarray(index, index + 1), changed) > 0;
+    }
+    if (Object.is(value, seen[index])) return false;
+    seen[index] = value;
+    return true;
   }
 
   /** Throws if the handle has been released. */

@@ -2,40 +2,30 @@
 // and is answered when they have started or settled there. A wait costs one round trip to each PE that was sent to.
 import type { Caller, Calls } from "./calls.ts";
 import type { Outboxes } from "./outboxes.ts";
-import { ANY, MARK_SETTLED, MARK_STARTED } from "./wire.ts";
+import { type MARK_SETTLED, MARK_STARTED } from "./wire.ts";
 
 /** Roughly the memory that the promises of a wait for one PE take. */
 const WAIT_BYTES = 1536;
 
-interface Coverage {
-  /** What stall reports call the wait. */
-  readonly label: string;
-  readonly until: "started" | "settled";
-  readonly team?: number;
-  readonly group?: number;
-}
-
 /** The messages of this PE that one kind of wait covers: a team's `flush`, `waitAll` or a task group. */
 export class CompletionScope {
-  readonly #outboxes: Outboxes;
-  readonly #calls: Calls;
   readonly #caller: Caller;
-  readonly #head: number;
-  readonly #filter: readonly number[];
   /** The world PEs with messages that no marker has followed yet, each with the generation of its latest message. */
   readonly #targets = new Map<number, number>();
   #pending: Promise<void> | undefined;
 
-  constructor(outboxes: Outboxes, calls: Calls, { label, until, team = ANY, group = ANY }: Coverage) {
-    this.#outboxes = outboxes;
-    this.#calls = calls;
-    this.#caller = { ledger: undefined, name: label, label, isFlush: until === "started" };
-    this.#head = until === "settled" ? MARK_SETTLED : MARK_STARTED;
-    this.#filter = [team, group];
+  /** `label` is for stall reports. `scope` is a team for MARK_STARTED, and a task group for MARK_SETTLED. */
+  constructor(
+    private readonly sender: { readonly outboxes: Outboxes; readonly calls: Calls },
+    label: string,
+    private readonly marker: typeof MARK_STARTED | typeof MARK_SETTLED,
+    private readonly scope: number,
+  ) {
+    this.#caller = { ledger: undefined, name: label, label, isFlush: marker === MARK_STARTED };
   }
 
   addTarget(worldPe: number): void {
-    this.#targets.set(worldPe, this.#outboxes.generation);
+    this.#targets.set(worldPe, this.sender.outboxes.generation);
   }
 
   get hasTargets(): boolean {
@@ -52,7 +42,7 @@ export class CompletionScope {
     if (this.#targets.size === 0) return this.#pending;
     const answers = Array.from(this.#targets.keys(), (worldPe) => this.#sendMarker(worldPe));
     this.#targets.clear();
-    this.#outboxes.nextGeneration();
+    this.sender.outboxes.nextGeneration();
     // An earlier wait that is still pending has taken its targets off the list, so this one includes it.
     const pending = Promise.allSettled([this.#pending, ...answers]).then((outcomes) => {
       if (this.#pending === pending) this.#pending = undefined;
@@ -63,9 +53,9 @@ export class CompletionScope {
   }
 
   #sendMarker(worldPe: number): Promise<unknown> {
-    this.#outboxes.chargedBytes += WAIT_BYTES;
-    const call = this.#calls.open(this.#caller, worldPe);
-    this.#outboxes.to(worldPe).putNumbers(this.#head, call.id, this.#filter);
+    this.sender.outboxes.chargedBytes += WAIT_BYTES;
+    const call = this.sender.calls.open(this.#caller, worldPe);
+    this.sender.outboxes.to(worldPe).putNumbers(this.marker, call.id, [this.scope]);
     return call.promise.catch((error) => {
       // After a time-out the messages are still on their way, and the next wait must ask again.
       this.addTarget(worldPe);

@@ -9,7 +9,8 @@ import type { Wait } from "../runtime/stalls.ts";
 import { releaseBorrowed } from "./calls.ts";
 import { DeferredRun, type Payload } from "./deferred-run.ts";
 import type { Invoker } from "./invoker.ts";
-import type { Binding, Invocation, LocalHandler, Marker } from "./local-handler.ts";
+import type { Binding, LocalHandler } from "./local-handler.ts";
+import type { Markers } from "./markers.ts";
 import type { Throttle } from "./throttle.ts";
 import { NO_CALL } from "./wire.ts";
 
@@ -17,15 +18,12 @@ import { NO_CALL } from "./wire.ts";
 const MAX_BYTES = 1.5 * 2 ** 30;
 
 /** One handler's deferred messages, which start in the order of their arrival. */
-class HandlerQueue {
-  readonly runs = new Queue<DeferredRun>();
-  /** The newest run of each sender, by world PE. */
-  readonly newestOf = new Map<number, DeferredRun>();
-  /** The newest of all, which the next message may join. */
-  newest: DeferredRun | undefined;
-
-  /** `definition` reports a stall while the handler is not defined. */
-  constructor(readonly definition: Wait) {}
+interface HandlerQueue {
+  readonly runs: Queue<DeferredRun>;
+  /** The run that the next message may join. */
+  open?: DeferredRun | undefined;
+  /** Reports a stall while the handler is not defined. */
+  readonly definition: Wait;
 }
 
 export class DeferredQueue {
@@ -35,45 +33,38 @@ export class DeferredQueue {
   readonly #runtime: Runtime;
   readonly #invoker: Invoker;
   readonly #throttle: Throttle;
+  readonly #markers: Markers;
   readonly #queues = new Map<LocalHandler, HandlerQueue>();
   #bytes = 0;
 
-  constructor(runtime: Runtime, invoker: Invoker, throttle: Throttle) {
+  constructor(runtime: Runtime, invoker: Invoker, throttle: Throttle, markers: Markers) {
     this.#runtime = runtime;
     this.#invoker = invoker;
     this.#throttle = throttle;
+    this.#markers = markers;
     runtime.stalls.addSource(() => [...this.#queues].flatMap(([{ run }, { definition }]) => (run ? [] : definition)));
-  }
-
-  *runs(): Iterable<Invocation> {
-    for (const { runs } of this.#queues.values()) yield* runs;
   }
 
   has(handler: LocalHandler): boolean {
     return this.#queues.has(handler);
   }
 
-  /** Makes a flush wait until its sender's deferred messages on a team have started. */
-  attachFlush(flush: Marker, team: number): void {
-    for (const [handler, { newestOf }] of this.#queues) {
-      const run = handler.team.id === team ? newestOf.get(flush.source) : undefined;
-      run?.flushes.push(flush);
-      if (run) flush.left++;
-    }
+  /** Call at a marker. It waits for whole runs and must cover only earlier messages, so later ones begin new runs. */
+  closeRuns(): void {
+    for (const queue of this.#queues.values()) queue.open = undefined;
   }
 
   /** Copies the payload. */
   add(from: Binding, call: number, payload: Payload): void {
     const { handler, source } = from;
-    const queue = this.#queues.get(handler) ?? this.#open(from);
-    if (queue.newest?.accepts(from, call, payload)) this.#bytes -= queue.newest.bytes;
+    const queue = this.#queues.get(handler) ?? this.#addQueue(from);
+    if (queue.open?.accepts(from, call, payload)) this.#bytes -= queue.open.bytes;
     else {
-      queue.newest = new DeferredRun(from, call);
-      queue.runs.push(queue.newest);
-      queue.newestOf.set(source, queue.newest);
+      queue.open = new DeferredRun(from, call, this.#markers.unstarted(from), this.#markers.unsettled(from));
+      queue.runs.push(queue.open);
     }
-    queue.newest.push(payload);
-    this.#bytes += queue.newest.bytes;
+    queue.open.push(payload);
+    this.#bytes += queue.open.bytes;
     this.count++;
     if (handler.team.inBarrier) this.due = true;
     if (this.#bytes > MAX_BYTES) {
@@ -115,13 +106,14 @@ export class DeferredQueue {
     }
   }
 
-  #open({ handler, source }: Binding): HandlerQueue {
+  #addQueue({ handler, source }: Binding): HandlerQueue {
     const { pe } = this.#runtime;
     const text = `a message from PE ${source} waits for PE ${pe} to define ${handler.label}`;
-    const queue = new HandlerQueue({
+    const definition: Wait = {
       describe: () => ({ text, pes: [pe] }),
       fail: (error) => handler.run || this.#runtime.fatal("a message could not start", error),
-    });
+    };
+    const queue = { runs: new Queue<DeferredRun>(), definition };
     handler.ready = false;
     this.#queues.set(handler, queue);
     // If the throttle is the cause, it learns of the queue from `#mayStart`.
@@ -140,23 +132,17 @@ export class DeferredQueue {
   }
 
   #startNext(queue: HandlerQueue, run: DeferredRun): void {
-    const { from, call, markers } = run;
+    const { from, call } = run;
     const payload = run.shift();
     this.count--;
-    if (run.empty) {
-      queue.runs.shift();
-      this.#bytes -= run.bytes;
-      if (queue.newest === run) queue.newest = undefined;
-      if (queue.newestOf.get(from.source) === run) queue.newestOf.delete(from.source);
-    }
-    let running: Invocation | undefined;
-    if (from.handler.run) running = this.#invoker.start(from, call, payload, 0, payload.length);
+    if (from.handler.run) this.#invoker.start(from, call, payload, 0, payload.length, run.unsettled);
     else this.#refuse(from, call, payload);
-    if (running && markers) {
-      running.markers = markers.slice();
-      for (const marker of markers) marker.left++;
-    }
-    if (run.empty) for (const marker of [...(markers ?? []), ...run.flushes]) this.#invoker.countDown(marker);
+    if (!run.empty) return;
+    queue.runs.shift();
+    this.#bytes -= run.bytes;
+    if (queue.open === run) queue.open = undefined;
+    run.unstarted.release();
+    run.unsettled.release();
   }
 
   /** A call rejects. A send has no promise, so the barrier rejects instead. */

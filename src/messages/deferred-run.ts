@@ -1,10 +1,11 @@
-import type { Binding, Invocation, Marker } from "./local-handler.ts";
+import type { Binding } from "./local-handler.ts";
+import type { Pending } from "./markers.ts";
 import { NO_CALL } from "./wire.ts";
 
 /** A run's memory is freed only when all its messages have started, so it stops growing at this size. */
 const MAX_BYTES = 64 << 10;
 /** Roughly what the objects of a run take. */
-const OVERHEAD_BYTES = 320;
+const OVERHEAD_BYTES = 512;
 const HEAD_BYTES = 8;
 
 /** A message's arguments, as numbers or still serialized. */
@@ -14,10 +15,7 @@ export type Payload = Float64Array | Uint8Array;
  * Deferred messages: one call, or consecutive sends on one binding. They are packed, since an object for each
  * would take twenty times the bytes of a small one.
  */
-export class DeferredRun implements Invocation {
-  markers: Marker[] | undefined;
-  /** The markers that wait only for its handlers to start. */
-  readonly flushes: Marker[] = [];
+export class DeferredRun {
   /** Whether its sends start whatever the throttle says. */
   forced = false;
   /** Each message is an f64 of its length in bytes, negated if it is serialized, and then the payload in whole words. */
@@ -28,6 +26,8 @@ export class DeferredRun implements Invocation {
   constructor(
     readonly from: Binding,
     readonly call: number,
+    readonly unstarted: Pending,
+    readonly unsettled: Pending,
   ) {}
 
   get empty(): boolean {
@@ -39,9 +39,9 @@ export class DeferredRun implements Invocation {
     return OVERHEAD_BYTES + this.#words.byteLength;
   }
 
-  /** Whether a message may join it. None may once a marker waits for it, as that covers only earlier messages. */
+  /** Whether a message may join it. */
   accepts(from: Binding, call: number, payload: Payload): boolean {
-    const open = this.call === NO_CALL && !this.markers && this.flushes.length === 0 && !this.forced;
+    const open = this.call === NO_CALL && !this.forced;
     return open && from === this.from && call === NO_CALL && 8 * this.#end + payload.byteLength <= MAX_BYTES;
   }
 

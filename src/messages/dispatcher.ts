@@ -9,11 +9,11 @@ import type { BarrierOrder } from "./barrier-order.ts";
 import { DeferredQueue } from "./deferred-queue.ts";
 import { Inbox, type Sink } from "./inbox.ts";
 import { Invoker } from "./invoker.ts";
-import { Binding, INTERNAL, type LocalHandler, type Marker } from "./local-handler.ts";
-import { RunningHandlers } from "./running-handlers.ts";
+import { Binding, INTERNAL, type LocalHandler } from "./local-handler.ts";
+import { Markers } from "./markers.ts";
 import type { Sender } from "./sender.ts";
 import { Throttle } from "./throttle.ts";
-import { ANY, corrupt, NO_CALL } from "./wire.ts";
+import { corrupt, NO_CALL } from "./wire.ts";
 
 /** How many messages start between two looks at the clock. It begins low, as one handler may take long. */
 const FIRST_STRIDE = 4;
@@ -23,10 +23,10 @@ type LookUp = (team: TeamContext, name: string) => LocalHandler;
 
 /** Decides for each message that arrives whether it starts now or is deferred. */
 export class Dispatcher implements Receiver, Sink {
-  readonly running: RunningHandlers;
   readonly invoker: Invoker;
   readonly deferred: DeferredQueue;
-  readonly #throttle: Throttle;
+  readonly throttle: Throttle;
+  readonly #markers: Markers;
   readonly #runtime: Runtime;
   readonly #barrierOrder: BarrierOrder;
   readonly #lookUp: LookUp;
@@ -36,10 +36,10 @@ export class Dispatcher implements Receiver, Sink {
 
   constructor(sender: Sender, lookUp: LookUp) {
     const { runtime } = sender;
-    this.running = new RunningHandlers(runtime);
-    this.#throttle = new Throttle(sender, this.running, (forced) => this.deferred.reconsider(forced));
-    this.invoker = new Invoker(sender, this.running, this.#throttle);
-    this.deferred = new DeferredQueue(runtime, this.invoker, this.#throttle);
+    this.#markers = new Markers(sender);
+    this.throttle = new Throttle(sender, (forced) => this.deferred.reconsider(forced));
+    this.invoker = new Invoker(sender, this.#markers, this.throttle);
+    this.deferred = new DeferredQueue(runtime, this.invoker, this.throttle, this.#markers);
     this.#runtime = runtime;
     this.#barrierOrder = sender.barrierOrder;
     this.#lookUp = lookUp;
@@ -121,32 +121,16 @@ export class Dispatcher implements Receiver, Sink {
   }
 
   probe(initiator: number, round: number): void {
-    this.#throttle.receiveProbe(initiator, round);
+    this.throttle.receiveProbe(initiator, round);
   }
 
-  marker(source: number, call: number, settled: boolean, team: number, group: number): void {
-    // The extra count keeps the marker from being answered before it has been attached to every message.
-    const marker: Marker = { source, call, left: 1 };
-    if (settled) this.#attachUntilSettled(marker, group);
-    else this.deferred.attachFlush(marker, team);
-    this.invoker.countDown(marker);
-  }
-
-  #attachUntilSettled(marker: Marker, group: number): void {
-    const running = group === ANY ? this.running.all : this.running.inGroup(marker.source, group);
-    for (const invocations of [this.deferred.runs(), running]) {
-      for (const invocation of invocations) {
-        const { from } = invocation;
-        if (from.source !== marker.source || (group !== ANY && from.group !== group)) continue;
-        invocation.markers ??= [];
-        invocation.markers.push(marker);
-        marker.left++;
-      }
-    }
+  marker(source: number, call: number, settled: boolean, scope: number): void {
+    this.deferred.closeRuns();
+    this.#markers.answer(source, call, settled, scope);
   }
 
   #mayStartSend(from: Binding): boolean {
-    return mayStart(from) && this.#throttle.admits(from.handler);
+    return mayStart(from) && this.throttle.admits(from.handler);
   }
 }
 

@@ -16,7 +16,7 @@ export interface Sink {
   bind(source: number, id: number, team: number, group: number, name: string): void;
   passed(source: number, team: number, epoch: number): void;
   probe(initiator: number, round: number): void;
-  marker(source: number, call: number, settled: boolean, team: number, group: number): void;
+  marker(source: number, call: number, settled: boolean, scope: number): void;
 }
 
 export interface ReplySink {
@@ -157,8 +157,8 @@ export class Inbox {
     const kind = head & 0xff;
     const f64 = this.#f64;
     if (head & wire.OUT_OF_LINE) this.#expectPayload(head & ~wire.OUT_OF_LINE, call, length);
-    else if ((kind === wire.MARK_STARTED || kind === wire.MARK_SETTLED) && length === 16) {
-      this.#sink.marker(this.#source, call, kind === wire.MARK_SETTLED, f64[start], f64[start + 1]);
+    else if ((kind === wire.MARK_STARTED || kind === wire.MARK_SETTLED) && length === 8) {
+      this.#sink.marker(this.#source, call, kind === wire.MARK_SETTLED, f64[start]);
     } else if (kind === wire.BIND && length >= wire.BIND_HEAD_BYTES) {
       const { buffer, byteOffset } = this.#bytes;
       const name = Buffer.from(buffer, byteOffset + 8 * start, length).toString("utf16le", wire.BIND_HEAD_BYTES);

@@ -3,9 +3,9 @@ import { enterCallback } from "../runtime/callback.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { releaseBorrowed } from "./calls.ts";
 import { footprint, HANDLER_BYTES } from "./footprint.ts";
-import type { Binding, HandlerFunction, Invocation, Marker } from "./local-handler.ts";
+import type { Binding, HandlerFunction, Invocation } from "./local-handler.ts";
+import type { Markers, Pending } from "./markers.ts";
 import type { Outboxes } from "./outboxes.ts";
-import type { RunningHandlers } from "./running-handlers.ts";
 import type { Sender } from "./sender.ts";
 import type { Throttle } from "./throttle.ts";
 import { NO_CALL, REPLY_ERROR, REPLY_NUMBER, REPLY_VALUE } from "./wire.ts";
@@ -17,15 +17,15 @@ export class Invoker {
   #chargedBytes = 0;
   readonly #runtime: Runtime;
   readonly #outboxes: Outboxes;
-  readonly #running: RunningHandlers;
+  readonly #markers: Markers;
   readonly #throttle: Throttle;
   /** Reused for every message, as the codec does not keep it. */
   readonly #arrival: { source: number; borrowed: Borrowed[] } = { source: 0, borrowed: [] };
 
-  constructor({ runtime, outboxes }: Sender, running: RunningHandlers, throttle: Throttle) {
+  constructor({ runtime, outboxes }: Sender, markers: Markers, throttle: Throttle) {
     this.#runtime = runtime;
     this.#outboxes = outboxes;
-    this.#running = running;
+    this.#markers = markers;
     this.#throttle = throttle;
   }
 
@@ -89,8 +89,8 @@ export class Invoker {
     return taken;
   }
 
-  /** Starts any one message. Returns its invocation if the handler has yet to settle. */
-  start(from: Binding, call: number, payload: number[] | Uint8Array, at: number, end: number): Invocation | undefined {
+  /** Starts any one message. A deferred one keeps its place, `pending`, among the sender's markers. */
+  start(from: Binding, call: number, payload: number[] | Uint8Array, at: number, end: number, pending?: Pending): void {
     const arrival = this.#arrival;
     const { borrowed } = arrival;
     arrival.source = from.source;
@@ -102,7 +102,7 @@ export class Invoker {
       const result = !Array.isArray(args) ? run(args) : args.length === 1 ? run(args[0]) : run(...args);
       if (isThenable(result)) {
         const handles = borrowed.length > 0 ? borrowed.splice(0) : undefined;
-        return this.#await(from, call, result, footprint(args, end - at), handles);
+        return void this.#await(from, call, result, footprint(args, end - at), handles, pending?.retain());
       }
       this.#succeed(from, call, result);
     } catch (error) {
@@ -118,12 +118,6 @@ export class Invoker {
     if (this.#runtime.ended) return;
     if (call === NO_CALL) this.#runtime.fatal(`${from.handler.label} failed on a send from PE ${from.source}`, error);
     else this.#outboxes.to(from.source).putBytes(REPLY_ERROR, call, serializeThrown(error));
-  }
-
-  /** Counts off one of the messages that `marker` waits for, and answers the marker after the last. */
-  countDown(marker: Marker): void {
-    if (--marker.left > 0 || this.#runtime.ended) return;
-    this.#outboxes.to(marker.source).putFewNumbered(REPLY_NUMBER, marker.call, 0, 0, 0, 0);
   }
 
   #succeed(from: Binding, call: number, result: unknown): void {
@@ -148,26 +142,33 @@ export class Invoker {
     return this.#throttle.admits(from.handler);
   }
 
-  #await(from: Binding, call: number, result: PromiseLike<unknown>, bytes: number, borrowed?: Borrowed[]): Invocation {
-    const invocation: Invocation = { from, call, markers: undefined };
-    // What a handler relays stays in this PE's memory too, until the flush that it awaits is answered.
-    const charge = bytes + this.#outboxes.chargedBytes - this.#chargedBytes;
+  #await(
+    from: Binding,
+    call: number,
+    result: PromiseLike<unknown>,
+    bytes: number,
+    borrowed?: Borrowed[],
+    pending: Pending = this.#markers.unsettled(from),
+  ): void {
+    const { team } = from.handler;
+    const relayedBytes = this.#outboxes.chargedBytes - this.#chargedBytes;
+    const invocation: Invocation = { from, isSend: call === NO_CALL, bytes, relayedBytes };
     this.resetCharge();
-    this.#running.add(invocation, bytes);
-    if (call === NO_CALL) this.#throttle.started(from.handler, charge);
+    this.#throttle.started(invocation);
+    team.unfinished++;
     const settle = (failed: boolean, value: unknown) => {
       if (failed) this.fail(from, call, value);
       else this.#succeed(from, call, value);
       if (borrowed) releaseBorrowed(borrowed);
-      if (call === NO_CALL) this.#throttle.settled(invocation, charge);
-      for (const marker of invocation.markers ?? []) this.countDown(marker);
-      this.#running.delete(invocation, bytes);
+      this.#throttle.settled(invocation);
+      pending.release();
+      // A barrier may be waiting for the last one.
+      if (--team.unfinished === 0) this.#runtime.progress.kick();
     };
     Promise.resolve(result).then(
       (value) => settle(false, value),
       (error) => settle(true, error),
     );
-    return invocation;
   }
 }
 

@@ -73,17 +73,12 @@ export class Binding {
   }
 }
 
-/** A sender's flush or wait. It is answered when `left`, the count of messages that it still waits for, reaches 0. */
-export interface Marker {
-  readonly source: number;
-  readonly call: number;
-  left: number;
-}
-
-/** A message that is deferred, or whose handler has not settled. */
+/** A message whose handler has started and not settled. */
 export interface Invocation {
   readonly from: Binding;
-  readonly call: number;
-  /** The markers that wait for the handler to settle. */
-  markers: Marker[] | undefined;
+  readonly isSend: boolean;
+  /** The memory that the message and its handler take. */
+  readonly bytes: number;
+  /** The memory of what the handler has relayed, which stays on this PE until the flush that it awaits is answered. */
+  readonly relayedBytes: number;
 }

@@ -14,10 +14,8 @@ export interface Resource {
   unheld?(): void;
   /** Runs when its handles begin to throw, to shut the fast paths that do not check a handle. */
   close?(): void;
-  /** Runs once: when nobody holds a handle, or the object or its team is freed. */
+  /** Runs once: when nobody holds a handle, the object or its team is freed, or the world has ended. */
   drop(): void;
-  /** Runs instead of `drop` if the world ends first. The native world is closed by then. */
-  abandon?(): void;
 }
 
 /** A shared object, as the table sees it. */

@@ -6,7 +6,7 @@ import { BarrierOrder } from "./barrier-order.ts";
 import { type CallLedger, Calls } from "./calls.ts";
 import { CompletionScope } from "./completion-scope.ts";
 import { Outboxes } from "./outboxes.ts";
-import { MAX_BINDINGS } from "./wire.ts";
+import { ANY_GROUP, MARK_SETTLED, MARK_STARTED, MAX_BINDINGS } from "./wire.ts";
 
 export class Sender {
   readonly outboxes: Outboxes;
@@ -23,7 +23,7 @@ export class Sender {
     this.outboxes = new Outboxes(runtime);
     this.calls = new Calls(runtime);
     this.barrierOrder = new BarrierOrder(runtime);
-    this.unsettled = new CompletionScope(this.outboxes, this.calls, { label: "waitAll", until: "settled" });
+    this.unsettled = new CompletionScope(this, "waitAll", MARK_SETTLED, ANY_GROUP);
   }
 
   addTeam(team: TeamContext): TeamSender {
@@ -62,7 +62,7 @@ export class Sender {
   /** The program's wait for a scope of settled messages. */
   wait(scope: CompletionScope): Promise<void> | undefined {
     this.renewAllowance();
-    return scope.wait() ?? this.runtime.fairly(undefined);
+    return scope.wait() ?? this.runtime.yieldIfDue(undefined);
   }
 
   /**
@@ -86,9 +86,8 @@ export class TeamSender implements CallLedger {
     readonly sender: Sender,
     readonly team: TeamContext,
   ) {
-    const label = `flush on team "${team.name}"`;
     this.callsTo = new Uint32Array(team.runtime.size);
-    this.unflushed = new CompletionScope(sender.outboxes, sender.calls, { label, until: "started", team: team.id });
+    this.unflushed = new CompletionScope(sender, `flush on team "${team.name}"`, MARK_STARTED, team.id);
   }
 
   addSendTarget(worldPe: number): void {

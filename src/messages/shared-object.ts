@@ -134,7 +134,6 @@ export class SharedObject<R extends Resource> implements Entry {
     this.local.invalidate();
     this.local.forget();
     this.table.delete(this);
-    if (runtime.ended) return void this.resource.abandon?.();
     // A sleeping `waitUntil` on it must now reject.
     runtime.watchers.recheck();
     try {

@@ -2,6 +2,7 @@ import { type ActiveMessage, remoteHandlerOf } from "./active-message.ts";
 import { CompletionScope } from "./completion-scope.ts";
 import { RemoteHandler } from "./remote-handler.ts";
 import type { Sender } from "./sender.ts";
+import { MARK_SETTLED } from "./wire.ts";
 
 let groups = 0;
 
@@ -64,8 +65,7 @@ export class TaskGroup implements AsyncDisposable {
     const { team, sender } = remote.ledger;
     team.assertLive();
     if (this.#sent?.sender !== sender) {
-      const coverage = { label: "a task group", until: "settled", group: this.#id } as const;
-      this.#sent = { sender, scope: new CompletionScope(sender.outboxes, sender.calls, coverage) };
+      this.#sent = { sender, scope: new CompletionScope(sender, "a task group", MARK_SETTLED, this.#id) };
     }
     const { scope } = this.#sent;
     if (pe.length === 1) scope.addTarget(team.worldPes[team.checkPe(pe[0])]);

@@ -71,7 +71,7 @@ export class TeamMessages implements BarrierHooks {
   }
 
   describeUnfinished(): string {
-    const running = new Set(this.#dispatcher.running.all.values().map(({ from }) => from.handler));
+    const running = new Set(this.#dispatcher.throttle.running.values().map(({ from }) => from.handler));
     const handlers = [...running].filter(({ team }) => team === this.#team);
     const names = handlers.filter(({ callback }) => callback).map(({ name }) => JSON.stringify(name));
     const called = this.#team.worldPes.filter((worldPe) => this.sends.callsTo[worldPe] > 0);

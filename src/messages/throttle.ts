@@ -4,26 +4,32 @@
 // Handlers that need a later message would then never finish, so two things overrule the throttle. One is a cycle of
 // PEs whose handlers wait for each other, found by Chandy, Misra and Haas's edge chasing at one probe for each edge in
 // a round. The other is a long standstill.
-import type { Invocation, LocalHandler } from "./local-handler.ts";
-import type { RunningHandlers } from "./running-handlers.ts";
+import { DistributedError } from "../base/errors.ts";
+import { formatBytes } from "../base/format.ts";
+import type { Binding, Invocation, LocalHandler } from "./local-handler.ts";
 import type { Sender } from "./sender.ts";
 import { NO_CALL, PROBE } from "./wire.ts";
 
+/** While the handlers of sends hold this much, further sends wait. */
 const MAX_BYTES = 24 << 20;
+/** The job ends if all unsettled handlers hold this much. It equals the limit on calls that wait to leave a PE. */
+const FATAL_BYTES = 2 ** 32;
 const CHECK_MS = 10;
 const MAX_PROBE_PAUSE_MS = 2000;
 /** Only time shows whether a handler's promise waits for a slow disk or for a later message. */
 const STANDSTILL_MS = 20_000;
 
 export class Throttle {
+  /** The unsettled handlers, the oldest first. */
+  readonly running = new Set<Invocation>();
   readonly #sender: Sender;
-  readonly #running: RunningHandlers;
   readonly #admit: (forced?: LocalHandler) => void;
   /** The handlers whose next send is held back. */
   readonly #waiting = new Set<LocalHandler>();
   /** By initiator: the latest round of its probes that this PE has forwarded. */
   readonly #forwardedRounds = new Map<number, number>();
-  #bytes = 0;
+  #runningBytes = 0;
+  #sendBytes = 0;
   #timer: Timer | undefined;
   /** For how many checks no waiting handler has made progress. */
   #stillChecks = 0;
@@ -31,16 +37,15 @@ export class Throttle {
   #round = 0;
 
   /** `admit` starts the deferred sends for which there is room, and all those of `forced`. */
-  constructor(sender: Sender, running: RunningHandlers, admit: (forced?: LocalHandler) => void) {
+  constructor(sender: Sender, admit: (forced?: LocalHandler) => void) {
     this.#sender = sender;
-    this.#running = running;
     this.#admit = admit;
     sender.runtime.onEnd(() => clearTimeout(this.#timer));
   }
 
   /** Whether a send may start. One for an internal handler always may. */
   admits(handler: LocalHandler): boolean {
-    return this.#bytes < MAX_BYTES || handler.load.bytes < handler.load.allowance || handler.callback === undefined;
+    return this.#sendBytes < MAX_BYTES || handler.load.bytes < handler.load.allowance || handler.callback === undefined;
   }
 
   /** Call when a handler's next send stays deferred because `admits` is false. */
@@ -54,19 +59,28 @@ export class Throttle {
     this.#waiting.delete(handler);
   }
 
-  started({ load }: LocalHandler, bytes: number): void {
-    this.#bytes += bytes;
-    load.bytes += bytes;
+  started(invocation: Invocation): void {
+    const { from, isSend, bytes, relayedBytes } = invocation;
+    this.running.add(invocation);
+    this.#runningBytes += bytes;
+    if (this.#runningBytes > FATAL_BYTES) this.#overflow(from);
+    if (!isSend) return;
+    this.#sendBytes += bytes + relayedBytes;
+    from.handler.load.bytes += bytes + relayedBytes;
   }
 
-  settled(invocation: Invocation, bytes: number): void {
+  settled(invocation: Invocation): void {
+    this.running.delete(invocation);
+    this.#runningBytes -= invocation.bytes;
+    if (!invocation.isSend) return;
+    const bytes = invocation.bytes + invocation.relayedBytes;
     const { load } = invocation.from.handler;
     if (load.blocker === invocation) {
       // The program may well need as many handlers at once again.
       load.allowance = 1.25 * load.bytes;
       load.blocker = undefined;
     }
-    this.#bytes -= bytes;
+    this.#sendBytes -= bytes;
     load.bytes -= bytes;
     load.progressed = true;
     load.stillMs = 0;
@@ -86,6 +100,12 @@ export class Throttle {
       this.#forwardedRounds.set(initiator, round);
       this.#sendProbes(initiator, round);
     }
+  }
+
+  #overflow({ handler, source }: Binding): void {
+    const { runtime } = this.#sender;
+    const text = `handlers that have not settled hold over ${formatBytes(FATAL_BYTES)} of messages on PE ${runtime.pe}, the latest for ${handler.label}. They wait for later messages, or for calls that nest too deeply.`;
+    runtime.fatal("a message could not start", new DistributedError("runtime", text, { pes: [source] }));
   }
 
   #sendProbes(initiator: number, round: number): void {
@@ -122,7 +142,7 @@ export class Throttle {
     load.stillMs += elapsedMs;
     if (load.stillMs < Math.min(STANDSTILL_MS, this.#sender.runtime.settings.timeoutMs / 2)) return;
     load.stillMs = 0;
-    load.blocker = this.#running.all.values().find(({ from, call }) => from.handler === handler && call === NO_CALL);
+    load.blocker = this.running.values().find(({ from, isSend }) => isSend && from.handler === handler);
     if (load.blocker) load.allowance = Infinity;
     this.#admit();
   }

@@ -28,12 +28,13 @@ export const CALL_VALUE = NUMBERED | SEND_VALUE;
 export const REPLY_NUMBER = NUMBERED | 4;
 export const REPLY_VALUE = NUMBERED | 5;
 export const REPLY_ERROR = NUMBERED | 6;
-/** Markers, which are answered when the sender's earlier messages have started, or settled. Two f64s: team and group. */
+/** A marker, which is answered when the sender's earlier messages on a team have started. One f64: the team. */
 export const MARK_STARTED = NUMBERED | 7;
+/** A marker, which is answered when the sender's earlier messages in a task group have settled. One f64: the group. */
 export const MARK_SETTLED = NUMBERED | 8;
 
-/** In a marker, for every team or every group. */
-export const ANY = -1;
+/** In a marker, for all messages, in a task group or not. */
+export const ANY_GROUP = -1;
 /** For a message outside any task group. */
 export const NO_GROUP = 0;
 /** In place of a call's number, for a message that wants no reply. */

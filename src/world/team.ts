@@ -40,7 +40,7 @@ export class TeamHandle extends TeamCollectives implements Team {
     const context = this.#context;
     const { runtime } = context;
     const [messages, operations] = [messagesOf(context).sends.flush(), context.finishOperations()];
-    await (messages || operations ? Promise.all([messages, operations]) : runtime.fairly(undefined));
+    await (messages || operations ? Promise.all([messages, operations]) : runtime.yieldIfDue(undefined));
     runtime.assertLive();
   }
 

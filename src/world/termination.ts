@@ -21,7 +21,7 @@ interface Report {
   arrived: number;
   /** A count that grows with every message and collective, so that equal counts show that nothing happened. */
   events: number;
-  /** PEs that are neither idle, blocked nor shutting down. */
+  /** PEs that may yet send a message of their own accord. */
   running: number;
   /** PEs in a collective that an idle PE has not called. */
   blocked: number;
@@ -167,18 +167,21 @@ export class Termination {
     // If a handler has run since the event loop was empty, this PE counts as running until the loop is empty again.
     if (this.#idleAt !== this.#handled) this.#wake();
     sender.outboxes.endRuns();
-    let [sent, done, blocked] = [-this.#ownSent, -this.#ownReceived, false];
+    let [sent, done, unfinished, blocked] = [-this.#ownSent, -this.#ownReceived, 0, false];
     for (const team of runtime.teams.values()) {
       sent += team.sent;
       done += team.done;
+      unfinished += team.unfinished;
       const { called, over } = collectiveProgress(team);
       report.events += called + over;
       blocked ||= over < called && this.#knownIdle.some((idle) => team.teamPes.has(idle));
     }
     report.sent += sent;
-    report.arrived += done + dispatcher.running.all.size + dispatcher.deferred.count;
+    report.arrived += done + dispatcher.throttle.running.size + dispatcher.deferred.count;
     report.events += done;
     if (this.#idleAt !== undefined) report.idle.push(pe);
+    // An unsettled handler may yet wake an idle PE, whatever this PE's own program waits for.
+    else if (unfinished > 0) report.running++;
     else if (!this.#stopping) report[blocked ? "blocked" : "running"]++;
   }
 

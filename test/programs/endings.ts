@@ -45,6 +45,18 @@ const programs = {
     await world.barrier();
   },
 
+  /** PE 0 has nothing left but a slow handler, which outlasts the grace that PEs in a collective give an idle one. */
+  async "slow answer"() {
+    const answered = Promise.withResolvers();
+    const answer = activeMessage(world, "answer", answered.resolve);
+    const ask = activeMessage(world, "ask", () => Bun.sleep(1300).then(() => answer.send(1, "answered")));
+    if (world.pe === 1) {
+      ask.send(0);
+      console.log(await answered.promise);
+    }
+    await world.barrier();
+  },
+
   async "ends early"() {
     if (world.pe < last) await world.barrier();
   },
@@ -57,9 +69,10 @@ const programs = {
     const lines = [];
     const write = activeMessage(world, "write", (line) => void lines.push(line));
     const team = await world.split(0);
-    const onDrop = (name) => Bun.sleep(5).then(() => write.send(0, `${name} ${mine[0]}`));
-    globalThis.held = [await Darc.create(world, "world", { onDrop }), await Darc.create(team, "team", { onDrop })];
-    if (world.pe === 0) process.on("exit", () => console.log(lines.sort().join()));
+    const order = [];
+    const onDrop = (name) => order.push(name) && Bun.sleep(5).then(() => write.send(0, `${name} ${mine[0]}`));
+    globalThis.held = [await Darc.create(team, "team", { onDrop }), await Darc.create(world, "world", { onDrop })];
+    if (world.pe === 0) process.on("exit", () => console.log(order.join(), lines.sort().join()));
   },
 
   /** With a time-out, whose half is how long the throttle waits for a handler to settle. */

@@ -87,6 +87,30 @@ await suite({
     assert.equal(await settled.load(0, 0), MOST_BLOCKS + 100);
   },
 
+  async "many waits for many slow handlers each end when their own earlier messages have"(world) {
+    // Were each wait attached to each earlier message, that would take 200 million entries.
+    const count = 20_000;
+    const gates = [Promise.withResolvers(), Promise.withResolvers()];
+    const slow = activeMessage(world, "slow", (index) => gates[Number(index >= count / 2)].promise);
+    const open = activeMessage(world, "open", (gate) => gates[gate].resolve());
+    await world.barrier();
+    const before = process.memoryUsage.rss();
+    if (world.pe === 1) {
+      let ended = 0;
+      const waits = range(count).map((index) => {
+        slow.send(0, index);
+        return world.waitAll().then(() => ended++);
+      });
+      await open.call(0, 0);
+      await waits[count / 2 - 1];
+      await world.flush();
+      assert.equal(ended, count / 2);
+      await Promise.all([open.call(0, 1), ...waits]);
+    }
+    await world.barrier();
+    assert.ok(process.memoryUsage.rss() - before < 200 * MIB);
+  },
+
   async "send goes on refusing while flushes are unanswered, on whichever team"(world) {
     const other = await world.split(0);
     for (const flushed of [world, other]) {

@@ -62,6 +62,36 @@ await suite({
     );
   },
 
+  async "a loop that makes regions and sends them is asked to flush"(world) {
+    const take = activeMessage(world, "take", (region) => void region.loadSync(0));
+    await staysBounded(
+      world,
+      () => take.send(next(world), OneSidedRegion.create(world, "u8", 4 * MIB)) || world.flush(),
+    );
+  },
+
+  async "a handler may release a handle that it borrows"(world) {
+    const release = activeMessage(world, "release", (region) => region.release());
+    const region = await Region.create(world, "u8", 1);
+    const { local } = region;
+    await release.call(world.pe, region);
+    region.release();
+    assert.equal(local.length, 0);
+  },
+
+  async "a freed team's handlers let go of what they close over"(world) {
+    const teams = [];
+    while (teams.length < 10) teams.push(await world.split(0));
+    const use = (team, state) =>
+      activeMessage(team, "use", () => state)
+        .call(next(team))
+        .then(() => new WeakRef(state));
+    const states = await Promise.all(teams.map((team) => use(team, {})));
+    for (const team of teams) await team.free();
+    await collect(world);
+    assert.ok(states.filter((state) => state.deref()).length < 4);
+  },
+
   async "a view, a subarray, an iterator and a pending wait each keep their object"(world) {
     const array = () => AtomicArray.create(world, "u32", 10 * world.size, { fill: 7 });
     const flags = async () => {
@@ -123,6 +153,17 @@ await suite({
     assert.ok(drops > 15);
   },
 
+  async "a loop that makes Darcs prompts the collections that drop them"(world) {
+    let [made, drops] = [0, 0];
+    const onDrop = () => drops++;
+    // So few and small that neither their bytes nor the engine's own garbage call for a collection.
+    for (; made < 100 && (await world.allreduce(drops, "min")) === 0; made++) {
+      await Darc.create(world, made, { onDrop });
+      await Bun.sleep(1 + made);
+    }
+    assert.ok(made < 100);
+  },
+
   async "a barrier drops a Darc that has left its scope, after the messages that still use it"(world) {
     let [log, dropped] = [];
     const write = activeMessage(world, "write", async (line) => {
@@ -136,7 +177,7 @@ await suite({
     }
     await world.barrier();
     assert.deepEqual(dropped, ["last"]);
-    assert.throws(() => log.value, failure("runtime", /has been released/));
+    assert.throws(() => log.value, failure("runtime", /has been released. Its `using` scope has ended/));
   },
 
   async "a handler keeps what it closes over past the end of a `using` scope"(world) {
