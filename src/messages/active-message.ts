@@ -122,8 +122,3 @@ export function keepHandles(message: object): void {
   const { team, name } = remoteHandlerOf(message);
   messagesOf(team).entry(name).keepsHandles = true;
 }
-
-// SHIM
-export const routeOf = (message: object) => ({
-  teamMail: { channel: (name: string) => messagesOf(remoteHandlerOf(message).team).entry(name) },
-});

@@ -93,10 +93,6 @@ export class SharedObject<R extends Resource> implements Entry {
     return { type, fields: [this.team.id, this.key, ...more], checkTarget, sent };
   }
 
-  parcel(type: number, more?: readonly number[]): HandleRef {
-    return this.reference(type, more); // SHIM
-  }
-
   /** Gives the program a view of the object's memory, which keeps the object until the view is garbage. */
   lendView<V extends ArrayBufferView>(view: V): V {
     this.local.addView(view);

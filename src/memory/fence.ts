@@ -1,1 +1,0 @@
-export { x86Fence as fence } from "./atomics.ts"; // SHIM

@@ -1,1 +1,0 @@
-export { INTERNAL as OWN } from "./local-handler.ts"; // SHIM

@@ -1,1 +1,0 @@
-export type { RemoteHandler as Route } from "./remote-handler.ts"; // SHIM
