@@ -18,3 +18,9 @@ test("a job says from which commit it resumed, on fewer or more workers too", as
   expect(await run(1, 5)).toEqual({ exitCode: 0, stdout: "4 from 3; logged 2\n", stderr: resumed(3) });
   expect(await run(2, 8)).toEqual({ exitCode: 0, stdout: "8 from 5, 3 from 5; logged 3\n", stderr: resumed(5) });
 });
+
+test("a commit that another worker has returned without is an error, and not a hang", async () => {
+  const { exitCode, stderr } = await runJob("elastic-early-return", { pes: 2, timeoutMs: 15_000 });
+  expect(stderr).toMatch(/the end of elastic.*commit|commit.*the end of elastic/);
+  expect(exitCode).toBe(1);
+});

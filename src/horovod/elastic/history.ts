@@ -59,6 +59,10 @@ export class History {
     this.#outline = options.checkpoint ? outlineOf(initial) : new Map();
   }
 
+  get hasCheckpoint(): boolean {
+    return this.#options.checkpoint !== undefined;
+  }
+
   /** A fresh copy of the last committed state. */
   state(): unknown {
     return restoreSnapshot(this.#last.snapshot);
@@ -101,14 +105,13 @@ export class History {
   }
 
   /** Collective. Writes the last commit, if `checkpointEvery` skipped it. `prepare` runs before that. */
-  async finish(world: World, prepare?: () => Promise<void>): Promise<void> {
-    if (!this.#options.checkpoint) return;
+  finish(world: World, prepare?: () => Promise<void>): Promise<void> {
     const saveLast = async (steps: Steps) => {
-      if (!this.#unsaved) return;
+      if (!this.hasCheckpoint || !this.#unsaved) return;
       await prepare?.();
       await steps.gatherAttempts(() => this.#save(world, steps));
     };
-    await collective(contextOf(world), "the end of elastic", () => "", saveLast);
+    return collective(contextOf(world), "the end of elastic", () => "", saveLast);
   }
 
   async #save(world: World, steps: Steps): Promise<void> {

@@ -190,6 +190,7 @@ export async function runFixed<S extends object, R>(trainer: Trainer, history: H
     await session.engine.awaitCommit(history.commit(session.world, state, optimizerStates, { vote: () => null }));
   };
   const result = await train(state, commit);
-  await history.finish(session.world);
+  // With nothing to write the workers need not meet, so one may catch its own error from `train` and go on.
+  if (history.hasCheckpoint) await history.finish(session.world);
   return result;
 }
