@@ -1,13 +1,16 @@
 //! Indices as users pass them, checked and brought to one type.
 
 use crate::multiversion::multiversion;
+use crate::prefetch::prefetch;
 use crate::span::ConstSpan;
 use crate::{DType, Result, bail, with_dtype};
 
 /// Adding 2⁵² to a smaller number rounds it to an integer, which is then in the low bits of the sum.
 const ROUNDER: f64 = (1u64 << 52) as f64;
 /// Indices are copied in blocks of this size, so that none can change between its check and its use.
-const COPY_BYTES: usize = 512;
+const COPY_BYTES: usize = 1024;
+/// The prefetch distance. A batch is read a block at a time, and the hardware prefetcher stops at the end of a page.
+const PREFETCH_BYTES: usize = 8 << 10;
 
 /// Indices of one type, into `len` elements that start at `begin`.
 #[derive(Clone, Copy)]
@@ -72,8 +75,10 @@ impl Indices {
         let mut copy = [0; COPY_BYTES];
         for start in (0..bytes.len()).step_by(COPY_BYTES) {
             let len = COPY_BYTES.min(bytes.len() - start);
-            // A copy of constant length is inlined.
-            if len == COPY_BYTES { bytes.read(start, &mut copy) } else { bytes.read(start, &mut copy[..len]) }?;
+            bytes.read(start, &mut copy[..len])?;
+            for line in (0..len).step_by(64) {
+                prefetch::<false>(bytes.start().as_ptr().wrapping_add(start + line + PREFETCH_BYTES));
+            }
             if !self.all_valid(&copy[..len]) {
                 return self.refuse(&copy[..len], first + start / self.dtype.width());
             }

@@ -137,7 +137,7 @@ pub fn array_unlock(array: i64) -> Result<()> {
 pub fn array_scan(array: i64, begin: i64, length: i64, team: i64, op: u32, mean: bool) -> Result<f64> {
     spawn((array, begin, length), [], |slice, world| {
         let (team, op) = (world.teams.get(team as u64)?, Op::from_code(op, slice.dtype())?);
-        Ok(async move { algorithms::scan(&slice, &team, op, mean).await })
+        Ok(async move { algorithms::scan(slice, &team, op, mean).await })
     })
 }
 
@@ -146,6 +146,6 @@ pub fn array_scan(array: i64, begin: i64, length: i64, team: i64, op: u32, mean:
 pub fn array_sort(array: i64, begin: i64, length: i64, team: i64) -> Result<f64> {
     spawn((array, begin, length), [], |slice, world| {
         let team = world.teams.get(team as u64)?;
-        Ok(async move { algorithms::sort(&slice, &team).await })
+        Ok(async move { algorithms::sort(slice, &team).await })
     })
 }

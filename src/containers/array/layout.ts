@@ -4,7 +4,8 @@ import { native } from "../../native/index.ts";
 
 /**
  * Which PE owns which index. Native code's `Layout` defines that, and gives the parts' lengths. Only the conversions of
- * one index are repeated here, since a native call would cost scalar calls and `fill` several times their own time.
+ * one index are repeated here, for scalar calls and `fill`: a native call takes about four times as long as they do.
+ * A property test in test/spmd/array-handles.ts holds the two together.
  */
 export class Layout {
   readonly length: number;

@@ -2,24 +2,25 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::rc::Rc;
 
 use phyllo_kernels::budget::{Budget, QUANTUM};
 
 use crate::comm::Comm;
 
 /// Lets JavaScript's handlers and timers run after each quantum of work.
-pub struct YieldBudget<'a> {
-    comm: &'a Comm,
+pub struct YieldBudget {
+    comm: Rc<Comm>,
     spent: Cell<usize>,
 }
 
-impl<'a> YieldBudget<'a> {
-    pub fn new(comm: &'a Comm) -> Self {
+impl YieldBudget {
+    pub fn new(comm: Rc<Comm>) -> Self {
         YieldBudget { comm, spent: Cell::new(0) }
     }
 }
 
-impl Budget for YieldBudget<'_> {
+impl Budget for YieldBudget {
     #[inline]
     async fn spend(&self, work: usize) {
         let earlier = self.spent.replace(self.spent.get() + work);

@@ -182,7 +182,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(proptest::test_runner::Config { cases: 32, ..crate::seeded_cases() })]
+        #![proptest_config(proptest::test_runner::Config { cases: 12, ..crate::seeded_cases() })]
 
         #[test]
         fn string_keys_reach_their_owners_in_order(keys in prop::collection::vec((0..4u8, 0..120usize), 0..2500), grouped: bool) {

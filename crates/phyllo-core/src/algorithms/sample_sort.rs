@@ -14,10 +14,9 @@ use phyllo_kernels::reduce::ReduceOp;
 use phyllo_kernels::scratch::Scratch;
 use phyllo_kernels::sort::{Classifier, Partition, Sorter, sample};
 
-use crate::aggregate::YieldBudget;
 use crate::collectives::Team;
 use crate::comm::Comm;
-use crate::containers::array::{Access, Slice, copy_range, transfer};
+use crate::containers::array::{Access, Slice, start_transfer, transfer};
 use crate::memory::heap::machine;
 use crate::rma::{Direction, Origin};
 use crate::{Result, bail};
@@ -30,24 +29,25 @@ const PUT_BYTES: usize = 128 << 10;
 const MIN_CHECKED_BYTES: usize = 64 << 20;
 
 /// Sorts in ascending order. If it fails on any member, it fails on all.
-pub async fn sort(slice: &Slice, team: &Team) -> Result<()> {
-    let budget = YieldBudget::new(&slice.comm);
+pub async fn sort(slice: Slice, team: &Team) -> Result<()> {
+    let slice = &Slice { raced: false, ..slice };
     let buckets = match slice.len {
         ..=MAX_SORTED_ALONE => slice.chunks(MAX_SORTED_ALONE as usize).filter(|_| team.rank() == 0).collect(),
-        _ => exchange(slice, team, &budget).await?,
+        _ => exchange(slice, team).await?,
     };
-    team.agree(sort_buckets(slice, &buckets, &budget).await).await
+    team.agree(sort_buckets(slice, &buckets).await).await
 }
 
 /// Moves every element into the range of its bucket, and returns the buckets that this PE must sort.
-async fn exchange(slice: &Slice, team: &Team, budget: &impl Budget) -> Result<Vec<Slice>> {
+async fn exchange(slice: &Slice, team: &Team) -> Result<Vec<Slice>> {
     let (dtype, elements) = (slice.dtype(), slice.own_elements()?);
     let (samples, _) = team.allgather(&sample(dtype, elements, slice.len, team.size())?).await?;
     let classifier = Classifier::new(samples, slice.len, team.size());
 
     let (check, workspace) = (|bytes| check_memory(&slice.comm, bytes), &slice.array.storage.workspace);
-    let mut partition =
-        team.agree(Partition::new(dtype, elements, &classifier, budget, &check, workspace.take()).await).await?;
+    let mut partition = team
+        .agree(Partition::new(dtype, elements, &classifier, &*slice.budget, &check, workspace.take()).await)
+        .await?;
 
     let (mut lengths, mut on_lower_ranks) = (partition.lengths.clone(), partition.lengths.clone());
     team.scan(&mut on_lower_ranks, ReduceOp::Sum, true).await?;
@@ -56,7 +56,7 @@ async fn exchange(slice: &Slice, team: &Team, budget: &impl Budget) -> Result<Ve
     let own_starts = starts.iter().zip(on_lower_ranks).map(|(start, lower)| start + lower);
     let pieces =
         own_starts.zip(&partition.lengths).map(|(start, &len)| slice.narrow(start, len)).collect::<Result<Vec<_>>>()?;
-    let outcome = put_pieces(slice, &pieces, &mut partition, budget).await;
+    let outcome = put_pieces(slice, &pieces, &mut partition).await;
     workspace.set(partition.into_idle());
     team.agree(outcome).await?;
 
@@ -67,7 +67,7 @@ async fn exchange(slice: &Slice, team: &Team, budget: &impl Budget) -> Result<Ve
 }
 
 /// Empties `partition` into `pieces`, which are this PE's ranges of the buckets.
-async fn put_pieces(slice: &Slice, pieces: &[Slice], partition: &mut Partition, budget: &impl Budget) -> Result<()> {
+async fn put_pieces(slice: &Slice, pieces: &[Slice], partition: &mut Partition) -> Result<()> {
     let (buffer, mut access) = (Scratch::zeroed(PUT_BYTES), Access::new(slice, true)?);
     access.begin(true).await?;
     let issue = async {
@@ -75,13 +75,13 @@ async fn put_pieces(slice: &Slice, pieces: &[Slice], partition: &mut Partition, 
             if let Some((part, start)) = chunk.sole_part()
                 && let Some(memory) = access.epoch.mapped(slice.parts()[part])
             {
-                budget.spend(chunk.bytes() / BYTES_PER_UNIT).await;
+                slice.budget.spend(chunk.bytes() / BYTES_PER_UNIT).await;
                 access.epoch.count_mapped(slice.parts()[part], chunk.bytes());
                 partition.take(memory.slice(start, chunk.bytes())?)?;
             } else {
                 let packed = buffer.span().slice(0, chunk.bytes())?;
                 partition.take(packed)?;
-                transfer(&chunk, &mut access, Direction::Put, Origin::Private(packed), false, budget).await?;
+                start_transfer(&chunk, &mut access, Direction::Put, Origin::Private(packed)).await?;
             }
         }
         Ok(())
@@ -91,7 +91,7 @@ async fn put_pieces(slice: &Slice, pieces: &[Slice], partition: &mut Partition, 
 }
 
 /// A bucket that lies wholly on this PE is sorted in place. Any other is fetched, sorted and put back.
-async fn sort_buckets(slice: &Slice, buckets: &[Slice], budget: &impl Budget) -> Result<()> {
+async fn sort_buckets(slice: &Slice, buckets: &[Slice]) -> Result<()> {
     let is_own = |bucket: &Slice| bucket.sole_part().is_some_and(|(part, _)| part == slice.array.storage.own);
     let longest_fetched = buckets.iter().filter(|bucket| !is_own(bucket)).map(Slice::bytes).max().unwrap_or(0);
     let check = |bytes| check_memory(&slice.comm, bytes);
@@ -99,12 +99,12 @@ async fn sort_buckets(slice: &Slice, buckets: &[Slice], budget: &impl Budget) ->
     let (buffer, mut sorter) = (Scratch::zeroed(longest_fetched), Sorter::new(slice.dtype()));
     for bucket in buckets {
         if is_own(bucket) {
-            sorter.sort(bucket.own_elements()?, budget, &check).await?;
+            sorter.sort(bucket.own_elements()?, &*slice.budget, &check).await?;
         } else {
             let copy = buffer.span().slice(0, bucket.bytes())?;
-            copy_range(bucket, Direction::Get, copy, budget).await?;
-            sorter.sort(copy, budget, &check).await?;
-            copy_range(bucket, Direction::Put, copy, budget).await?;
+            transfer(bucket, Direction::Get, Origin::Private(copy)).await?;
+            sorter.sort(copy, &*slice.budget, &check).await?;
+            transfer(bucket, Direction::Put, Origin::Private(copy)).await?;
         }
     }
     Ok(())

@@ -8,31 +8,29 @@ use phyllo_kernels::span::Span;
 use phyllo_kernels::with_dtype;
 
 use crate::Result;
-use crate::aggregate::YieldBudget;
 use crate::collectives::Team;
-use crate::containers::array::{Slice, copy_range};
-use crate::rma::Direction;
+use crate::containers::array::{Slice, transfer};
+use crate::rma::{Direction, Origin};
 
 /// The elements that are fetched, scanned and put back at once.
 const CHUNK: usize = 1 << 17;
 
 /// With `mean`, each sum is divided by the number of its terms. If it fails on any member, it fails on all.
-pub async fn scan(slice: &Slice, team: &Team, op: Op, mean: bool) -> Result<()> {
+pub async fn scan(slice: Slice, team: &Team, op: Op, mean: bool) -> Result<()> {
     let (dtype, indices) = (slice.dtype(), slice.array.layout.consecutive_share(team.rank(), slice.indices()));
-    let (share, budget) =
-        (slice.narrow(indices.start - slice.begin, indices.end - indices.start)?, YieldBudget::new(&slice.comm));
+    let share = Slice { begin: indices.start, len: indices.end - indices.start, raced: false, ..slice.clone() };
     let mut words = vec![0u64; (CHUNK.min(share.len as usize) * dtype.width()).div_ceil(8)];
     let mut pass = async |mut carry, writes: bool| {
         for chunk in share.chunks(CHUNK) {
             let values = &mut bytemuck::cast_slice_mut::<u64, u8>(&mut words)[..chunk.bytes()];
-            copy_range(&chunk, Direction::Get, Span::of(values), &budget).await?;
-            budget.spend(chunk.len as usize / 4).await;
+            transfer(&chunk, Direction::Get, Origin::Private(Span::of(values))).await?;
+            slice.budget.spend(chunk.len as usize / 4).await;
             carry = prefix::scan(dtype, op, values, carry);
             if writes && mean {
                 prefix::sums_to_means(dtype, values, chunk.begin - slice.begin)?;
             }
             if writes {
-                copy_range(&chunk, Direction::Put, Span::of(values), &budget).await?;
+                transfer(&chunk, Direction::Put, Origin::Private(Span::of(values))).await?;
             }
         }
         Ok(carry)

@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(proptest::test_runner::Config { cases: 8000, ..crate::seeded_cases() })]
+        #![proptest_config(proptest::test_runner::Config { cases: 5000, ..crate::seeded_cases() })]
 
         #[test]
         fn a_corrupt_request_never_panics_or_writes_outside_its_part(

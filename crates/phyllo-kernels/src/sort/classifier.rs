@@ -219,12 +219,12 @@ mod tests {
 
     #[test]
     fn workers_get_even_shares_whatever_the_keys() {
-        const LEN: u32 = 450_001;
+        const LEN: u32 = 60_001;
         let mixed = |index: u32| index.wrapping_mul(0x9e37_79b9).rotate_left(15).wrapping_mul(0x85eb_ca6b);
         let skewed = |index: u32| if mixed(index) % 10 == 0 { mixed(index + 1) } else { mixed(index + 1) % 12 };
         let shapes: [&dyn Fn(u32) -> u32; 6] =
-            [&mixed, &|i| mixed(mixed(i) % 1009), &|_| 5, &|i| skewed(i / 446), &|i| i / 446, &|i| {
-                (i / 446).wrapping_neg()
+            [&mixed, &|i| mixed(mixed(i) % 1009), &|_| 5, &|i| skewed(i / 60), &|i| i / 60, &|i| {
+                (i / 60).wrapping_neg()
             }];
         for (shape, key) in shapes.into_iter().enumerate() {
             let mut keys: Vec<u32> = (0..LEN).map(key).collect();

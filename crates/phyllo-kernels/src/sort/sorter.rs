@@ -98,3 +98,27 @@ impl Sorter {
         runs.collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::task::{Context, Poll, Waker};
+
+    use super::*;
+
+    struct NeverYields;
+
+    impl Budget for NeverYields {
+        async fn spend(&self, _: usize) {}
+    }
+
+    #[test]
+    fn a_bucket_too_long_for_the_cache_is_split_and_sorted() {
+        let mut values: Vec<i32> =
+            (0..MAX_KEYS as i32 + 999).map(|index| index.wrapping_mul(0x61c8_8647) >> (index % 9)).collect();
+        let (mut expected, mut sorter) = (values.clone(), Sorter::new(DType::I32));
+        let sort = sorter.sort(Span::of(&mut values), &NeverYields, &|_| Ok(()));
+        assert_eq!(Box::pin(sort).as_mut().poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(())));
+        expected.sort_unstable();
+        assert!(values == expected);
+    }
+}

@@ -11,6 +11,7 @@ use super::layout::Layout;
 use super::locks::Locks;
 use super::order::ProgramOrder;
 use super::storage::Storage;
+use crate::aggregate::YieldBudget;
 use crate::comm::Comm;
 use crate::memory::window::{Part, Window};
 use crate::{DType, Result, bail};
@@ -33,26 +34,35 @@ impl Array {
     }
 }
 
-/// A checked range of an array's indices.
+/// A checked range of an array's indices, as one task works on it.
 #[derive(Clone)]
 pub struct Slice {
     pub comm: Rc<Comm>,
     pub array: Rc<Array>,
     pub begin: u64,
     pub len: u64,
+    /// The task's, which all its slices share.
+    pub budget: Rc<YieldBudget>,
+    /// Whether other PEs may access the same elements meanwhile. Within a collective they do not.
+    pub raced: bool,
 }
 
 impl Slice {
     pub fn new(comm: Rc<Comm>, array: Rc<Array>, begin: u64, len: u64) -> Result<Slice> {
-        if begin.checked_add(len).is_none_or(|end| end > array.layout.length()) {
-            bail!(Tensor, "{len} elements from index {begin} do not fit in an array of {}", array.layout.length());
-        }
-        Ok(Slice { comm, array, begin, len })
+        Slice { budget: Rc::new(YieldBudget::new(comm.clone())), comm, array, begin, len, raced: true }.checked()
     }
 
     /// `begin` is relative to this slice.
     pub fn narrow(&self, begin: u64, len: u64) -> Result<Slice> {
-        Slice::new(self.comm.clone(), self.array.clone(), self.begin.saturating_add(begin), len)
+        Slice { begin: self.begin.saturating_add(begin), len, ..self.clone() }.checked()
+    }
+
+    fn checked(self) -> Result<Slice> {
+        let (Slice { begin, len, .. }, length) = (&self, self.array.layout.length());
+        if begin.saturating_add(*len) > length {
+            bail!(Tensor, "{len} elements from index {begin} do not fit in an array of {length}");
+        }
+        Ok(self)
     }
 
     /// Consecutive slices of at most `size` elements.

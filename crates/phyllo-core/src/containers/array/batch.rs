@@ -12,7 +12,7 @@ use super::array::Slice;
 use super::entries::{Batch, Calls, Entries};
 use super::layout::Loop;
 use super::range;
-use crate::aggregate::{self, Slotted, YieldBudget, blocks};
+use crate::aggregate::{self, Slotted, blocks};
 use crate::rma::{Direction, Origin};
 use crate::{Result, bail};
 
@@ -20,7 +20,7 @@ use crate::{Result, bail};
 const CHECKS_PER_UNIT: usize = 16;
 
 pub async fn batch(slice: Slice, batch: Batch) -> Result<()> {
-    let (entries, budget) = (Entries::new(&slice, batch)?, YieldBudget::new(&slice.comm));
+    let (entries, budget) = (Entries::new(&slice, batch)?, &*slice.budget);
     let (loads, indivisible) = (entries.only_op == Some(Op::Load), matches!(batch.calls, Calls::One { .. }));
     let all_mapped = || slice.parts().iter().all(|part| part.mapped(&slice.comm.host).is_some());
     let gathers = loads && aggregate::gather_pays(&entries, slice.dtype().width(), all_mapped);
@@ -29,33 +29,33 @@ pub async fn batch(slice: Slice, batch: Batch) -> Result<()> {
     if let Some(op) = entries.only_op
         && let Some(mut table) = aggregate::table_for(&entries, op)?
     {
-        aggregate::combine(&entries, &mut table, &budget).await?;
+        aggregate::combine(&entries, &mut table, budget).await?;
         access.begin(indivisible).await?;
-        let issued = range::accumulate(&slice, &mut access, op, &table, &budget).await;
+        let issued = range::accumulate(&slice, &mut access, op, &table).await;
         return access.finish(issued).await;
     }
     if indivisible {
-        check(&entries, !slice.dtype().is_float(), &budget).await?;
+        check(&slice, &entries).await?;
     }
     access.begin(indivisible).await?;
     if let Some(copy) = &copy {
         let origin = Origin::Private(copy.span());
-        let issued = range::transfer(&slice, &mut access, Direction::Get, origin, true, &budget).await;
+        let issued = range::start_transfer(&slice, &mut access, Direction::Get, origin).await;
         access.finish(issued).await?;
-        return aggregate::gather(&entries, copy.span(), &budget).await;
+        return aggregate::gather(&entries, copy.span(), budget).await;
     }
     let issued = match slice.parts().iter().map(|&part| access.epoch.mapped(part)).collect::<Option<Vec<_>>>() {
-        Some(memories) => in_place(&slice, &entries, &mut access, &memories, &budget).await,
-        None => aggregate::by_owner(&entries, &mut access, &budget).await,
+        Some(memories) => in_place(&slice, &entries, &mut access, &memories).await,
+        None => aggregate::by_owner(&entries, &mut access, budget).await,
     };
     access.finish(issued).await
 }
 
 /// Finds a bad index or divisor before anything is changed.
-async fn check(entries: &Entries<'_>, integers: bool, budget: &impl Budget) -> Result<()> {
-    let divides = integers && matches!(entries.only_op, Some(Op::Div | Op::Rem));
+async fn check(slice: &Slice, entries: &Entries<'_>) -> Result<()> {
+    let divides = !slice.dtype().is_float() && matches!(entries.only_op, Some(Op::Div | Op::Rem));
     for block in blocks(entries.count(), QUANTUM) {
-        budget.spend(block.len() / CHECKS_PER_UNIT).await;
+        slice.budget.spend(block.len() / CHECKS_PER_UNIT).await;
         entries.check_indices(block.clone())?;
         if divides
             && let Some(position) = entries.with_update(|it| Ok(it.operands.find_zero(block, it.dtype.width())))?
@@ -66,16 +66,10 @@ async fn check(entries: &Entries<'_>, integers: bool, budget: &impl Budget) -> R
     Ok(())
 }
 
-async fn in_place(
-    slice: &Slice,
-    entries: &Entries<'_>,
-    access: &mut Access<'_>,
-    memories: &[Span<'_>],
-    budget: &impl Budget,
-) -> Result<()> {
+async fn in_place(slice: &Slice, entries: &Entries<'_>, access: &mut Access<'_>, memories: &[Span<'_>]) -> Result<()> {
     let (own, mut indices) = (slice.array.storage.own as u64, Vec::new());
     for block in blocks(entries.count(), BLOCK) {
-        budget.spend(block.len()).await;
+        slice.budget.spend(block.len()).await;
         entries.widen(block.clone(), slice.begin, &mut indices)?;
         let foreign = entries.with_update(|update| {
             slice.array.layout.with_rule(InPlace {

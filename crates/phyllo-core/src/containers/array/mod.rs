@@ -22,5 +22,5 @@ pub use self::batch::batch;
 pub use self::entries::{Batch, Calls};
 pub use self::kind::ArrayKind;
 pub use self::layout::Layout;
-pub use self::range::{copy_range, transfer, transfer_lent};
+pub use self::range::{start_transfer, transfer, transfer_lent};
 pub use self::reduce::reduce;

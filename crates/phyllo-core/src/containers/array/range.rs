@@ -5,13 +5,12 @@ use std::collections::VecDeque;
 use phyllo_kernels::budget::{BYTES_PER_UNIT, Budget};
 use phyllo_kernels::combine::Table;
 use phyllo_kernels::element::Op;
-use phyllo_kernels::span::Span;
 use phyllo_kernels::strided::Shape;
 
 use super::access::Access;
 use super::array::Slice;
 use super::kind::ArrayKind;
-use crate::aggregate::{Sender, YieldBudget};
+use crate::aggregate::Sender;
 use crate::rma::request::{MAX_DATA, Request};
 use crate::rma::{Direction, Origin, Transfer};
 use crate::{Result, bail};
@@ -61,63 +60,44 @@ pub async fn transfer_lent(slice: Slice, direction: Direction) -> Result<()> {
         false => bail!(Tensor, "a typed array was detached or resized while a transfer was using it"),
     };
     check()?;
-    let budget = YieldBudget::new(&slice.comm);
-    operation(&slice, direction, Origin::Lent, true, &budget).await.or_else(|error| check().and(Err(error)))
+    transfer(&slice, direction, Origin::Lent).await.or_else(|error| check().and(Err(error)))
 }
 
-/// A put or get of private memory, within a collective. Nothing races with it, so any element may go by RDMA.
-pub async fn copy_range(slice: &Slice, direction: Direction, origin: Span<'_>, budget: &impl Budget) -> Result<()> {
-    operation(slice, direction, Origin::Private(origin), false, budget).await
-}
-
-async fn operation(
-    slice: &Slice,
-    direction: Direction,
-    origin: Origin<'_>,
-    raced: bool,
-    budget: &impl Budget,
-) -> Result<()> {
+/// A put or get as an operation of its own.
+pub async fn transfer(slice: &Slice, direction: Direction, origin: Origin<'_>) -> Result<()> {
     let mut access = Access::new(slice, direction == Direction::Put)?;
     access.begin(true).await?;
-    let issued = transfer(slice, &mut access, direction, origin, raced, budget).await;
+    let issued = start_transfer(slice, &mut access, direction, origin).await;
     access.finish(issued).await
 }
 
-/// Starts a put or get within an operation. If it may be `raced`, no element of an `AtomicArray` is torn.
-pub async fn transfer<'a>(
+/// Starts a put or get within an operation. No racing access sees an element of an `AtomicArray` torn.
+pub async fn start_transfer<'a>(
     slice: &Slice,
     access: &mut Access<'a>,
     direction: Direction,
     origin: Origin<'a>,
-    raced: bool,
-    budget: &impl Budget,
 ) -> Result<()> {
     let width = slice.dtype().width();
-    let word = if raced && slice.array.kind == ArrayKind::Atomic { width } else { 1 };
+    let word = if slice.raced && slice.array.kind == ArrayKind::Atomic { width } else { 1 };
     let piece_bytes = if slice.comm.host.uses_network && word == 1 { FABRIC_PIECE_BYTES } else { MAX_DATA };
     let mut pieces = Pieces::new(slice, piece_bytes, MAX_DATA);
     while let Some((part, shape)) = pieces.next(access).await? {
         let (target, shape) = (slice.parts()[part], shape.in_bytes(width));
-        budget.spend(shape.len / BYTES_PER_UNIT).await;
+        slice.budget.spend(shape.len / BYTES_PER_UNIT).await;
         access.transfer(Transfer { direction, origin, target, shape, word }).await?;
     }
     Ok(())
 }
 
 /// Applies `op` to every element of the slice, with its operand from `table`.
-pub async fn accumulate(
-    slice: &Slice,
-    access: &mut Access<'_>,
-    op: Op,
-    table: &Table,
-    budget: &impl Budget,
-) -> Result<()> {
+pub async fn accumulate(slice: &Slice, access: &mut Access<'_>, op: Op, table: &Table) -> Result<()> {
     // An element that the batch left out gets the identity. Even on an `UnsafeArray`, that must not undo another PE's
     // update.
     let atomic = matches!(slice.array.kind, ArrayKind::Atomic | ArrayKind::Unsafe);
     let (dtype, mut pieces) = (slice.dtype(), Pieces::new(slice, MAX_DATA, MAX_DATA));
     while let Some((part, shape)) = pieces.next(access).await? {
-        budget.spend(shape.len / 2).await;
+        slice.budget.spend(shape.len / 2).await;
         let bytes = shape.in_bytes(dtype.width());
         let mut request = Request::accumulate(slice.parts()[part], bytes.target.offset, bytes.len, dtype, op, atomic);
         table.read(shape, request.data_mut())?;

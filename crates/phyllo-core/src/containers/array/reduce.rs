@@ -10,7 +10,6 @@ use super::access::Access;
 use super::array::Slice;
 use super::range::Pieces;
 use crate::Result;
-use crate::aggregate::YieldBudget;
 use crate::rma::request::{Request, corrupt};
 
 /// Up to this many bytes of a local peer's, reading them costs less than asking the peer to fold them.
@@ -18,7 +17,7 @@ const MAX_FOLDED_HERE: usize = 1 << 20;
 
 /// None for an empty slice.
 pub async fn reduce(slice: Slice, op: Op) -> Result<Option<Total>> {
-    let (dtype, budget) = (slice.dtype(), YieldBudget::new(&slice.comm));
+    let dtype = slice.dtype();
     // Each part has its own total, so that floats are added in an order that is the same for every caller.
     let totals = vec![Cell::new(None); slice.parts().len()];
     let mut access = Access::new(&slice, false)?;
@@ -26,7 +25,7 @@ pub async fn reduce(slice: Slice, op: Op) -> Result<Option<Total>> {
     let mut pieces = Pieces::new(&slice, MAX_BYTES, MAX_BYTES);
     while let Some((part, shape)) = pieces.next(&mut access).await? {
         let (target, bytes, total) = (slice.parts()[part], shape.in_bytes(dtype.width()), &totals[part]);
-        budget.spend(bytes.len / BYTES_PER_UNIT).await;
+        slice.budget.spend(bytes.len / BYTES_PER_UNIT).await;
         let request = Request::fold(target, bytes.target.offset, bytes.len, dtype, op);
         let on_reply = Box::new(move |reply: Vec<u8>| {
             let piece = Total::from_ne_bytes(reply.try_into().map_err(|_| corrupt())?);
