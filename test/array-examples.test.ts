@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { readEdgeList } from "../examples/edge-list.ts";
 import { configs, runJob } from "./support/jobs.ts";
+import { byMatrix } from "./support/matrix.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "phyllo-graph-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -69,7 +70,7 @@ describe("an edge list", () => {
   });
 });
 
-describe.each(configs())("on %s", (config) => {
+describe.each(configs(byMatrix(["shm"], ["shm", "tcp"])))("on %s", (config) => {
   test("the graph example finds the triangles and levels of a known graph", async () => {
     // A clique of 60 with each edge both ways and a loop at each vertex, a tail of 3, and a triangle apart.
     const clique = Array.from({ length: 3600 }, (_, at) => `${10 * Math.floor(at / 60)} ${10 * (at % 60)}`);

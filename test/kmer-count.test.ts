@@ -6,6 +6,7 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { readBases } from "../examples/fasta.ts";
 import { configs, runJob } from "./support/jobs.ts";
+import { byMatrix, WIDE } from "./support/matrix.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "phyllo-kmers-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -70,12 +71,14 @@ describe("kmer-count", () => {
   const genome = save("genome.fa.gz", gzipSync(FORMS.CRLF(fasta(records))));
   const count = (args, options) => runJob("examples/kmer-count.ts", { pes: 2, config: "shm", args, ...options });
 
-  for (const config of configs()) {
-    test.each([
-      [1, 1],
-      [2, 11],
-      [3, 6],
-    ])(
+  for (const config of configs(byMatrix(["shm"], ["shm", "tcp"]))) {
+    test.each(
+      [
+        [1, 1],
+        [2, 11],
+        [3, 6],
+      ].slice(byMatrix(2, 0)),
+    )(
       `agrees with brute force on ${config}, %d PEs, k = %d`,
       async (pes, k) => {
         const { exitCode, stdout, stderr } = await count([genome, "-k", `${k}`, "--json"], { pes, config });
@@ -86,25 +89,29 @@ describe("kmer-count", () => {
     );
   }
 
-  test("loses no k-mer between one batch and the next", async () => {
-    const { stdout } = await count([save("long.fa", `>x\n${"ACGT".repeat(1_100_000)}`), "-k", "4", "--json"], {
-      pes: 1,
-    });
-    expect(JSON.parse(stdout)).toEqual({ total: 4_399_997, distinct: 4, unique: 0, maxCount: 1_100_000 });
-  }, 30_000);
+  if (WIDE)
+    test("loses no k-mer between one batch and the next", async () => {
+      const { stdout } = await count([save("long.fa", `>x\n${"ACGT".repeat(1_100_000)}`), "-k", "4", "--json"], {
+        pes: 1,
+      });
+      expect(JSON.parse(stdout)).toEqual({ total: 4_399_997, distinct: 4, unique: 0, maxCount: 1_100_000 });
+    }, 30_000);
 
-  test("prints a figure on each line, with more PEs than bases", async () => {
-    const { stdout } = await count([save("tiny.fa", ">x\nAAAC\n"), "-k", "2"], { pes: 5 });
-    expect(stdout.trim().split(/\s+/).join(" ")).toBe("total 3 distinct 2 unique 1 maxCount 2");
-  }, 30_000);
+  if (WIDE)
+    test("prints a figure on each line, with more PEs than bases", async () => {
+      const { stdout } = await count([save("tiny.fa", ">x\nAAAC\n"), "-k", "2"], { pes: 5 });
+      expect(stdout.trim().split(/\s+/).join(" ")).toBe("total 3 distinct 2 unique 1 maxCount 2");
+    }, 30_000);
 
-  test.each([
-    ["a missing file", [join(folder, "absent.fa")], "cannot read"],
-    ["FASTQ", [save("reads.fq", "@r\nACGT\n+\nIIII\n")], "is not FASTA"],
-    ["protein", [save("protein.fa", ">p\nMKTAYAGGT\nMKLE\n")], 'line 3 has "L"'],
-    ["a gzip file that is cut short", [save("cut.gz", gzipSync(fasta(records)).subarray(0, 999))], "cannot read"],
-    ["a K that is too large", [genome, "-k", "15"], "K must be from 1 to 14"],
-  ])(
+  test.each(
+    [
+      ["a missing file", [join(folder, "absent.fa")], "cannot read"],
+      ["FASTQ", [save("reads.fq", "@r\nACGT\n+\nIIII\n")], "is not FASTA"],
+      ["protein", [save("protein.fa", ">p\nMKTAYAGGT\nMKLE\n")], 'line 3 has "L"'],
+      ["a gzip file that is cut short", [save("cut.gz", gzipSync(fasta(records)).subarray(0, 999))], "cannot read"],
+      ["a K that is too large", [genome, "-k", "15"], "K must be from 1 to 14"],
+    ].slice(0, byMatrix(2, undefined)),
+  )(
     "gives one line for %s",
     async (_, args, problem) => {
       const { exitCode, stdout, stderr } = await count(args);

@@ -1,5 +1,6 @@
 import { expect, test } from "bun:test";
 import { configs, runJob, runSuite } from "./support/jobs.ts";
+import { byMatrix } from "./support/matrix.ts";
 
 runSuite("outstanding-work", { pes: [2] });
 
@@ -8,7 +9,7 @@ async function passes(config, ...args) {
   expect({ exitCode, stdout }, stderr).toEqual({ exitCode: 0, stdout: "passed\n" });
 }
 
-for (const config of configs()) {
+for (const config of configs(byMatrix(["shm"], ["shm", "tcp"]))) {
   test.concurrent(`an array's late frame misses the next allocation, on ${config}`, () =>
     passes(config, "an array's frame"));
   test.concurrent(`answers to calls that timed out are not kept, on ${config}`, () =>

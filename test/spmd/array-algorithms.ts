@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import fc from "fast-check";
 import { AtomicArray } from "../../src/index.ts";
 import { combine, DTYPES, fromWord, KINDS, LAYOUTS, makeArray, random, refuses, TYPED } from "../support/arrays.ts";
+import { byMatrix } from "../support/matrix.ts";
 import { suite } from "../support/suite.ts";
 
 const KIND_NAMES = Object.keys(KINDS);
@@ -10,7 +11,7 @@ const WRITABLE = KIND_NAMES.filter((kind) => kind !== "readOnly");
 const iota = (length) => Int32Array.from({ length }, (_, index) => index);
 
 const stage = fc.tuple(fc.constantFrom("map", "filter", "filterMap", "skip", "take", "stepBy"), fc.nat(7));
-const pipelines = fc.sample(fc.array(stage, { maxLength: 4 }), { seed: 1, numRuns: 60, unbiased: true });
+const pipelines = fc.sample(fc.array(stage, { maxLength: 4 }), { seed: 1, numRuns: byMatrix(14, 60), unbiased: true });
 
 /** A stage's argument, and what it does to a list of [value, index]. */
 function interpret([name, number], length) {
@@ -198,8 +199,8 @@ await suite({
     for (const [shape, key] of Object.entries(SHAPES)) {
       const next = random(3);
       const keys = Uint32Array.from({ length: 1009 }, (_, index) => fromWord("u32", key(next, index)));
-      const whole = new Uint32Array(450_001).map(
-        (_, index) => keys[shape === "random" ? next() % 1009 : Math.floor(index / 446)],
+      const whole = new Uint32Array(byMatrix(45_001, 450_001)).map(
+        (_, index) => keys[shape === "random" ? next() % 1009 : Math.floor(index / byMatrix(45, 446))],
       );
       using array = await makeArray(world, "atomic", "uneven", whole);
       await array.sort();
@@ -213,7 +214,7 @@ await suite({
     // A digit of the keys has 33 values, and the first of them has far more than its due.
     const lumpy = (index) => next() % (index % 50 === 0 ? 2 ** 20 : 33 * 2 ** 20);
     const cases = [
-      ["i64", 2_000_000, (index) => BigInt(lumpy(index) - 2 ** 24)],
+      ["i64", byMatrix(200_000, 2_000_000), (index) => BigInt(lumpy(index) - 2 ** 24)],
       ["f64", 100_003, bell],
       ["f32", 100_003, bell],
       ["i16", 100_003, next],

@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import fc from "fast-check";
 import { combine, DTYPES, fromWord, KINDS, LAYOUTS, makeArray, OPS, TYPED } from "../support/arrays.ts";
+import { byMatrix } from "../support/matrix.ts";
 import { suite } from "../support/suite.ts";
 
 const LENGTHS = [0, 1, 2, 4, 13, 31, 101];
@@ -133,6 +134,7 @@ const cases = Object.keys(KINDS).map((kind, number) => [
       unbiased: true,
     });
     for (const [round, script] of scripts.entries()) {
+      if ((round + number) % byMatrix(3, 1) !== 0) continue;
       const [dtype, layout] = [DTYPES[round % DTYPES.length], LAYOUTS[Math.floor(round / DTYPES.length)]];
       await play(world, round % world.size, kind, dtype, layout, script);
     }

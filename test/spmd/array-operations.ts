@@ -164,7 +164,7 @@ await suite({
     }
   },
 
-  "a reduction that a neighbour folds does not see a later call's write": async (world) => {
+  "a reduction that a local peer folds does not see a later call's write": async (world) => {
     using array = await AtomicArray.create(world, "u32", 2 ** 20 * world.size);
     const last = [array.length - 1];
     for (let round = 1; world.pe === 0 && round <= 10; round++) {

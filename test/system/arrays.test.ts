@@ -3,6 +3,7 @@ import { configs, runJob, runSuite } from "../support/jobs.ts";
 
 runSuite("array-huge", { pes: [2] });
 runSuite("array-model", { pes: [3], configs: ["fabric-shm"] });
+runSuite("array-rdma", { pes: [3], configs: ["fabric-shm"] });
 runSuite("array-locks", { pes: [1, 2, 8] });
 runSuite("array-algorithms", { pes: [1, 2, 5] });
 
