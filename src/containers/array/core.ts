@@ -76,10 +76,6 @@ export class Storage implements Resource {
     this.core.end(this.team.ended ?? new DistributedError("runtime", "this array has been freed"));
     this.window.free();
   }
-
-  abandon(): void {
-    this.drop();
-  }
 }
 
 export function convertedError(): DistributedError {
