@@ -1,17 +1,16 @@
 // Writes dist/: src/ as bytecode, from which an installed package starts in half the time. It needs only Bun.
 //
 // Loading a bundle costs time by its size, so the library is two: `core` for every job, and `extras` for some. No
-// module is in both, and so a process has one runtime. `command` is the launcher, which is a process of its own.
+// module is in both, and so a process has one runtime. `command` is `phyllo run`, which is a process of its own.
 import { readFileSync, rmSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 
 const SRC = join(import.meta.dir, "../src");
 const DIST = join(import.meta.dir, "../dist");
-const ENTRY_POINTS = ["index.ts", "training/index.ts", "horovod/index.ts", "testing/index.ts"];
-/** The launcher borrows this too, as few jobs are elastic. */
-const SUPERVISOR = "bootstrap/elastic/index.ts";
-const EXTRAS =
-  /^(training|horovod|testing)\/|^bootstrap\/(rendezvous\/|elastic\/(?!protocol)|pmix|channel|descriptors|job|local-pes|output|pe-process|pipe|pmi-server|signals)/;
+const ENTRY_POINTS = ["index.ts", "training/index.ts", "horovod/index.ts", "testing/index.ts", "launcher/index.ts"];
+/** `command` borrows this from `extras`, as few jobs use etcd. */
+const ETCD = "launcher/etcd/index.ts";
+const EXTRAS = /^(training|horovod|testing|launcher)\/|^bootstrap\/(rendezvous\/|elastic-link|pmix)/;
 
 const homeOf = (module: string): string => (EXTRAS.test(module) ? "extras" : "core");
 const sourceOf = (module: string): string => readFileSync(join(SRC, module), "utf8");
@@ -19,7 +18,7 @@ const transpiler = new Bun.Transpiler({ loader: "ts" });
 
 /** The library's modules that an entry point or another bundle asks for. */
 function offeredModules(): string[] {
-  const [reached, offered] = [new Set(ENTRY_POINTS), new Set([...ENTRY_POINTS, SUPERVISOR])];
+  const [reached, offered] = [new Set(ENTRY_POINTS), new Set([...ENTRY_POINTS, ETCD])];
   for (const module of reached) {
     for (const { path } of transpiler.scanImports(sourceOf(module))) {
       if (!path.startsWith(".")) continue;
@@ -88,6 +87,6 @@ for (const name of ["extras", "core"]) {
   const holds = (module: string): boolean => homeOf(module) === name;
   await bundle(name, offered.filter(holds).map(name === "core" ? eagerly : lazily), holds);
 }
-await bundle("command", [eagerly("cli/commands.ts", 0)], (module) => module !== SUPERVISOR);
+await bundle("command", [eagerly("cli/commands.ts", 0)], (module) => module !== ETCD);
 // For `phyllo doctor`.
 await Bun.write(join(DIST, "bun-version"), Bun.version);

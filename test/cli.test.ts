@@ -7,7 +7,7 @@ import { runBun } from "./support/processes.ts";
 const phyllo = (args, env = {}) => runBun([CLI, ...args], { env });
 const HELLO = programPath("launch-hello");
 
-test("--version and --help succeed", async () => {
+test.concurrent("--version and --help succeed", async () => {
   expect(await phyllo(["--version"])).toEqual({ exitCode: 0, stdout: `${version}\n`, stderr: "" });
   expect(await phyllo(["--help"])).toMatchObject({ exitCode: 0, stdout: expect.stringMatching(/run .*\n.*doctor/s) });
   const { exitCode, stdout } = await phyllo(["run", "--help"]);
@@ -15,7 +15,7 @@ test("--version and --help succeed", async () => {
   for (const { flag, help } of SETTING_FLAGS) expect(stdout.split(`--${flag}`)[1]).toContain(help);
 });
 
-test.each([
+test.concurrent.each([
   [[], 2, "Usage: phyllo"],
   [["rnu"], 2, "Did you mean run?"],
   [["run"], 2, "run needs a program"],
@@ -37,12 +37,12 @@ test.each([
   expect(await phyllo(args)).toEqual({ exitCode, stdout: "", stderr: expect.stringContaining(message) });
 });
 
-test("-n after the program gets a warning, unless one came before it", async () => {
+test.concurrent("-n after the program gets a warning, unless one came before it", async () => {
   expect((await phyllo(["run", HELLO, "{}", "-n", "2"])).stderr).toContain("starting one PE, as -n after the program");
   expect((await phyllo(["run", "-n1", HELLO, "{}", "-n", "2"])).stderr).toBe("");
 });
 
-test("a mistyped variable stops the launcher, and a stranger's gets one warning", async () => {
+test.concurrent("a mistyped variable stops the launcher, and a stranger's gets one warning", async () => {
   const stderr = "phyllo: PHYLLO_HEAPSIZE is not a setting. Did you mean PHYLLO_HEAP_SIZE?\n";
   expect(await phyllo(["run", "-n2", HELLO], { PHYLLO_HEAPSIZE: "1G" })).toEqual({ exitCode: 2, stdout: "", stderr });
   expect(await phyllo(["run", "-n2", HELLO], { PHYLLO_SERVICE_HOST: "x" })).toMatchObject({
@@ -51,14 +51,14 @@ test("a mistyped variable stops the launcher, and a stranger's gets one warning"
   });
 });
 
-test("--heap-mode static ends in one line and status 2, unless the program gives the size", async () => {
+test.concurrent("--heap-mode static ends in one line and status 2, unless the program gives the size", async () => {
   const command = ["run", "-n3", "--heap-mode", "static", HELLO];
   const stderr = expect.stringMatching(/^phyllo: .*a static heap needs a size.*--heap-size.*\n$/);
   expect(await phyllo(command)).toEqual({ exitCode: 2, stdout: "", stderr });
   expect(await phyllo([...command, '{"heapSize":"8MiB"}'])).toMatchObject({ exitCode: 0, stderr: "" });
 });
 
-describe("doctor", () => {
+describe.concurrent("doctor", () => {
   async function doctor(args, env = {}) {
     const { exitCode, stdout } = await phyllo(["doctor", "--json", ...args], env);
     const { healthy, checks } = JSON.parse(stdout);

@@ -3,10 +3,11 @@ import { mkdtempSync, readFileSync, rmSync, truncateSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { ElasticJob, flagsOf, killSome, seeded } from "./support/elastic.ts";
-import { CONFIGS, configs, runJob } from "./support/jobs.ts";
+import { CLI, CONFIGS, configs, programPath, runJob } from "./support/jobs.ts";
+import { byMatrix, WIDE } from "./support/matrix.ts";
 
 describe.concurrent("an elastic job", () => {
-  for (const config of configs()) {
+  for (const config of configs(byMatrix(["shm"], ["shm", "tcp"]))) {
     test(`goes through kills, growth and shrinking with one history on ${config}`, async () => {
       await using job = new ElasticJob();
       const timeline = { filename: join(job.folder, "timeline.json"), sampling_rate: 0.01 };
@@ -18,7 +19,7 @@ describe.concurrent("an elastic job", () => {
       child.kill("SIGTTIN");
       await job.until("the refusal", () => job.stderr.includes("stays at 3"));
       const random = seeded(5);
-      for (let changes = 0; changes < 4; ) changes += await killSome(job, random);
+      for (let changes = 0; changes < byMatrix(2, 4); ) changes += await killSome(job, random);
       child.kill("SIGTTOU");
       await job.settle(2);
       expect(await job.finish()).toEqual([0]);
@@ -69,6 +70,36 @@ describe.concurrent("elastic training", () => {
     expect(await run("in commit", { pes: 4 })).toMatchObject({ exitCode: 0, stdout: "012345 by 2 after 2\n" });
   });
 
+  test("runs a program that never calls elastic once, and does not retry one that cannot start", async () => {
+    expect(await run("no elastic")).toEqual({ exitCode: 0, stdout: "2\n2\n", stderr: "" });
+    expect(await run("before init")).toEqual(failure(/no such flag[\s\S]*worker [01] exited with status 1\n$/));
+  });
+
+  test("ends at a bug or an abort, and does not retry it", async () => {
+    expect(await run("bug")).toEqual(failure(/phyllo: rank 1 threw TypeError: no such layer\n$/));
+    expect(await run("abort")).toEqual(failure("rank 1 aborted the job: out of patience", 7));
+  });
+
+  test("never starts over in silence when the last commit is lost", async () => {
+    expect(await run("lose all", { pes: 1 })).toEqual(failure("every worker that held the last commit was lost"));
+  });
+
+  test("refuses counts that do not fit, and a program that is not Horovod's", async () => {
+    expect(await run("none", { env: { PHYLLO_MAX_NP: "1" } })).toEqual(failure("when its maximum is 1", 2));
+    expect(await run("none", { env: { PHYLLO_MIN_NP: "3" } })).toEqual(failure("when its minimum is 3"));
+    expect(await runJob("bootstrap", { env: { PHYLLO_MIN_NP: "1" } })).toEqual(failure("phyllo/horovod"));
+  });
+
+  test("ends when its output's reader leaves, even after training", async () => {
+    const command = [process.execPath, CLI, "run", "--min-np=1", programPath("elastic-faults"), "prints on"];
+    const { exitCode } = await Bun.$`bash -o pipefail -c ${'timeout 30 "$@" | head -n 1'} - ${command}`
+      .nothrow()
+      .quiet();
+    expect(exitCode).toBe(141);
+  });
+
+  if (!WIDE) return;
+
   test("loses a worker to an error that nothing awaits", async () => {
     expect(await run("stray error")).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
   });
@@ -76,11 +107,6 @@ describe.concurrent("elastic training", () => {
   test("survives a kill before init, and one between init and elastic", async () => {
     expect(await run("killed before init")).toMatchObject({ exitCode: 0, stdout: "012345 by 2 after 0\n" });
     expect(await run("killed before elastic")).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
-  });
-
-  test("runs a program that never calls elastic once, and does not retry one that cannot start", async () => {
-    expect(await run("no elastic")).toEqual({ exitCode: 0, stdout: "2\n2\n", stderr: "" });
-    expect(await run("before init")).toEqual(failure(/no such flag[\s\S]*worker [01] exited with status 1\n$/));
   });
 
   test("goes back if a worker is lost when the others have finished", async () => {
@@ -93,17 +119,6 @@ describe.concurrent("elastic training", () => {
     expect(await run("accumulate", { config })).toMatchObject({ exitCode: 0, stdout: "012345 by 1 after 1\n" });
   });
 
-  test.serial("replaces a worker that stays suspended", async () => {
-    const result = await run("suspend", elastic({ health_check_interval: 0.1 }));
-    expect(result).toMatchObject({ exitCode: 0, stdout: expect.stringMatching("^012345") });
-    expect(result.stderr).toContain("(rank 1) stayed suspended");
-  });
-
-  test("ends at a bug or an abort, and does not retry it", async () => {
-    expect(await run("bug")).toEqual(failure(/phyllo: rank 1 threw TypeError: no such layer\n$/));
-    expect(await run("abort")).toEqual(failure("rank 1 aborted the job: out of patience", 7));
-  });
-
   test("gives up on a crash that keeps coming back", async () => {
     const env = { PHYLLO_MIN_NP: "1", PHYLLO_TEST_CHECKPOINT: "run.ckpt" };
     expect(await run("crash", { pes: 1, env })).toEqual(failure("reset 10 times in a row with no new commit"));
@@ -114,8 +129,16 @@ describe.concurrent("elastic training", () => {
     expect(await run("lose two", { pes: 3, env })).toEqual(failure("rank 0 was lost, .* reset limit of 1"));
   });
 
-  test("never starts over in silence when the last commit is lost", async () => {
-    expect(await run("lose all", { pes: 1 })).toEqual(failure("every worker that held the last commit was lost"));
+  test("starts from the configuration alone, and runs without one too", async () => {
+    const alone = { env: {}, launcher: [], ...elastic({ min_workers: 2, initial_workers: 3 }) };
+    expect(await run("none", alone)).toEqual({ exitCode: 0, stdout: "012345 by 3 after 0\n", stderr: "" });
+    expect(await run("none", { env: {} })).toEqual({ exitCode: 0, stdout: "012345 by 2 after 0\n", stderr: "" });
+  });
+
+  test.serial("replaces a worker that stays suspended", async () => {
+    const result = await run("suspend", elastic({ health_check_interval: 0.1 }));
+    expect(result).toMatchObject({ exitCode: 0, stdout: expect.stringMatching("^012345") });
+    expect(result.stderr).toContain("(rank 1) stayed suspended");
   });
 
   // Alone, as its workers must also start within the time-out.
@@ -123,17 +146,5 @@ describe.concurrent("elastic training", () => {
     const options = { env: {}, ...elastic({ min_workers: 2, state_broadcast_timeout: 2 }) };
     const reason = /rank 1 was lost, and after 2 s the job still had 1 worker\(s\), below its minimum of 2/;
     expect(await run("newcomers crash", options)).toEqual(failure(reason));
-  });
-
-  test("starts from the configuration alone, and runs without one too", async () => {
-    const alone = { env: {}, launcher: [], ...elastic({ min_workers: 2, initial_workers: 3 }) };
-    expect(await run("none", alone)).toEqual({ exitCode: 0, stdout: "012345 by 3 after 0\n", stderr: "" });
-    expect(await run("none", { env: {} })).toEqual({ exitCode: 0, stdout: "012345 by 2 after 0\n", stderr: "" });
-  });
-
-  test("refuses counts that do not fit, and a program that is not Horovod's", async () => {
-    expect(await run("none", { env: { PHYLLO_MAX_NP: "1" } })).toEqual(failure("when its maximum is 1", 2));
-    expect(await run("none", { env: { PHYLLO_MIN_NP: "3" } })).toEqual(failure("when its minimum is 3"));
-    expect(await runJob("bootstrap", { env: { PHYLLO_MIN_NP: "1" } })).toEqual(failure("phyllo/horovod"));
   });
 });

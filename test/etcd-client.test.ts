@@ -1,8 +1,9 @@
 // What can be checked with no etcd. test/system/etcd.test.ts has the real one.
 import { describe, expect, test } from "bun:test";
 import fc from "fast-check";
-import { EtcdClient } from "../src/bootstrap/elastic/etcd-client.ts";
-import { parseServers } from "../src/bootstrap/elastic/etcd-servers.ts";
+import { EtcdClient } from "../src/launcher/etcd/client.ts";
+import { JobKeys } from "../src/launcher/etcd/keys.ts";
+import { parseServers } from "../src/launcher/etcd/servers.ts";
 import { runJob } from "./support/jobs.ts";
 
 describe("a discovery server's address", () => {
@@ -83,11 +84,26 @@ test("files for TLS that are missing are named", async () => {
   await expect(logIn(server.address, { key: "host.key" })).rejects.toThrow("must be given together");
 });
 
-const run = (env) => runJob("elastic-faults", { pes: 1, args: ["none"], env });
+test("a key under the job's name that Phyllo did not write is named", () => {
+  for (const text of ["", "null", "junk", '{"identity":7}']) {
+    const kv = { key: btoa("phyllo/elastic/1/job/x"), value: btoa(text) };
+    expect(() => new JobKeys("job", {}, "host").apply({ kv })).toThrow("did not write its key phyllo/elastic/1/job/x");
+  }
+});
 
-test.concurrent("files for TLS are refused in a job with no etcd", async () => {
-  const result = await run({ PHYLLO_DISCOVERY_CA: "ca.pem" });
-  expect(result).toEqual({ exitCode: 1, stdout: "", stderr: expect.stringContaining("need a --discovery-server") });
+test.concurrent.each([
+  ["an elastic job", "elastic-faults", { pes: 1, args: ["none"] }, "need a --discovery-server"],
+  [
+    "phyllo run",
+    "launch-hello",
+    { pes: 1 },
+    "or leave out --min-np, --max-np, --reset-limit and the --discovery flags",
+  ],
+  ["plain Bun", "launch-hello", { launcher: [] }, "need a --discovery-server"],
+  ["a process group", "group-meet", { launcher: [], args: ['{"rank":0,"worldSize":1}'] }, "need a --discovery-server"],
+])("files for TLS, with no etcd, are refused by %s", async (_, program, options, reason) => {
+  const { exitCode, stdout, stderr } = await runJob(program, { ...options, env: { PHYLLO_DISCOVERY_CA: "ca.pem" } });
+  expect([exitCode, stdout + stderr]).toEqual([1, expect.stringContaining(reason)]);
 });
 
 test.concurrent.each(["http", "https"])("a job goes to its %s URL, and never to a proxy", async (scheme) => {

@@ -1,8 +1,10 @@
+// Runs alone: it times how soon a failed job ends.
 import { describe, expect, test } from "bun:test";
 import { mkdtempSync, readdirSync, rmdirSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CLI, CONFIGS, configs, programPath, ROOT, runJob } from "./support/jobs.ts";
+import { byMatrix } from "./support/matrix.ts";
 import { runBun, startBun, stateOf, until } from "./support/processes.ts";
 
 const pidsIn = (stdout) => [...stdout.matchAll(/^pid (\d+)$/gm)].map(([, pid]) => Number(pid));
@@ -41,8 +43,11 @@ async function stalledJob(config, how = "stall") {
   return { job, pids, leftNothing };
 }
 
-describe.each([...configs()])("on %s", (config) => {
-  const failures = config === "shm" ? [...FAILURES, ...VARIANTS] : FAILURES;
+const CONFIGS_TO_RUN = [...configs(byMatrix(["shm"], ["shm", "tcp"]))];
+
+// The wide matrix has too many jobs to start at once while others are being timed.
+byMatrix(describe.concurrent, describe).each(CONFIGS_TO_RUN)("on %s", (config) => {
+  const failures = config === "shm" ? [...FAILURES, ...VARIANTS.slice(byMatrix(-2, 0))] : FAILURES;
   test.each(failures)("%s on one PE ends the job within 2 s", async (how, status, cause) => {
     const { exitCode, stdout, stderr } = await runJob("launch-failure", { pes: 3, config, args: [how] });
     const elapsed = Date.now() - Number(/failing at (\d+)/.exec(stdout)?.[1]);
@@ -51,7 +56,16 @@ describe.each([...configs()])("on %s", (config) => {
     expect(elapsed).toBeLessThan(2000);
     await allEnd(pidsIn(stdout));
   });
+});
 
+// Being serial, it parts the timed jobs from the concurrent ones that follow.
+test("PEs that have not reached init die with the launcher", async () => {
+  const { job, leftNothing } = await stalledJob("shm", "stall before init");
+  job.child.kill("SIGKILL");
+  await leftNothing();
+});
+
+describe.concurrent.each(CONFIGS_TO_RUN)("on %s", (config) => {
   test("killing the launcher leaves no process and no file", async () => {
     const { job, pids, leftNothing } = await stalledJob(config);
     expect(pids.filter(stateOf)).toHaveLength(4);
@@ -72,7 +86,7 @@ describe.each([...configs()])("on %s", (config) => {
   });
 });
 
-test("an uncaught error ends a lone PE too, unless the program handles it", async () => {
+test.concurrent("an uncaught error ends a lone PE too, unless the program handles it", async () => {
   const program = (handler) => `
     await (await import("phyllo")).init();
     ${handler}
@@ -84,20 +98,14 @@ test("an uncaught error ends a lone PE too, unless the program handles it", asyn
   expect(handled).toEqual({ exitCode: 0, stdout: "went on\n", stderr: "" });
 });
 
-test("PEs that have not reached init die with the launcher too", async () => {
-  const { job, leftNothing } = await stalledJob("shm", "stall before init");
-  job.child.kill("SIGKILL");
-  await leftNothing();
-});
-
-test("init names a PE that keeps it waiting, and goes on when that comes", async () => {
-  const settings = { stallWarningMs: 1000 };
-  const { exitCode, stdout, stderr } = await runJob("late-init", { pes: 2, args: ["3000"], settings });
-  expect(stderr).toBe("phyllo: PE 0 has stalled for 1 s: init waits for PE 1\n");
+test.concurrent("init names a PE that keeps it waiting, and goes on when that comes", async () => {
+  const settings = { stallWarningMs: 500 };
+  const { exitCode, stdout, stderr } = await runJob("late-init", { pes: 2, args: ["2000"], settings });
+  expect(stderr).toBe("phyllo: PE 0 has stalled for 0.5 s: init waits for PE 1\n");
   expect({ exitCode, stdout }).toEqual({ exitCode: 0, stdout: "2\n2\n" });
 });
 
-test("Ctrl-Z suspends every PE, and fg resumes them", async () => {
+test.concurrent("Ctrl-Z suspends every PE, and fg resumes them", async () => {
   const { job, pids, leftNothing } = await stalledJob("shm", "stall before init");
   job.child.kill("SIGTSTP");
   await until(() => [job.child.pid, ...pids].every((pid) => stateOf(pid) === "T"));
@@ -108,7 +116,7 @@ test("Ctrl-Z suspends every PE, and fg resumes them", async () => {
   await leftNothing();
 });
 
-test.each([
+test.concurrent.each([
   ["finish", 0, ""],
   ["abort", 9, "phyllo: PE 0 aborted the job: too late\n"],
 ])("a launcher that runs late still hears a PE %s", async (how, status, stderr) => {

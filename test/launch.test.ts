@@ -1,10 +1,12 @@
 import { describe, expect, test } from "bun:test";
-import { shareOf } from "../src/bootstrap/bind.ts";
+import { shareOf } from "../src/bootstrap/affinity.ts";
 import { native } from "../src/native/index.ts";
 import { CLI, configs, programPath, ROOT, runJob } from "./support/jobs.ts";
+import { byMatrix } from "./support/matrix.ts";
 import { runBun } from "./support/processes.ts";
 
 const HELLO = programPath("launch-hello");
+const SCHEDULER = programPath("test/support/place-pes.ts");
 const linesOf = (text) => text.split("\n").slice(0, -1);
 
 function reports({ exitCode, stdout, stderr }) {
@@ -14,7 +16,7 @@ function reports({ exitCode, stdout, stderr }) {
     .toSorted((a, b) => a.pe - b.pe);
 }
 
-describe("starting a job", () => {
+describe.concurrent("starting a job", () => {
   const args = ["two words", "", "--", "-np", "--help", "é"];
   const stdin = new Blob(["for PE 0\n"]);
   const fourPes = [0, 1, 2, 3].map((pe) => ({ pe, size: 4, sum: 10, stdin: pe ? "" : "for PE 0\n", args }));
@@ -60,37 +62,47 @@ describe("starting a job", () => {
     expect(worker.stdout).toContain("only the main thread");
   });
 
-  test.each([...configs()])("two jobs at once do not collide on %s", async (config) => {
-    const jobs = await Promise.all([2, 3].map((pes) => runJob("launch-hello", { pes, config })));
-    expect(jobs.map((job) => reports(job).map(({ sum }) => sum))).toEqual([
-      [3, 3],
-      [6, 6, 6],
-    ]);
-  });
+  test.each([...configs(byMatrix(["shm"], ["shm", "tcp"]))])(
+    "two jobs at once do not collide on %s",
+    async (config) => {
+      const jobs = await Promise.all([2, 3].map((pes) => runJob("launch-hello", { pes, config })));
+      expect(jobs.map((job) => reports(job).map(({ sum }) => sum))).toEqual([
+        [3, 3],
+        [6, 6, 6],
+      ]);
+    },
+  );
 
   test("a PE's children are not members of its job", async () => {
     const result = await runBun([programPath("launch-parent")], { env: { PHYLLO_PES: "2" } });
     expect(reports(result)).toEqual([{ sizes: [1, 1, 1, 3], variables: null }]);
   });
 
-  test.each([3, 18])("%d PEs exchange cards longer than a PMI line", async (pes) => {
-    const stdout = `${pes} cards\n`.repeat(2);
-    expect(await runJob("bootstrap", { pes })).toEqual({ exitCode: 0, stdout, stderr: "" });
+  test.each(byMatrix([3], [3, 18]))("%d PEs exchange values longer than a socket's buffer", async (pes) => {
+    const stdout = `${pes} addresses\n`.repeat(2);
+    expect(await runJob("bootstrap", { pes, args: ["100000"] })).toEqual({ exitCode: 0, stdout, stderr: "" });
+  });
+
+  test("a failure too long to send to the launcher at exit is printed in full", async () => {
+    const program = `(await (await import("phyllo")).init({ pes: 2 })).abort("x".repeat(5000) + "end", 4)`;
+    const { exitCode, stderr } = await runBun(["-e", program], { cwd: ROOT });
+    expect([exitCode, stderr]).toEqual([4, expect.stringMatching(/xend\n[\s\S]*PE \d aborted the job: x+\n$/)]);
   });
 });
 
-test("an empty job loads none of the modules that are slow to load", async () => {
+test.concurrent("an empty job loads none of the modules that are slow to load", async () => {
   const slow = /from "(node:(?!util\/types)[^"]*|zod[^"]*)"/g;
   const list = 'await (await import("phyllo")).init(); console.log(Object.keys(require.cache).join("\\n"))';
-  const loaded = linesOf((await runBun(["-e", list], { cwd: ROOT })).stdout);
-  expect(loaded).toContain(`${ROOT}/src/world/init.ts`);
+  const withLauncher = `await import("./src/cli/commands.ts"); await import("./src/launcher/index.ts"); ${list}`;
+  const loaded = linesOf((await runBun(["-e", withLauncher], { cwd: ROOT })).stdout);
+  expect(loaded).toEqual(expect.arrayContaining([`${ROOT}/src/world/init.ts`, `${ROOT}/src/launcher/supervisor.ts`]));
   expect(loaded.filter((path) => path.includes("/node_modules/"))).toEqual([]);
   for (const path of loaded.filter((path) => path.endsWith(".ts"))) {
     expect((await Bun.file(path).text()).replace(/^import type .*/gm, "").match(slow), path).toBeNull();
   }
 });
 
-describe("under another launcher", () => {
+describe.concurrent("under another launcher", () => {
   test.each([
     [{ SLURM_PROCID: "1", SLURM_STEP_NUM_TASKS: "4" }, "Use `srun --mpi=pmi2`"],
     [{ HOROVOD_RANK: "1", HOROVOD_SIZE: "4" }, "`horovodrun --gloo` started this process"],
@@ -106,8 +118,17 @@ describe("under another launcher", () => {
     expect(stderr.slice(stderr.lastIndexOf("DistributedError: "))).toContain(advice);
   });
 
+  test("PEs meet through a PMI-1 server, one world after another", async () => {
+    const launcher = [process.execPath, SCHEDULER, JSON.stringify({ prefixes: [[], [], []] })];
+    expect(await runJob("bootstrap", { launcher })).toEqual({
+      exitCode: 0,
+      stdout: "3 addresses\n".repeat(2),
+      stderr: "",
+    });
+  });
+
   test("a task's workers do not each take its place in a job of one", async () => {
-    const scheduler = [programPath("test/support/place-pes.ts"), JSON.stringify({ prefixes: [[]], passive: true })];
+    const scheduler = [SCHEDULER, JSON.stringify({ prefixes: [[]], passive: true })];
     const env = { RANK: "1", WORLD_SIZE: "4" };
     const { exitCode, stdout, stderr } = await runBun([...scheduler, process.execPath, HELLO], { env });
     expect({ exitCode, stdout }).toEqual({ exitCode: 1, stdout: "" });
@@ -128,7 +149,7 @@ describe("under another launcher", () => {
   });
 });
 
-describe("output", () => {
+describe.concurrent("output", () => {
   test("arrives in whole lines, in each PE's order", async () => {
     const lines = linesOf((await runJob("launch-output", { pes: 3, args: ["pieces"] })).stdout);
     expect(lines).toHaveLength(60);
@@ -167,7 +188,7 @@ describe("output", () => {
   });
 });
 
-describe("binding", () => {
+describe.concurrent("binding", () => {
   /** Each PE's CPUs in a job that may use two, numbered 0 and 1 here. */
   async function cpus(...flags) {
     const pair = native.allowedCpus().slice(0, 2);

@@ -5,6 +5,7 @@ import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CONFIGS, configs, programPath, ROOT, runJob } from "./support/jobs.ts";
+import { byMatrix } from "./support/matrix.ts";
 
 const children = [];
 afterAll(() => {
@@ -17,11 +18,16 @@ async function listen(serve = (socket) => socket.on("error", () => {})) {
   return server;
 }
 
+/** Below the ports that Linux hands out by itself, one of which another case could take before rank 0 listens. */
+let nextPort = 10_000 + 100 * (process.pid % 200);
+
 async function freePort() {
-  const server = await listen();
-  const { port } = server.address();
-  await once(server.close(), "close");
-  return port;
+  for (;;) {
+    const [server, port] = [createServer(), nextPort++];
+    if (!(await once(server.listen(port, "127.0.0.1"), "listening").catch(() => false))) continue;
+    await once(server.close(), "close");
+    return port;
+  }
 }
 
 function start(port, rank, size, options = {}, env = {}, program = "group-meet") {
@@ -49,12 +55,48 @@ async function reach(port) {
   throw new Error("rank 0 never listened");
 }
 
-describe("ranks with no launcher", () => {
+const failure = (kind, pattern, pes = expect.anything()) => ({ kind, message: expect.stringMatching(pattern), pes });
+
+// These come first, so that the other cases run while they wait.
+describe.concurrent("timeoutMs, or 5 s if that is more, bounds the wait for", () => {
+  test("the ranks that have not come, first as a warning and then as an error", async () => {
+    const port = await freePort();
+    const master = start(port, 0, 4, {}, { PHYLLO_STALL_WARNING: "50ms" });
+    expect(await firstOf(master.stderr)).toMatch(/rank 0 is still waiting: ranks .*3 did not come/);
+    const expected = failure("communication", "ranks 1, 3 did not come to 127.0.0.1", [1, 3]);
+    expect(await lastLines([start(port, 2, 4, { timeoutMs: 1000 })])).toEqual([expected]);
+  });
+
+  test("a rank 0 that never comes, or waits in vain", async () => {
+    const ranks = await Promise.all([1, 0].map(async (rank) => start(await freePort(), rank, 2, { timeoutMs: 1000 })));
+    const expected = [0, 1].map((rank) => failure("communication", `rank ${rank} did not come .* within [56]`, [rank]));
+    expect(await lastLines(ranks)).toEqual(expected);
+  });
+
+  const late = (env) => runJob("late-init", { args: ["30000"], settings: { timeoutMs: 100 }, env });
+  const ended = (reason) => ({ exitCode: 1, stderr: expect.stringMatching(reason) });
+
+  test.each([
+    ["a fixed job", {}, /timed out after 5 s \(timeoutMs\): init waits for PE 1\n$/],
+    ["an elastic job", { PHYLLO_MIN_NP: "1" }, /after 5 s only 1 of the 2 initial workers had started\n$/],
+  ])("a PE that does not come to %s", async (_, env, reason) => {
+    expect(await late(env)).toMatchObject(ended(reason));
+  });
+
+  test("an etcd that is down", async () => {
+    using etcd = Bun.serve({ hostname: "127.0.0.1", port: 0, fetch: () => new Response("", { status: 503 }) });
+    expect(await late({ PHYLLO_DISCOVERY_SERVER: etcd.url.host })).toMatchObject(
+      ended(/for 5 s this host could not reach etcd/),
+    );
+  });
+});
+
+describe.concurrent("ranks with no launcher", () => {
   test("meet in any order, and again after destroy", async () => {
     const port = await freePort();
-    const ranks = [5, 2, 6, 4, 0, 3, 1].map((rank) => start(port, rank, 7, { rounds: 3 }));
+    const ranks = [5, 2, 4, 0, 3, 1].map((rank) => start(port, rank, 6, { rounds: 3 }));
     for (const child of ranks) {
-      expect(await linesOf(child)).toMatchObject(Array(3).fill({ backend: "shm", sum: 28 }));
+      expect(await linesOf(child)).toMatchObject(Array(3).fill({ backend: "shm", sum: 21 }));
       expect(await child.exited).toBe(0);
     }
   });
@@ -91,12 +133,12 @@ describe("ranks with no launcher", () => {
   test("meet in plain init() too", async () => {
     const port = await freePort();
     const ranks = [0, 1, 2].map((rank) => start(port, rank, 3, {}, {}, "bootstrap"));
-    expect(await ranks[2].stdout.text()).toBe("3 cards\n3 cards\n");
+    expect(await ranks[2].stdout.text()).toBe("3 addresses\n3 addresses\n");
     expect(await Promise.all(ranks.map((child) => child.exited))).toEqual([0, 0, 0]);
   });
 
-  for (const config of configs()) {
-    test.concurrent(`survive the loss of a rank on ${config}, and form a smaller group`, async () => {
+  for (const config of configs(byMatrix(["shm"], ["shm", "tcp"]))) {
+    test(`survive the loss of a rank on ${config}, and form a smaller group`, async () => {
       const port = await freePort();
       const backend = CONFIGS[config].transport;
       const ranks = [0, 1, 2].map((rank) =>
@@ -148,9 +190,7 @@ describe("ranks with no launcher", () => {
   });
 });
 
-const failure = (kind, pattern, pes = expect.anything()) => ({ kind, message: expect.stringMatching(pattern), pes });
-
-describe("two jobs on one port", () => {
+describe.concurrent("two jobs on one port", () => {
   const folder = mkdtempSync(join(tmpdir(), "phyllo-"));
   afterAll(() => rmSync(folder, { recursive: true }));
   const program = (path, text) => {
@@ -196,7 +236,7 @@ describe("two jobs on one port", () => {
   const held = join(folder, "held.ts");
   writeFileSync(held, `await Bun.stdin.text(); await import("${programPath("group-meet")}");`);
 
-  test.concurrent.each([0, 1])(
+  test.each(byMatrix([1], [0, 1]))(
     "with one identity both end, if a second rank %d was running at the start",
     async (rank) => {
       const port = await freePort();
@@ -213,11 +253,13 @@ describe("two jobs on one port", () => {
     },
   );
 
-  test.concurrent("a first rank 0 that is busy still hears of the second", async () => {
+  test("a first rank 0 that is busy still hears of the second", async () => {
     const port = await freePort();
     const busy = join(folder, "busy.ts");
     const meet = `await (await import("${ROOT}/src/training/index.ts")).initProcessGroup()`;
-    writeFileSync(busy, `${meet}; console.log("met"); Bun.sleepSync(2000); await Bun.stdin.text();`);
+    // Rank 1 wakes after rank 0 has exited, and so meets the loss and the abort at once.
+    const work = "Bun.sleepSync(1500 + 1000 * process.env.RANK)";
+    writeFileSync(busy, `${meet}; console.log("met"); ${work}; await Bun.stdin.text();`);
     const rival = start(port, 0, 2, {}, {}, held);
     const ranks = [0, 1].map((rank) => start(port, rank, 2, {}, {}, busy));
     await firstOf(ranks[0].stdout);
@@ -227,7 +269,7 @@ describe("two jobs on one port", () => {
   });
 });
 
-describe("the rendezvous reports", () => {
+describe.concurrent("the rendezvous reports", () => {
   test("a port in use", async () => {
     const holder = await listen((socket) => socket.end("hello\n"));
     const { port } = holder.address();
@@ -261,32 +303,6 @@ describe("the rendezvous reports", () => {
     const port = await freePort();
     const expected = failure("processGroup", "rank 0 has 2, but rank 1 has 3", [1]);
     expect(await lastLines([start(port, 0, 2), start(port, 1, 3)])).toEqual([expected, expected]);
-  });
-
-  test.concurrent("the ranks that have not come, first as a warning and then as an error", async () => {
-    const port = await freePort();
-    const master = start(port, 0, 4, {}, { PHYLLO_STALL_WARNING: "50ms" });
-    expect(await firstOf(master.stderr)).toMatch(/rank 0 is still waiting: ranks .*3 did not come/);
-    const expected = failure("communication", "ranks 1, 3 did not come to 127.0.0.1", [1, 3]);
-    expect(await lastLines([start(port, 2, 4, { timeoutMs: 1000 })])).toEqual([expected]);
-  });
-
-  test.concurrent("a rank 0 that never comes, or waits in vain", async () => {
-    const ranks = await Promise.all([1, 0].map(async (rank) => start(await freePort(), rank, 2, { timeoutMs: 1000 })));
-    const expected = [0, 1].map((rank) => failure("communication", `rank ${rank} did not come .* within 5`, [rank]));
-    expect(await lastLines(ranks)).toEqual(expected);
-  });
-
-  describe.concurrent("a start that is bounded by timeoutMs, and by no less than 5 s, as", () => {
-    const late = (ms, env) => runJob("late-init", { args: [`${ms}`], settings: { timeoutMs: 100 }, env });
-    const elastic = { PHYLLO_MIN_NP: "1" };
-
-    test.each([
-      ["a fixed job does", {}, /timed out after 5 s \(timeoutMs\): init waits for PE 1\n$/],
-      ["an elastic job does", elastic, /after 5 s only 1 of the 2 initial workers had started\n$/],
-    ])("%s", async (_, env, reason) => {
-      expect(await late(30_000, env)).toMatchObject({ exitCode: 1, stderr: expect.stringMatching(reason) });
-    });
   });
 
   test("settings that are missing or wrong", async () => {

@@ -1,6 +1,6 @@
 // Which launcher started this process, by what it has left in the process's name and variables.
-import { isWorker } from "./parent.ts";
-import { meantForAncestor, ownPlace } from "./place.ts";
+import { fs } from "../base/builtins.ts";
+import { FIXED_RANK, isWorker } from "./parent.ts";
 
 /** How the PEs of a launcher's job find each other. By "rendezvous", they meet at MASTER_ADDR with no help. */
 export type Protocol = "own" | "pmi" | "pmix" | "rendezvous";
@@ -18,9 +18,6 @@ type ForeignLauncher = Launcher & {
   readonly applies?: () => boolean;
 };
 
-/** The name of what sets RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. */
-export const TORCHRUN = "torchrun";
-
 /** Each holds a process's rank under some launcher that Phyllo cannot speak to. */
 const OTHER_RANK_VARIABLES = [
   "PMI_RANK",
@@ -35,7 +32,7 @@ const OTHER_RANK_VARIABLES = [
 /** The first that matches is used. */
 const FOREIGN: readonly ForeignLauncher[] = [
   // These two are often a task of another launcher, whose variables their workers inherit.
-  { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"], protocol: "rendezvous" },
+  { name: "torchrun", variables: ["RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"], protocol: "rendezvous" },
   {
     name: "`horovodrun --gloo`",
     variables: ["HOROVOD_RANK"],
@@ -44,7 +41,7 @@ const FOREIGN: readonly ForeignLauncher[] = [
   },
   { name: "PMI-1", variables: ["PMI_FD"], protocol: "pmi" },
   { name: "PMIx", variables: ["PMIX_RANK", "PMIX_NAMESPACE"], protocol: "pmix" },
-  { name: TORCHRUN, variables: ["RANK", "WORLD_SIZE"], protocol: "rendezvous" },
+  { name: "torchrun", variables: ["RANK", "WORLD_SIZE"], protocol: "rendezvous" },
   { name: "mpiexec", variables: ["PMI_PORT"], advice: "Leave out its -pmi-port flag." },
   {
     name: "Slurm's srun",
@@ -66,15 +63,36 @@ const FOREIGN: readonly ForeignLauncher[] = [
   })),
 ];
 
+/**
+ * Whether another launcher's `variable` was meant for an ancestor that has loaded Phyllo. Removing a variable from
+ * `process.env` is not enough to hide it, as `Bun.spawn` hands on the environment that the process began with.
+ */
+function meantForAncestor(variable: string): boolean {
+  const entry = `${variable}=${process.env[variable]}`;
+  try {
+    for (let pid = process.ppid; pid > 1; ) {
+      const read = (file: string): string => fs().readFileSync(`/proc/${pid}/${file}`, "utf8");
+      if (!read("environ").split("\0").includes(entry)) return false;
+      if (/\/phyllo\.linux-.*\.node/.test(read("maps"))) return true;
+      pid = Number(/^PPid:\s*(\d+)/m.exec(read("status"))?.[1]);
+    }
+  } catch {
+    // Another user's process, such as Slurm's daemon, cannot be read and is no PE.
+  }
+  return false;
+}
+
 /** Kept, since joining a job hides its launcher's variables. */
 let foreign: Launcher | undefined;
 
 /** What started this process as one of a job's PEs, if anything did. */
 export function detectLauncher(): Launcher | undefined {
   if (isWorker()) {
-    return { name: "An elastic `phyllo run`", advice: 'Use `init` from "phyllo/horovod" in an elastic job.' };
+    const flags = "--min-np, --max-np, --reset-limit and the --discovery flags";
+    const advice = `Use \`init\` from "phyllo/horovod" in an elastic job, or leave out ${flags}, which make it one.`;
+    return { name: "An elastic `phyllo run`", advice };
   }
-  if (ownPlace()) return { name: "phyllo run", protocol: "own" };
+  if (FIXED_RANK) return { name: "phyllo run", protocol: "own" };
   foreign ??= FOREIGN.find(
     ({ variables, applies }) =>
       variables.every((name) => process.env[name]) && applies?.() !== false && !meantForAncestor(variables[0]),
@@ -82,7 +100,7 @@ export function detectLauncher(): Launcher | undefined {
   return foreign;
 }
 
-/** An MPI program that a PE starts must not take the PE's place. */
+/** An MPI program that a PE starts must not join the launcher's job under the PE's rank. */
 export function hideLauncherVariables(): void {
   for (const name of ["PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_PORT", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"]) {
     delete process.env[name];

@@ -1,4 +1,4 @@
-// How a PE ends: its last words, its status, and uncaught errors.
+// How a PE ends: its last message, its status, and uncaught errors.
 import { fs } from "../base/builtins.ts";
 
 /** Writes one line to standard error before it returns, so that it can be a process's last act. */
@@ -30,7 +30,7 @@ export function exitOnUncaughtError(): void {
   if (guarded) return;
   guarded = true;
   for (const event of ["uncaughtException", "unhandledRejection"]) {
-    // First, so that it still counts a listener that was added with `once`.
+    // Prepended, so that it still counts a listener that was added with `once`.
     process.prependListener(event, (error: unknown) => {
       if (process.listenerCount(event) > 1) return;
       if (event === "unhandledRejection" && toleratedRejections.values().some((accepts) => accepts(error))) return;

@@ -4,6 +4,7 @@ import { fs } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import type { Settings } from "../base/settings.ts";
+import { type Checked, isText, optional, shape } from "./wire.ts";
 
 /** A program as its user named it. */
 export interface Entry {
@@ -13,14 +14,16 @@ export interface Entry {
   readonly args: readonly string[];
 }
 
-/** Plain JSON. It has either `id`, or `program` and `args`. Those are digests, as arguments may hold a password. */
-export interface JobIdentity {
-  readonly id?: string;
-  readonly program?: string;
-  readonly args?: string;
+export const isJobIdentity = shape({
+  id: optional(isText),
+  program: optional(isText),
+  args: optional(isText),
   /** Such as "SLURM_JOB_ID=81". */
-  readonly scheduler?: string;
-}
+  scheduler: optional(isText),
+});
+
+/** It has either `id`, or `program` and `args`. Those two are digests, as arguments may hold a password. */
+export type JobIdentity = Checked<typeof isJobIdentity>;
 
 /** Slurm, PBS, LSF, Flux and torchrun set these alike in all the processes of one job. */
 const SCHEDULER_VARIABLES = [
@@ -32,7 +35,7 @@ const SCHEDULER_VARIABLES = [
   "TORCHELASTIC_RUN_ID",
 ];
 
-/** Copied now, as a program may consume `process.argv` while it parses it. */
+/** Copied at load, as a program may consume `process.argv` while it parses it. */
 export const OWN_ENTRY: Entry = { file: Bun.main, args: process.argv.slice(Bun.main.endsWith("/[eval]") ? 1 : 2) };
 
 const digest = (data: string | Uint8Array): string => Bun.CryptoHasher.hash("sha256", data, "hex").slice(0, 32);
@@ -66,7 +69,7 @@ export function jobIdentity(
   };
 }
 
-/** Undefined for one job. Otherwise it completes "A and B belong to different jobs: ...", and ends with advice. */
+/** Undefined if both are one job's. Otherwise it completes "A and B belong to different jobs: ...", and ends with advice. */
 export function identityDifference(a: JobIdentity, b: JobIdentity): string | undefined {
   const both = (key: keyof JobIdentity): string => [a[key], b[key]].map((it) => (it ? show(it) : "none")).join(" and ");
   const differences =

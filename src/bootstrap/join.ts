@@ -1,42 +1,31 @@
+// How `init` finds its job: it joins the launcher that started this process, or turns this process into one.
 import { fs } from "../base/builtins.ts";
 import { DistributedError } from "../base/errors.ts";
+import { PACKAGE_ROOT } from "../base/package.ts";
 import { type Settings, unknownVariables } from "../base/settings.ts";
-import { alone, type Bootstrap } from "./bootstrap.ts";
+import { alone, Bootstrap } from "./bootstrap.ts";
 import { detectLauncher, hideLauncherVariables, type Launcher, type Protocol } from "./detect.ts";
-import { rememberIgnoredSignals } from "./dispositions.ts";
 import { complain, exitOnUncaughtError } from "./exit.ts";
 import { OWN_ENTRY } from "./identity.ts";
-import { launcherFd } from "./parent.ts";
-import type { Program } from "./pe-process.ts";
-import { ownPlace, type Place } from "./place.ts";
-import { PmiBootstrap } from "./pmi-bootstrap.ts";
-
-function connectPmi(): Promise<Bootstrap> {
-  const variables = ["PMI_FD", "PMI_RANK", "PMI_SIZE"];
-  const [fd, pe, size] = variables.map((name) => Number(process.env[name]));
-  if (![fd, pe, size].every(Number.isInteger) || pe < 0 || pe >= size) {
-    const given = variables.map((name) => `${name}=${process.env[name] ?? ""}`).join(", ");
-    throw new DistributedError("configuration", `the launcher's variables give no place in a job: ${given}`);
-  }
-  return PmiBootstrap.connect({ fd, pe, size, ownLauncher: false });
-}
+import { type Launch, type Program, refuseTlsFiles } from "./launch.ts";
+import { joinFixedJob } from "./launcher-link.ts";
+import { FIXED_RANK } from "./parent.ts";
+import { connectPmi } from "./pmi-store.ts";
 
 const CONNECT: Record<Protocol, (settings: Settings) => Promise<Bootstrap>> = {
-  own: () => PmiBootstrap.connect({ ...(ownPlace() as Place), fd: launcherFd("pmi"), ownLauncher: true }),
-  pmi: connectPmi,
-  pmix: async () => new (await import("./pmix-bootstrap.ts")).PmixBootstrap(),
-  rendezvous: async (settings) => (await import("./rendezvous/index.ts")).lastingRendezvous(settings),
+  own: async () => joinFixedJob(FIXED_RANK as NonNullable<typeof FIXED_RANK>),
+  pmi: async () => new Bootstrap(await connectPmi()),
+  pmix: async () => new Bootstrap(new (await import("./pmix-store.ts")).PmixStore()),
+  rendezvous: async (settings) => (await import("./rendezvous/index.ts")).rendezvous({}, settings, "process"),
 };
 
 /** Bun's flags and the arguments may be relative to where the program began. */
 const START_DIRECTORY = process.cwd();
 
-if (!ownPlace()) rememberIgnoredSignals();
-
 /** Made once in a process. It serves one world after another. */
 let connection: Promise<Bootstrap> | undefined;
 
-/** A launcher that sets RANK and is itself a task of srun or mpirun hands that task's one place to all its workers. */
+/** A launcher that sets RANK and is itself a task of srun or mpirun hands that task's one PMI rank to all its workers. */
 function checkNesting({ name }: Launcher, { size }: Bootstrap): void {
   const { RANK, WORLD_SIZE } = process.env;
   if (!RANK || !(Number(WORLD_SIZE) > size)) return;
@@ -70,25 +59,29 @@ function thisProgram(): Program {
   return { args, entry: OWN_ENTRY, env: process.env, cwd: START_DIRECTORY };
 }
 
-/** Starts this program again as the PEs of a job, and exits with that job's status. */
+/**
+ * Starts this program again as the PEs of a job, and exits with that job's status. The launcher is a program of its
+ * own, built on this folder, so it is started through its entry point and never imported.
+ */
 export async function becomeLauncher(settings: Settings): Promise<never> {
-  const { launch } = await import("./job.ts");
+  const { launch } = require(`${PACKAGE_ROOT}/entry/launcher.cjs`) as { launch: Launch };
   const status = await launch(thisProgram(), settings);
   // The program's exit handlers have run in its PEs.
   process.removeAllListeners("exit");
   process.exit(status);
 }
 
-/** Joins the launcher's job. With no launcher and `settings.pes` above 1, becomes one and never resolves. */
+/** Joins a fixed job. With no launcher and `settings.pes` above 1, becomes the launcher and never resolves. */
 export async function joinJob(settings: Settings): Promise<Bootstrap> {
   if (!Bun.isMainThread) {
     throw new DistributedError("configuration", "only the main thread can join a job, not a Worker");
   }
+  refuseTlsFiles(settings);
   const launcher = detectLauncher();
   if (!launcher && settings.pes > 1) return becomeLauncher(settings);
   exitOnUncaughtError();
   connection ??= connect(launcher, settings);
   const bootstrap = await connection;
-  bootstrap.setLimits?.(settings);
+  bootstrap.limits = settings;
   return bootstrap;
 }

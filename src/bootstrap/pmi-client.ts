@@ -1,93 +1,66 @@
-import { fs } from "../base/builtins.ts";
+// A client of the PMI-1 wire protocol, whose lines look like `cmd=get kvsname=job key=address`.
 import { DistributedError } from "../base/errors.ts";
-import { formatMessage, LINE_MAX, openSocket, type PmiFields, type PmiMessage } from "./pmi-wire.ts";
+import { show } from "../base/format.ts";
+import type { LineSocket } from "./line-socket.ts";
 
+/** Servers read a line into a buffer of this size. */
+const LINE_MAX = 1024;
+/** What a `put` line needs beside its value and the store's name. */
+const PUT_OVERHEAD = 100;
+/** What the count before a value's first piece needs. */
+const COUNT_WIDTH = 8;
 const LAST_REPLY_MS = 1000;
-/** Slurm's server takes a read for one line. Phyllo's own takes this many requests at once, which fit a socket's buffer. */
-const OWN_WINDOW = 32;
 
-interface Request extends PromiseWithResolvers<PmiMessage> {
-  readonly fields: PmiFields;
+/** The `cmd` of the reply to each request. */
+const REPLIES = {
+  init: "response_to_init",
+  get_maxes: "maxes",
+  get_my_kvsname: "my_kvsname",
+  put: "put_result",
+  get: "get_result",
+  barrier_in: "barrier_out",
+};
+
+/** A line's fields. Their values hold no space and no "=". */
+type Fields = Record<string, string | number>;
+type Reply = Record<string, string | undefined>;
+
+interface Request extends PromiseWithResolvers<Reply> {
+  readonly fields: Fields & { cmd: keyof typeof REPLIES };
 }
 
-function isSocket(fd: number): boolean {
-  try {
-    return fs().fstatSync(fd).isSocket();
-  } catch {
-    return false;
-  }
-}
+const misconfigured = (message: string) => new DistributedError("configuration", message);
 
-function refusal({ cmd }: PmiFields, { msg, rc }: PmiMessage): DistributedError {
-  return new DistributedError("configuration", `the launcher refused PMI's ${cmd}: ${msg ?? rc}`);
-}
-
-/** A connection to a PMI-1 server, which answers requests in order. */
 export class PmiClient {
-  #socket!: Bun.Socket;
-  /** Those that have no reply yet. The first `window` of them have been sent. */
+  readonly #socket: LineSocket;
+  /** Those that have no reply yet. Only the first has been sent, as Slurm's server takes each read for one line. */
   readonly #requests: Request[] = [];
-  /** Answered at once, and so ahead of the barrier that they ask about. */
-  readonly #inquiries: ((reply: PmiMessage) => void)[] = [];
-  #space = "";
-  #valueMax = LINE_MAX;
+  #storeName = "";
+  /** The most characters of a value that one `put` carries. */
+  #pieceLength = 0;
 
-  private constructor(
-    private readonly fd: number,
-    private readonly window: number,
-  ) {}
-
-  /** `lost` runs if the server goes away. */
-  static async connect(fd: number, ownLauncher: boolean, lost: () => void): Promise<PmiClient> {
-    if (!ownLauncher && !isSocket(fd)) {
-      const advice = "A wrapper between the launcher and Bun must leave that descriptor open.";
-      throw new DistributedError("configuration", `PMI_FD names descriptor ${fd}, which is not a socket. ${advice}`);
-    }
-    const client = new PmiClient(fd, ownLauncher ? OWN_WINDOW : 1);
-    client.#socket = await openSocket(fd, (message) => client.#answer(message), lost);
-    const greeted = client.#request({ cmd: "init", pmi_version: 1, pmi_subversion: 1 });
-    // Phyllo's own server refuses no greeting, has one space of keys, and takes any value that fits a line.
-    if (!ownLauncher) await Promise.all([greeted, client.#askLimits()]);
-    return client;
+  /** `open` makes the connection to the server, whose lines it passes to `receive`. */
+  constructor(open: (receive: (line: string) => void) => LineSocket) {
+    this.#socket = open((line) => this.#answer(line));
   }
 
-  async #askLimits(): Promise<void> {
-    this.#valueMax = Number((await this.#request({ cmd: "get_maxes" })).vallen_max);
-    this.#space = (await this.#request({ cmd: "get_my_kvsname" })).kvsname ?? "";
+  /** Comes before any other request. */
+  async init(): Promise<void> {
+    await this.#request({ cmd: "init", pmi_version: 1, pmi_subversion: 1 });
+    const { vallen_max } = await this.#request({ cmd: "get_maxes" });
+    this.#storeName = (await this.#request({ cmd: "get_my_kvsname" })).kvsname ?? "";
+    const room = Math.min(Number(vallen_max), LINE_MAX - PUT_OVERHEAD - this.#storeName.length);
+    this.#pieceLength = Math.floor(room) - COUNT_WIDTH;
+    if (!(this.#pieceLength > 0)) throw misconfigured("the launcher's PMI server leaves no room for a value in a line");
   }
 
-  #request(fields: PmiFields): Promise<PmiMessage> {
-    const request = { fields, ...Promise.withResolvers<PmiMessage>() };
-    if (this.#requests.push(request) <= this.window) this.#send(fields);
-    this.#socket.ref();
-    return request.promise;
-  }
-
-  #answer(reply: PmiMessage): void {
-    if (reply.cmd === "absentees") {
-      this.#inquiries.shift()?.(reply);
-      return;
-    }
-    const request = this.#requests.shift();
-    const next = this.#requests[this.window - 1];
-    if (next) this.#send(next.fields);
-    if (this.#requests.length === 0) this.#socket.unref();
-    if (Number(reply.rc ?? 0) === 0) request?.resolve(reply);
-    else request?.reject(refusal(request.fields, reply));
-  }
-
-  #send(fields: PmiFields): void {
-    this.#socket.write(formatMessage(fields));
-  }
-
-  /** A value of any length. It goes in pieces, and the first says how many there are. A barrier may follow at once. */
+  /** Takes a value of any length. It goes in pieces, the first of which starts with their count. */
   put(key: string, value: string): Promise<unknown> {
-    // A put's other fields take at most 100 characters beside the name, and a value's count of pieces at most 8.
-    const room = Math.min(this.#valueMax, LINE_MAX - 100 - this.#space.length) - 8;
-    const pieces = Math.max(1, Math.ceil(value.length / room));
+    const length = this.#pieceLength;
+    const pieces = Math.max(1, Math.ceil(value.length / length));
     const puts = Array.from({ length: pieces }, (_, i) => {
-      const piece = (i === 0 ? `${pieces}:` : "") + value.slice(i * room, (i + 1) * room);
-      return this.#request({ cmd: "put", kvsname: this.#space, key: `${key}-${i}`, value: piece });
+      const piece = (i === 0 ? `${pieces}:` : "") + value.slice(i * length, (i + 1) * length);
+      return this.#request({ cmd: "put", kvsname: this.#storeName, key: `${key}-${i}`, value: piece });
     });
     return Promise.all(puts);
   }
@@ -95,47 +68,55 @@ export class PmiClient {
   /** What any PE put before the last barrier. */
   async get(key: string): Promise<string> {
     const piece = async (i: number): Promise<string> =>
-      (await this.#request({ cmd: "get", kvsname: this.#space, key: `${key}-${i}` })).value ?? "";
-    let [pieces, value] = (await piece(0)).split(":");
+      (await this.#request({ cmd: "get", kvsname: this.#storeName, key: `${key}-${i}` })).value ?? "";
+    const first = await piece(0);
+    let [, pieces, value] = /^(\d{1,7}):(.*)$/.exec(first) ?? [];
+    if (!pieces)
+      throw misconfigured(`the launcher's PMI server has ${show(first)} under ${key}, which no PE put there`);
     for (let i = 1; i < Number(pieces); i++) value += await piece(i);
     return value;
   }
 
-  async barrier(): Promise<void> {
-    await this.#request({ cmd: "barrier_in" });
+  barrier(): Promise<unknown> {
+    return this.#request({ cmd: "barrier_in" });
   }
 
-  /** The PEs that this one's barrier still waits for. Only Phyllo's own server takes this request. */
-  async absentees(): Promise<number[]> {
-    this.#send({ cmd: "get_absentees" });
-    const { pes } = await new Promise<PmiMessage>((resolve) => this.#inquiries.push(resolve));
-    return pes ? pes.split(",").map(Number) : [];
-  }
-
-  /** Asks the server to end the job. There is no reply. */
-  abort(fields: { exitcode: number; message?: string }): void {
-    this.#send({ cmd: "abort", ...fields });
-  }
-
+  /** Blocks, so that it can run at exit. MPICH's server fails the job if it cannot deliver its reply. */
   finalize(): void {
     this.#send({ cmd: "finalize" });
+    this.#socket.skipInput(LAST_REPLY_MS);
   }
 
-  /** Blocks until the server has had a turn, in which it passes on whatever this PE has printed. */
-  catchUp(): void {
+  /** Asks the server to end the job. Blocks, so that it can run at exit. */
+  abort(exitcode: number): void {
+    // MPICH drops the output that it has not yet read, so a request first gives it a turn in which to read.
     this.#send({ cmd: "get_maxes" });
-    this.skipReply();
+    this.#socket.skipInput(LAST_REPLY_MS);
+    this.#send({ cmd: "abort", exitcode });
   }
 
-  /** Blocks, so that it can run at exit. */
-  skipReply(): void {
-    for (const deadline = performance.now() + LAST_REPLY_MS; performance.now() < deadline; Bun.sleepSync(1)) {
-      try {
-        fs().readSync(this.fd, Buffer.alloc(LINE_MAX));
-        return;
-      } catch (error) {
-        if ((error as ErrnoException).code !== "EAGAIN") return;
-      }
-    }
+  #request(fields: Request["fields"]): Promise<Reply> {
+    const request = { fields, ...Promise.withResolvers<Reply>() };
+    if (this.#requests.push(request) === 1) this.#send(fields);
+    this.#socket.keepAlive(true);
+    return request.promise;
+  }
+
+  #answer(line: string): void {
+    const request = this.#requests.shift();
+    if (this.#requests.length > 0) this.#send(this.#requests[0].fields);
+    else this.#socket.keepAlive(false);
+    if (!request) return;
+    const { cmd } = request.fields;
+    const reply: Reply = Object.fromEntries(line.split(" ").map((word) => word.split("=", 2)));
+    const { rc = "0", msg = rc } = reply;
+    if (Number(rc) !== 0) request.reject(misconfigured(`the launcher refused PMI's ${cmd}: ${msg}`));
+    else if (reply.cmd === REPLIES[cmd]) request.resolve(reply);
+    else request.reject(misconfigured(`the launcher answered PMI's ${cmd} with ${show(line)}`));
+  }
+
+  #send(fields: Fields): void {
+    const words = Object.entries(fields).map(([name, value]) => `${name}=${value}`);
+    this.#socket.send(words.join(" "));
   }
 }

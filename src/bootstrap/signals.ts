@@ -1,179 +1,47 @@
-// Signals between a launcher and its PEs.
-import { formatSeconds } from "../base/format.ts";
-import { MAX_TIMER_MS } from "../base/timers.ts";
-import { SIGNALS, type Signal } from "./dispositions.ts";
-import type { PeProcess } from "./pe-process.ts";
+// The signals that a launcher passes on, and which of them a process ignores or handles.
+import { native } from "../native/index.ts";
+import { HANDOVER } from "./parent.ts";
 
-/** These ask a job to end. */
-const ENDING: readonly Signal[] = ["SIGINT", "SIGTERM"];
+const NUMBERS = {
+  SIGHUP: 1,
+  SIGINT: 2,
+  SIGQUIT: 3,
+  SIGUSR1: 10,
+  SIGUSR2: 12,
+  SIGALRM: 14,
+  SIGTERM: 15,
+  SIGTSTP: 20,
+  SIGURG: 23,
+  SIGXCPU: 24,
+  SIGWINCH: 28,
+} as const;
+
+export type Signal = keyof typeof NUMBERS;
+export const SIGNALS = Object.keys(NUMBERS) as Signal[];
+
 /** A process with no handler survives these. */
-const HARMLESS: readonly Signal[] = ["SIGURG", "SIGWINCH"];
-/** A terminal sends these to a whole process group, and so the PEs' children get them too. */
-const FROM_TERMINAL: readonly Signal[] = ["SIGINT", "SIGHUP", "SIGQUIT", "SIGWINCH"];
-/** Whoever sends one of these knows why the job ended, and is not told. */
-const SELF_EVIDENT: readonly Signal[] = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT"];
-/** One Ctrl-C comes twice within this time if a wrapper, such as `bun run`, passes on its own copy. */
-const SAME_CTRL_C_MS = 100;
-/** Once a signal has ended the PEs, the launcher gets this long to pass on their output and tidy up. */
-const LAST_ACTS_MS = 1200;
+export const HARMLESS_SIGNALS: readonly Signal[] = ["SIGTSTP", "SIGURG", "SIGWINCH"];
+
+const signalsIn = (mask: number): Signal[] => SIGNALS.filter((name) => (mask >>> (NUMBERS[name] - 1)) & 1);
+
+const atLoad = native.signalMasks();
+
+/** Those that this process inherited as ignored, as under `nohup`. They are read now, as a listener would hide one. */
+export const IGNORED_SIGNALS: readonly Signal[] = signalsIn(atLoad.ignored);
+
+if (HANDOVER) {
+  const nothing = (): void => {};
+  // A listener that does nothing is the only way to ignore a signal in JavaScript.
+  for (const name of HANDOVER.ignored) process.on(name, nothing);
+  // Bun has handlers of its own if standard input is a terminal, and the launcher would take them for the program's.
+  // Removing a signal's last listener restores its default action. The launcher resets the terminal in their place.
+  for (const name of signalsIn(atLoad.handled))
+    if (!process.listenerCount(name)) process.on(name, nothing).off(name, nothing);
+}
+
+export const handledSignals = (pid: number): Signal[] => signalsIn(native.signalMasks(pid).handled);
 
 /** The status that a shell gives a process which this signal ended. */
-export function signalStatus(name: NodeJS.Signals | number): number {
-  return 128 + (require("node:os").constants.signals[name] ?? name);
-}
-
-const explains = (name: Signal, status: number): boolean => status === 0 || status === signalStatus(name);
-
-interface SignalEvents {
-  /** The grace period has begun. */
-  stopping(signal: Signal): void;
-  /** The PEs are being ended with this status. Returns the job's, as it may have failed before. */
-  end(status: number, message?: string): number;
-}
-
-/**
- * Makes a job's processes take signals as one process would. If any PE handles a signal, those that do not are spared
- * it, since their death would end the others. A signal that asks the job to end starts the grace period at once. Any
- * other leaves the choice to the program, and starts it only if a PE then exits.
- */
-export class SignalRelay {
-  /** The first status other than 0 with which a PE has exited as it was asked to. */
-  status = 0;
-  /** What started the grace period. */
-  #signal: Signal | undefined;
-  /** The latest signal that was handled and set no time limit, such as a scheduler's SIGUSR1. */
-  #warning: Signal | undefined;
-  /** The PEs that handle the one signal or the other, and have not yet come to their exit. */
-  #saving = new Set<PeProcess>();
-  /** Those that have, and wait there for the rest. */
-  readonly #waiting = new Set<PeProcess>();
-  #listening = false;
-  #ctrlC: "none" | "arriving" | "passed on" = "none";
-
-  constructor(
-    private readonly pes: ReadonlySet<PeProcess>,
-    private readonly ignored: readonly Signal[],
-    private readonly gracePeriodMs: number,
-    private readonly events: SignalEvents,
-  ) {}
-
-  get stopping(): boolean {
-    return this.#signal !== undefined;
-  }
-
-  /** Whether a handler has had a signal, and so may be about to exit. */
-  get handled(): boolean {
-    return this.stopping || this.#warning !== undefined;
-  }
-
-  /** Ctrl-C ends `tee` too, and a hang-up ends the terminal. The PEs must still get to save. */
-  get mayHaveEndedReader(): boolean {
-    return this.stopping || FROM_TERMINAL.includes(this.#warning as Signal);
-  }
-
-  listen(): void {
-    if (this.#listening) return;
-    this.#listening = true;
-    // A program that became the launcher inside `init` has left handlers that are meant for its PEs.
-    for (const name of SIGNALS) process.removeAllListeners(name).on(name, () => this.#receive(name));
-    process.removeAllListeners("SIGCONT").on("SIGCONT", () => this.#signalAll("SIGCONT"));
-  }
-
-  /** A PE is exiting before the job has finished. If a signal explains that, it stays until its peers have saved. */
-  holdExit(pe: PeProcess, status: number): void {
-    const warning = this.#warning;
-    if (!this.#signal && warning && explains(warning, status)) {
-      const running = [...this.#saving].filter((other) => this.pes.has(other));
-      this.#startGracePeriod(warning, running, `a PE had exited at ${warning}`);
-    }
-    if (!this.excuse(pe, status, true)) pe.release();
-  }
-
-  /**
-   * Whether a PE that exits with `status` does as a signal has asked, which is no failure. `early` means that the
-   * other PEs may need it, so those with no handler are ended once the last one with a handler is done.
-   */
-  excuse(pe: PeProcess, status: number, early: boolean): boolean {
-    if (!this.#signal || !explains(this.#signal, status)) return false;
-    this.status ||= status;
-    this.#saving.delete(pe);
-    if (early) this.#waiting.add(pe);
-    if (this.#saving.size > 0 || this.#waiting.size === 0) return true;
-    for (const other of this.pes) {
-      if (this.#waiting.has(other)) other.release();
-      else if (other !== pe) other.stop(this.#signal);
-    }
-    return true;
-  }
-
-  #receive(name: Signal): void {
-    // Not to the PEs' children, which Bun starts with no signal ignored.
-    if (this.ignored.includes(name)) for (const pe of this.#handlersOf(name)) pe.signal(name, "process");
-    else if (name === "SIGTSTP") this.#suspend();
-    else if (name === "SIGINT") this.#interrupt();
-    else this.#passOn(name);
-  }
-
-  #suspend(): void {
-    this.#signalAll("SIGSTOP");
-    process.kill(process.pid, "SIGSTOP");
-  }
-
-  #interrupt(): void {
-    if (this.#ctrlC === "passed on") this.#end("SIGINT", "SIGKILL");
-    if (this.#ctrlC !== "none") return;
-    this.#ctrlC = "arriving";
-    // At once, as the same Ctrl-C may end the reader of the job's output.
-    const recipients = this.#prepare("SIGINT");
-    setTimeout(() => {
-      this.#ctrlC = "passed on";
-      this.#deliver("SIGINT", recipients);
-    }, SAME_CTRL_C_MS);
-  }
-
-  #passOn(name: Signal): void {
-    this.#deliver(name, this.#prepare(name));
-  }
-
-  /** Starts the grace period or ends the job, if the signal asks for that. Returns the PEs that must still get it. */
-  #prepare(name: Signal): PeProcess[] {
-    const handlers = this.#handlersOf(name);
-    // A repeat must not end the saving of a program that listened with `once`.
-    if (name === this.#signal || HARMLESS.includes(name)) return handlers;
-    if (handlers.length === 0) {
-      this.#end(name, name, SELF_EVIDENT.includes(name) ? undefined : `${name} ended the job, as no PE handles it`);
-    } else if (this.#signal) return handlers;
-    else if (ENDING.includes(name)) this.#startGracePeriod(name, handlers);
-    else [this.#warning, this.#saving] = [name, new Set(handlers)];
-    return handlers;
-  }
-
-  #startGracePeriod(name: Signal, handlers: PeProcess[], since: string = name): void {
-    this.#signal = name;
-    this.#saving = new Set(handlers);
-    this.events.stopping(name);
-    if (this.gracePeriodMs > MAX_TIMER_MS) return;
-    const time = formatSeconds(this.gracePeriodMs);
-    const message = `the job was still running ${time} after ${since}, and was killed. --grace-period sets that time.`;
-    setTimeout(() => this.#end(name, "SIGKILL", this.pes.size > 0 ? message : undefined), this.gracePeriodMs);
-  }
-
-  async #end(cause: Signal, means: NodeJS.Signals, message?: string): Promise<void> {
-    const status = this.events.end(signalStatus(cause), message);
-    await Promise.all([...this.pes].map((pe) => pe.stop(means)));
-    // Output that nobody reads must not keep the launcher alive.
-    setTimeout(() => process.exit(status), LAST_ACTS_MS);
-  }
-
-  #handlersOf(name: Signal): PeProcess[] {
-    return [...this.pes].filter((pe) => pe.handles(name));
-  }
-
-  #deliver(name: Signal, pes: readonly PeProcess[]): void {
-    for (const pe of pes) pe.signal(name, FROM_TERMINAL.includes(name) ? "group" : "process");
-  }
-
-  #signalAll(name: NodeJS.Signals): void {
-    for (const pe of this.pes) pe.signal(name);
-  }
+export function signalStatus(signal: string | number): number {
+  return 128 + (require("node:os").constants.signals[signal] ?? signal);
 }

@@ -23,7 +23,7 @@ const fault = (check: Check, status: Check["status"], fix: string): Check => ({ 
 const messageOf = (error: unknown): string => (error as Error).message;
 
 const SELF_TEST_MS = 30_000;
-/** The launcher holds four descriptors for each PE. */
+/** The launcher holds two pipes, a socket and a pidfd for each PE. */
 const DESCRIPTORS_A_PE = 4;
 
 function versions(): Check {

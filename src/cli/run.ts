@@ -1,7 +1,6 @@
 import { resolveSettings } from "../base/settings.ts";
 import { detectLauncher } from "../bootstrap/detect.ts";
 import { complain } from "../bootstrap/exit.ts";
-import { launch } from "../bootstrap/job.ts";
 import { describeFlags, environmentWith, parseFlags, SETTING_FLAGS, usageError } from "./flags.ts";
 
 const NOT_FOUND = 127;
@@ -46,8 +45,11 @@ export async function main(args: string[]): Promise<number> {
     return NOT_FOUND;
   }
   const misplaced = env.PHYLLO_PES ? undefined : rest.find((word) => /^(-np?\d*|--pes(=.*)?)$/.test(word));
-  if (misplaced)
+  if (misplaced) {
     complain(`starting one PE, as ${misplaced} after the program is the program's own. For more: ${EXAMPLE}`);
+  }
+  // Not before, as the launcher loads the addon, which `phyllo doctor` and `--help` must do without.
+  const { launch } = require("../launcher/index.ts") as typeof import("../launcher/index.ts");
   // Bun drops one "--" after the file, so the program gets `rest` as it is.
   return launch({ args: [...process.execArgv, file, "--", ...rest], entry: { file, args: rest }, env }, settings);
 }

@@ -3,7 +3,7 @@ import { show } from "../base/format.ts";
 import { checkOptions } from "../base/options.ts";
 import { resolveSettings, type Settings } from "../base/settings.ts";
 import type { Bootstrap } from "../bootstrap/bootstrap.ts";
-import { detectLauncher, TORCHRUN } from "../bootstrap/detect.ts";
+import { detectLauncher } from "../bootstrap/detect.ts";
 import { joinJob } from "../bootstrap/join.ts";
 import { type RendezvousOptions, rendezvous } from "../bootstrap/rendezvous/index.ts";
 import { openWorld } from "../world/open.ts";
@@ -27,7 +27,7 @@ export async function initProcessGroup(options: ProcessGroupOptions = {}): Promi
   let bootstrap: Bootstrap | undefined;
   try {
     bootstrap = await meet(options, settings);
-    checkPlace(options, bootstrap);
+    checkRank(options, bootstrap);
     await checkAgreement(bootstrap, custom?.name ?? settings.transport);
     return await open(bootstrap, settings, custom);
   } catch (error) {
@@ -44,11 +44,11 @@ function meet(options: RendezvousOptions, settings: Settings): Promise<Bootstrap
   const described = [rank, worldSize, masterAddr, masterPort, process.env.RANK, process.env.WORLD_SIZE].some(
     (given) => given !== undefined && given !== "",
   );
-  const byItself = launcher ? complete || launcher.name === TORCHRUN : described;
+  const byItself = launcher ? complete || launcher.protocol === "rendezvous" : described;
   return byItself ? rendezvous(options, settings) : joinJob(settings);
 }
 
-function checkPlace({ rank, worldSize }: RendezvousOptions, { pe, size }: Bootstrap): void {
+function checkRank({ rank, worldSize }: RendezvousOptions, { pe, size }: Bootstrap): void {
   const refuse = (option: string, given: unknown, actual: number) =>
     new DistributedError("processGroup", `the option ${option} is ${show(given)}, but the launcher says ${actual}`);
   if (worldSize !== undefined && worldSize !== size) throw refuse("worldSize", worldSize, size);

@@ -4,13 +4,14 @@ import { show } from "../base/format.ts";
 import type { PeRange } from "../collectives/team.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 
-/** Members need not agree on either, so there is nothing to compare. */
+/** Returns the text by which the members' calls are compared. It is empty, as their colors and keys may differ. */
 export function checkColor(color: unknown, key: unknown): "" {
   if (color !== null && !Number.isSafeInteger(color)) {
     throw new DistributedError("topology", `split's color must be an integer or null, but is ${show(color)}`);
   }
-  if (!Number.isFinite(key))
+  if (!Number.isFinite(key)) {
     throw new DistributedError("topology", `split's key must be a number, but is ${show(key)}`);
+  }
   return "";
 }
 

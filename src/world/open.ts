@@ -1,9 +1,8 @@
 import { DistributedError, setErrorBackend } from "../base/errors.ts";
 import type { Settings } from "../base/settings.ts";
-import { bindToCores } from "../bootstrap/bind.ts";
+import { bindToCores } from "../bootstrap/affinity.ts";
 import type { Bootstrap } from "../bootstrap/bootstrap.ts";
-import { Mail } from "../messages/mail.ts";
-import { receiveHandlesIn } from "../messages/shared-object.ts";
+import { MessageLayer } from "../messages/message-layer.ts";
 import { native } from "../native/index.ts";
 import { Runtime } from "../runtime/runtime.ts";
 import { TeamContext } from "../runtime/team-context.ts";
@@ -33,8 +32,7 @@ export async function openWorld(
 ): Promise<OpenWorld> {
   const { runtime, transport } = await startRuntime(bootstrap, settings, survivable);
   const began = performance.now();
-  const mail = new Mail(runtime);
-  receiveHandlesIn(runtime);
+  const messages = new MessageLayer(runtime);
   const context = new TeamContext(
     runtime,
     0,
@@ -44,11 +42,11 @@ export async function openWorld(
 
   const finished = () => {
     if (!settings.stats || !runtime.tracer) return;
-    printStats(world, runtime.tracer, mail.messagesSent, performance.now() - began);
+    printStats(world, runtime.tracer, messages.messagesSent, performance.now() - began);
   };
   let closing: Promise<void> | undefined;
   const shutdown = async (notice: string) => {
-    // Even if the world is closing already: it would wait for the handler that waits for it.
+    // This refuses a call from a handler even if the world is closing already, as each would wait for the other.
     if (!runtime.ended) context.enterCollective("shutdown");
     if (!closing) stopping();
     closing ??= shutDown(context, bootstrap, notice, finished).catch((error) => {
@@ -71,13 +69,20 @@ async function startRuntime(bootstrap: Bootstrap, settings: Settings, survivable
   const staticHeap = settings.heapMode === "static";
   if (staticHeap && settings.heapSize === undefined) {
     const problem = "a static heap needs a size. Set heapSize (--heap-size).";
-    // A bad flag, with that status. The launcher cannot refuse it, since the program might have given the size.
+    // Status 2 is that of a bad flag. The launcher cannot refuse this one, since the program might have given the size.
     if (process.env.PHYLLO_HEAP_MODE) bootstrap.abort(problem, 2);
     throw new DistributedError("configuration", problem);
   }
-  const card = native.worldPrepare({ ...settings, pe, size, heapSize: settings.heapSize ?? 0, staticHeap, survivable });
+  const description = native.worldPrepare({
+    ...settings,
+    pe,
+    size,
+    heapSize: settings.heapSize ?? 0,
+    staticHeap,
+    survivable,
+  });
   try {
-    const { leaders, oversubscribed, address, provider } = native.worldMeet(await bootstrap.allgather(card));
+    const { leaders, oversubscribed, address, provider } = native.worldMeet(await bootstrap.allgather(description));
     const addresses = address ? await bootstrap.allgather(address) : [];
     const tracer = await openTracer(bootstrap, settings, leaders);
     const abort = (reason: string, exitCode: number) => bootstrap.abort(reason, exitCode);

@@ -78,3 +78,4 @@ const result = await hvd.elastic({ steps: [] }, train, { checkpoint: process.env
 await assert.rejects(hvd.elastic({}, train), { message: /only once/ });
 const size = await hvd.team.allreduce(1);
 if (hvd.rank() === 0) console.log(`${result} by ${size} after ${hvd.stats().elasticEvents}`);
+if (fault === "prints on") for (let line = 0; line < 6000; line++, await Bun.sleep(10)) console.log(line);

@@ -1,6 +1,6 @@
 // PE 1 fails as the argument says, while PE 0 waits in a barrier and PE 2 spins where no handler can run.
 
-import { ownPlace } from "../../src/bootstrap/place.ts";
+import { FIXED_RANK } from "../../src/bootstrap/parent.ts";
 import { init } from "../../src/index.ts";
 
 const how = process.argv[2];
@@ -16,7 +16,7 @@ if (how === "stall before init") {
   console.log("ready");
   spin();
 }
-if (how === "exit before init" && ownPlace().pe === 1) {
+if (how === "exit before init" && FIXED_RANK.pe === 1) {
   announce();
   process.exit(0);
 }

@@ -1,7 +1,7 @@
 // Writes in the ways that could tear a line. It needs no world.
-import { ownPlace } from "../../src/bootstrap/place.ts";
+import { FIXED_RANK } from "../../src/bootstrap/parent.ts";
 
-const pe = ownPlace()?.pe;
+const pe = FIXED_RANK?.pe;
 const write = (stream, data) => new Promise((resolve) => stream.write(data, resolve));
 
 const modes = {

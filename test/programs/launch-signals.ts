@@ -1,18 +1,19 @@
 // Prints "ready PID", and then treats signals and descriptors as its first argument says.
 import { readFileSync, writeFileSync, writeSync } from "node:fs";
-import { ownPlace } from "../../src/bootstrap/place.ts";
-import * as horovod from "../../src/horovod/index.ts";
+import { constants } from "node:os";
+import { FIXED_RANK } from "../../src/bootstrap/parent.ts";
 import { init } from "../../src/index.ts";
 
-const { does, signal = "SIGTERM", section, options, elastic } = JSON.parse(process.argv[2]);
+const { does, signal = "SIGTERM", byNumber, section, options, elastic } = JSON.parse(process.argv[2]);
 const say = (line) => writeSync(1, `${line}\n`);
 if (does === "start") say(`started as ${process.argv0.startsWith("phyllo-") ? "a PE" : "the launcher"}`);
 if (does === "exit 255") process.exit(255);
 // Before init, which in two ways of starting is in the launcher too.
 if (does === "count") process.on(signal, () => say("signal"));
 
-const config = section && (does !== "disagree" || ownPlace().pe === 0) ? { elastic: section } : {};
-const hvd = elastic ? await horovod.init(config, options) : undefined;
+if (does === "plain init first") await (await init()).shutdown();
+const config = section && (does !== "disagree" || FIXED_RANK.pe === 0) ? { elastic: section } : {};
+const hvd = elastic ? await (await import("../../src/horovod/index.ts")).init(config, options) : undefined;
 const world = hvd?.team ?? (await init(options));
 const { pe } = world;
 
@@ -22,6 +23,7 @@ const handlers = {
   // Stops at one step with the others, and saves.
   save: () => (stop = 1),
   "save on PE 0": pe === 0 ? () => (stop = 1) : undefined,
+  "save on PE 1": pe === 1 ? () => (stop = 1) : undefined,
   // PE 1 takes longer than a lost peer is survived.
   async "save and exit"() {
     await Bun.sleep(pe * 1300);
@@ -32,7 +34,7 @@ const handlers = {
     process.removeAllListeners(signal);
     await Bun.sleep(pe * 1300);
     say("saved");
-    process.kill(process.pid, signal);
+    process.kill(process.pid, byNumber ? constants.signals[signal] : signal);
   },
   "save at exit"() {
     process.on("exit", () => {

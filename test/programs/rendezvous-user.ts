@@ -8,7 +8,7 @@ process.setuid(Number(user));
 if (trusting) process.geteuid = () => 0;
 try {
   const bootstrap = await rendezvous({}, resolveSettings());
-  console.log((await bootstrap.allgather(Buffer.from(user))).map((card) => Buffer.from(card)).join());
+  console.log((await bootstrap.allgather(Buffer.from(user))).map((value) => Buffer.from(value)).join());
   await bootstrap.close();
 } catch (error) {
   console.log(error.message);

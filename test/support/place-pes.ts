@@ -1,5 +1,6 @@
 // A scheduler in miniature, for hosts.ts: starts each PE behind its own prefix, and serves PMI-1 to them.
-import { PmiServer } from "../../src/bootstrap/pmi-server.ts";
+import { LineSocket } from "../../src/bootstrap/line-socket.ts";
+import { pmiServer } from "./pmi-server.ts";
 
 const [plan, ...command] = process.argv.slice(2);
 const { prefixes, passive }: { prefixes: string[][]; passive: boolean } = JSON.parse(plan);
@@ -14,13 +15,18 @@ function stop(): void {
   for (const child of children) child.kill("SIGKILL");
 }
 
-const server = new PmiServer(prefixes.length, { abort: (_pe, _cause, code) => fail(code), joined() {}, barrier() {} });
+const sockets: LineSocket[] = [];
+const serve = pmiServer(prefixes.length, (pe, line) => sockets[pe].send(line), fail);
 const children = prefixes.map((prefix, pe) => {
   const child = Bun.spawn(["setpriv", "--pdeathsig", "KILL", ...prefix, ...command], {
     env: { ...process.env, PMI_FD: "3", PMI_RANK: String(pe), PMI_SIZE: String(prefixes.length) },
     stdio: [pe === 0 ? "inherit" : "ignore", "inherit", "inherit", "socket-fd"],
   });
-  server.attach(pe, child.stdio[3] as number);
+  sockets[pe] = new LineSocket(
+    child.stdio[3] as number,
+    (line) => serve(pe, line),
+    () => {},
+  );
   return child;
 });
 process.on("SIGTERM", stop);

@@ -56,6 +56,13 @@ const CASES = {
     const job = start({ does: "save on PE 0", signal: "SIGINT" });
     expect(await signalled(job, "SIGINT")).toEqual(ending(0, ["saved"]));
   },
+  async "a terminal on standard input does not count as PE 0's handler"(start) {
+    const job = start({ does: "save on PE 1" }, { script: 'exec "$@" < /dev/ptmx' });
+    await job.ready();
+    job.kill("SIGTERM");
+    // PE 0 learns of the stop from PE 1, and has nothing to save.
+    expect(await job.ended()).toEqual(ending(0));
+  },
   async "a PE that exits from its handler does not end one that is still saving"(start) {
     expect(await signalled(start({ does: "save and exit" }), "SIGTERM")).toEqual(ending(0, ["saved", "saved"]));
   },
@@ -64,6 +71,10 @@ const CASES = {
   },
   async "nor does one that raises the signal again"(start) {
     expect(await signalled(start({ does: "save and raise" }), "SIGTERM")).toEqual(ending(143, ["saved", "saved"]));
+  },
+  async "nor one that raises it by its number"(start) {
+    const job = start({ does: "save and raise", byNumber: true });
+    expect(await signalled(job, "SIGTERM")).toEqual(ending(143, ["saved", "saved"]));
   },
   async "nor one that exits at a scheduler's warning"(start) {
     const job = start({ does: "save and exit", signal: "SIGUSR1" });

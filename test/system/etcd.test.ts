@@ -4,8 +4,8 @@ import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "nod
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { EtcdRegistry } from "../../src/bootstrap/elastic/etcd-registry.ts";
-import { resolveLimits } from "../../src/bootstrap/elastic/protocol.ts";
+import { EtcdRegistry } from "../../src/launcher/etcd/registry.ts";
+import { resolveLimits } from "../../src/launcher/limits.ts";
 import { ElasticJob, flagsOf } from "../support/elastic.ts";
 import { CLI, programPath, ROOT } from "../support/jobs.ts";
 import { runBun, startBun, until } from "../support/processes.ts";
@@ -206,9 +206,9 @@ describe("one etcd", () => {
   function deafHost(name, host, identity, record = {}) {
     const heard = { view: undefined, lost: undefined };
     const listener = { changed: (view) => (heard.view = view), leased() {}, lost: (reason) => (heard.lost = reason) };
-    const options = { servers: etcd.url, tls: {}, name, identity, host };
-    const registry = new EtcdRegistry(options, resolveLimits({ healthCheckMs: 8000 }), listener);
-    const worker = { phase: "waiting", generation: 0, training: true, highestCommit: 0, cards: [], ...record };
+    const options = { tls: {}, name, identity, host };
+    const registry = new EtcdRegistry(options, resolveLimits({ discoveryServer: etcd.url, healthCheckMs: 8000 }), listener);
+    const worker = { phase: "waiting", generation: 0, training: true, highestCommit: 0, contributions: [], ...record };
     registry.publish([{ name: `${host}/0`, ...worker }]);
     return Object.assign(heard, { identity, registry, [Symbol.asyncDispose]: () => registry.close() });
   }

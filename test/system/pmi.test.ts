@@ -4,8 +4,8 @@ import { runJob } from "../support/jobs.ts";
 
 const mpiexec = (pes) => ["mpiexec.hydra", "-launcher", "fork", "-hosts", "127.0.0.1", "-iface", "lo", "-n", `${pes}`];
 
-test.each([3, 18])("%d PEs exchange cards longer than a PMI line", async (pes) => {
-  const stdout = `${pes} cards\n`.repeat(2);
+test.each([3, 18])("%d PEs exchange addresses longer than a PMI line", async (pes) => {
+  const stdout = `${pes} addresses\n`.repeat(2);
   expect(await runJob("bootstrap", { launcher: mpiexec(pes) })).toEqual({ exitCode: 0, stdout, stderr: "" });
 });
 

@@ -2,7 +2,7 @@
 // and leaves its address in that store for the others.
 
 import { connect, type Socket } from "node:net";
-import type { Address } from "./door.ts";
+import { type Address, isAddress } from "./messages.ts";
 
 const VALIDATE = 0;
 const SET = 1;
@@ -20,13 +20,13 @@ function count(value: number): Buffer {
 
 const text = (value: string) => Buffer.concat([count(Buffer.byteLength(value)), Buffer.from(value)]);
 
-/** Sends `first`, waits until the key exists, and resolves to its value; or to undefined if the store does not answer. */
-function read(store: Address, patienceMs: number, first: (socket: Socket) => Buffer[]): Promise<Address | undefined> {
+/** Sends `first`, waits until the key exists, and resolves to its value; or to undefined if there is no valid one. */
+function read(store: Address, timeoutMs: number, first: (socket: Socket) => Buffer[]): Promise<Address | undefined> {
   const { promise, resolve } = Promise.withResolvers<Address | undefined>();
   const socket = connect(store, () => {
     socket.write(Buffer.concat([Buffer.from(GREETING), ...first(socket), Buffer.of(WAIT), count(1), text(KEY)]));
   });
-  const timer = setTimeout(() => socket.destroy(), patienceMs);
+  const timer = setTimeout(() => socket.destroy(), timeoutMs);
   // The reply is one byte for WAIT, and then GET's length and value.
   let reply = Buffer.alloc(0);
   socket.on("data", (chunk: Buffer) => {
@@ -34,7 +34,8 @@ function read(store: Address, patienceMs: number, first: (socket: Socket) => Buf
     reply = Buffer.concat([reply, chunk]);
     if (reply.length < 9 || reply.length < 9 + Math.min(reply.readUInt32LE(1), 1024)) return;
     const [host, port] = reply.subarray(9).toString().split(" ");
-    resolve(Number(port) > 0 ? { host, port: Number(port) } : undefined);
+    const address = { host, port: Number(port) };
+    resolve(isAddress(address) && address.port > 0 ? address : undefined);
     socket.destroy();
   });
   socket.on("error", () => socket.destroy());
@@ -46,12 +47,12 @@ function read(store: Address, patienceMs: number, first: (socket: Socket) => Buf
 }
 
 /** Without a host, publishes the address from which this host reaches the store. Resolves to whether it worked. */
-export async function publishMaster(store: Address, host: string | undefined, port: number, patienceMs: number) {
+export async function publishMaster(store: Address, host: string | undefined, port: number, timeoutMs: number) {
   const set = (socket: Socket) => [Buffer.of(SET), text(KEY), text(`${host ?? socket.localAddress} ${port}`)];
-  return (await read(store, patienceMs, set))?.port === port;
+  return (await read(store, timeoutMs, set))?.port === port;
 }
 
 /** The address last published, which may be that of an earlier attempt. */
-export function findMaster(store: Address, patienceMs: number): Promise<Address | undefined> {
-  return read(store, patienceMs, () => []);
+export function findMaster(store: Address, timeoutMs: number): Promise<Address | undefined> {
+  return read(store, timeoutMs, () => []);
 }

@@ -6,12 +6,11 @@ import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
 import type { Settings } from "../../base/settings.ts";
 import { MAX_TIMER_MS } from "../../base/timers.ts";
-import type { MeetingLimits } from "../bootstrap.ts";
 import { type JobIdentity, jobIdentity } from "../identity.ts";
-import type { Address } from "./door.ts";
+import type { Address } from "./messages.ts";
 
 /** With no launcher to notice a rank that has died, the wait for it must end even if `timeoutMs` is not set. */
-const DEFAULT_TIMEOUT_MS = 600_000;
+export const DEFAULT_TIMEOUT_MS = 600_000;
 const MAX_WORLD_SIZE = 2 ** 20;
 
 /** Where the ranks meet when no launcher introduces them. */
@@ -66,10 +65,6 @@ export function rankAndSize(options: RendezvousOptions): { rank: number; size: n
   return { rank: wholeNumber(options.rank ?? implied, "rank", "RANK", 0, size - 1), size };
 }
 
-export function timeoutOf({ startTimeoutMs = DEFAULT_TIMEOUT_MS }: MeetingLimits): number {
-  return Math.min(startTimeoutMs, MAX_TIMER_MS);
-}
-
 export async function makePlan(options: RendezvousOptions, settings: Settings): Promise<Plan> {
   const { env } = process;
   const { rank, size } = rankAndSize(options);
@@ -78,7 +73,7 @@ export async function makePlan(options: RendezvousOptions, settings: Settings): 
   const host = name === "localhost" ? "127.0.0.1" : name.replace(/^\[(.*)\]$/, "$1");
   const port = wholeNumber(options.masterPort, "masterPort", "MASTER_PORT", 1, 65535);
   const secret = settings.secret ?? "";
-  const held = env.TORCHELASTIC_USE_AGENT_STORE === "True" && port === Number(env.MASTER_PORT);
+  const agentHoldsPort = env.TORCHELASTIC_USE_AGENT_STORE === "True" && port === Number(env.MASTER_PORT);
   // torchrun names the host even in a job of one host, which needs nothing but loopback.
   const oneHost = "TORCHELASTIC_RUN_ID" in env && Number(env.LOCAL_WORLD_SIZE) === size;
   const bind = oneHost ? "127.0.0.1" : await listeningAddress(host, secret);
@@ -87,11 +82,11 @@ export async function makePlan(options: RendezvousOptions, settings: Settings): 
     size,
     master: { host: bind ?? host, port },
     bind,
-    agentStore: held ? { host, port } : undefined,
+    agentStore: agentHoldsPort ? { host, port } : undefined,
     secret,
     identity: jobIdentity(settings, "fixed"),
-    timeoutMs: timeoutOf(settings),
-    stallWarningMs: Math.min(settings.stallWarningMs, MAX_TIMER_MS),
+    timeoutMs: Math.min(settings.startTimeoutMs ?? DEFAULT_TIMEOUT_MS, MAX_TIMER_MS),
+    stallWarningMs: settings.stallWarningMs,
   };
 }
 

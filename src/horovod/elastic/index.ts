@@ -5,10 +5,9 @@ import { checkOptions } from "../../base/options.ts";
 import type { Settings } from "../../base/settings.ts";
 import { MAX_TIMER_MS } from "../../base/timers.ts";
 import { detectLauncher } from "../../bootstrap/detect.ts";
-import { ELASTIC_SETTINGS } from "../../bootstrap/elastic/protocol.ts";
 import { becomeLauncher } from "../../bootstrap/join.ts";
-import { becomeWorker, isWorker } from "../../bootstrap/parent.ts";
-import { ownPlace } from "../../bootstrap/place.ts";
+import { startsElastic } from "../../bootstrap/launch.ts";
+import { FIXED_RANK, isWorker } from "../../bootstrap/parent.ts";
 import type { Trainer } from "../trainer.ts";
 import { History } from "./history.ts";
 import { Membership } from "./membership.ts";
@@ -20,34 +19,30 @@ const memberships = new WeakMap<Trainer, Membership | "spent">();
 /** Attaches the trainer to its first world if the job is elastic, and resolves to whether it is. */
 export async function joinElasticJob(trainer: Trainer, settings: Settings): Promise<boolean> {
   const section = trainer.settings.elastic;
-  if (!isWorker()) {
-    if (!section && !asksForElastic(settings)) return false;
-    await findSupervisor(settings);
-  }
+  if (!isWorker() && !section && !asksForElastic(settings)) return false;
+  // A PE of Phyllo's launcher becomes a worker as it is, by arriving.
+  if (!isWorker() && !FIXED_RANK) return launchWorkers(settings);
   const membership = new Membership(trainer, settings);
   memberships.set(trainer, membership);
-  const { healthCheckIntervalMs: healthCheckMs, stateBroadcastTimeoutMs: timeoutMs, ...counts } = section ?? {};
-  const startTimeoutMs = settings.startTimeoutMs && Math.min(settings.startTimeoutMs, MAX_TIMER_MS);
+  const { healthCheckIntervalMs, stateBroadcastTimeoutMs, ...counts } = section ?? {};
+  const durations = [healthCheckIntervalMs, stateBroadcastTimeoutMs, settings.startTimeoutMs];
+  const [healthCheckMs, timeoutMs, startTimeoutMs] = durations.map((ms) => ms && Math.min(ms, MAX_TIMER_MS));
   await membership.arrive({ ...counts, healthCheckMs, timeoutMs, startTimeoutMs });
   return true;
 }
 
 function asksForElastic(settings: Settings): boolean {
-  if (ELASTIC_SETTINGS.some((name) => settings[name] !== undefined)) return true;
   // Under another launcher, a job id names the fixed job that meets at MASTER_PORT.
-  return settings.jobId !== undefined && (ownPlace() !== undefined || !detectLauncher());
+  return startsElastic(settings) || (settings.jobId !== undefined && (FIXED_RANK !== undefined || !detectLauncher()));
 }
 
-/** A PE of Phyllo's launcher becomes a worker where it stands. A process with no launcher becomes the launcher. */
-async function findSupervisor(settings: Settings): Promise<void> {
-  if (ownPlace()) return becomeWorker();
+/** Turns this process into the job's launcher, unless another launcher has started it. */
+function launchWorkers(settings: Settings): Promise<never> {
   const launcher = detectLauncher();
   if (!launcher) return becomeLauncher(settings);
+  const problem = `${launcher.name} cannot replace the workers of an elastic job`;
   const advice = "Start one `phyllo run` on each host, or leave out the configuration's elastic section.";
-  throw new DistributedError(
-    "configuration",
-    `${launcher.name} cannot replace the workers of an elastic job. ${advice}`,
-  );
+  throw new DistributedError("configuration", `${problem}. ${advice}`);
 }
 
 export async function elastic<S extends object, R>(

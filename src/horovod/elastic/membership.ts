@@ -1,10 +1,10 @@
-// A worker's passage from one generation's world to the next.
+// A worker's world in an elastic job: it opens one for each generation, and leaves it when that generation ends.
 
 import { DistributedError } from "../../base/errors.ts";
 import type { Settings } from "../../base/settings.ts";
-import { alone } from "../../bootstrap/bootstrap.ts";
-import { type Generation, SupervisorLink } from "../../bootstrap/elastic/link.ts";
-import type { SupervisionOptions } from "../../bootstrap/elastic/protocol.ts";
+import { alone, Bootstrap } from "../../bootstrap/bootstrap.ts";
+import { ElasticLink, type Generation } from "../../bootstrap/elastic-link.ts";
+import type { ElasticConfiguration } from "../../bootstrap/protocol.ts";
 import { type OpenWorld, openWorld } from "../../world/open.ts";
 import type { Trainer } from "../trainer.ts";
 
@@ -12,7 +12,7 @@ export const isRecoverable = (error: unknown): error is DistributedError =>
   error instanceof DistributedError && error.recoverable;
 
 export class Membership {
-  readonly link = new SupervisorLink();
+  readonly link = new ElasticLink();
   /** Undefined while a late worker is setting itself up alone. */
   generation: Generation | undefined;
   readonly #trainer: Trainer;
@@ -25,7 +25,7 @@ export class Membership {
   }
 
   /** Why the current generation cannot go on, if it cannot. */
-  get breach(): DistributedError | undefined {
+  get failure(): DistributedError | undefined {
     return this.generation?.signal.reason;
   }
 
@@ -33,9 +33,9 @@ export class Membership {
    * Opens this worker's first world. A late worker gets one of its own, so that the others need not wait while it
    * loads its data.
    */
-  async arrive(options: SupervisionOptions): Promise<void> {
+  async arrive(configuration: ElasticConfiguration): Promise<void> {
     for (let fault: string | undefined; ; ) {
-      const generation = await this.link.arrive(options, fault);
+      const generation = await this.link.arrive(configuration, fault);
       if (!generation) break;
       try {
         return await this.enter(generation);
@@ -54,14 +54,15 @@ export class Membership {
   async enter(generation: Generation): Promise<void> {
     this.generation = generation;
     const heartbeatTimeoutMs = Math.min(this.#settings.heartbeatTimeoutMs, generation.assignment.healthCheckMs);
-    const open = await openWorld(generation, { ...this.#settings, heartbeatTimeoutMs }, { survivable: true });
+    const settings = { ...this.#settings, heartbeatTimeoutMs };
+    const open = await openWorld(new Bootstrap(generation), settings, { survivable: true });
     this.#open = open;
-    // The runtime and the supervisor each notice some losses first. Either ends the generation.
+    // The runtime and the launcher each notice some losses first. Either ends the generation.
     whenAborted(open.signal, (reason) => generation.end(reason));
     await this.guarded(() => this.#trainer.attach(open.world));
   }
 
-  /** Runs `work`, and leaves the world as soon as the generation ends. At other times a peer may be exiting in peace. */
+  /** Runs `work`, and leaves the world as soon as the generation ends. Outside it, a peer's exit may be a clean one. */
   async guarded<T>(work: () => Promise<T>): Promise<T> {
     using _ = this.generation && whenAborted(this.generation.signal, (reason) => this.leave(reason));
     return await work();

@@ -2,7 +2,7 @@
 
 import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
-import type { Generation } from "../../bootstrap/elastic/link.ts";
+import type { Generation } from "../../bootstrap/elastic-link.ts";
 import { toleratedRejections } from "../../bootstrap/exit.ts";
 import { activeMessage } from "../../messages/active-message.ts";
 import { contextOf } from "../../runtime/team-context.ts";
@@ -37,7 +37,7 @@ export class ElasticRun<S extends object, R> {
   async run(): Promise<R> {
     const { link } = this.#membership;
     link.send({ type: "training" });
-    toleratedRejections.add(isEcho);
+    toleratedRejections.add(isCausedByLoss);
     try {
       let generation = this.#membership.generation;
       let reason = new DistributedError("recovery", "this worker has entered the job, and left its world of one");
@@ -54,21 +54,21 @@ export class ElasticRun<S extends object, R> {
           const current = generation;
           return await this.#membership.guarded(() => this.#trainIn(current));
         } catch (error) {
-          reason = await this.#judge(error, generation);
+          reason = await this.#lossBehind(error, generation);
           fault = this.#madeRoom ? undefined : reason.message;
           generation = undefined;
         }
       }
     } finally {
-      toleratedRejections.delete(isEcho);
+      toleratedRejections.delete(isCausedByLoss);
     }
   }
 
-  /** Returns the loss to recover from, or ends the job and throws. */
-  async #judge(error: unknown, generation: Generation | undefined): Promise<DistributedError> {
-    const { link, breach } = this.#membership;
+  /** Returns the loss that explains `error`. With none, the error is a bug: it ends the job, and is thrown again. */
+  async #lossBehind(error: unknown, generation: Generation | undefined): Promise<DistributedError> {
+    const { link, failure: ended } = this.#membership;
     // Once a peer is lost, the program may well throw an error of its own about it.
-    const loss = isRecoverable(breach) ? breach : !breach && isRecoverable(error) ? error : undefined;
+    const loss = isRecoverable(ended) ? ended : !ended && isRecoverable(error) ? error : undefined;
     if (loss && generation) return loss;
     const what = error instanceof Error ? `${error.name}: ${error.message}` : show(error);
     const failure = `rank ${generation?.pe} threw ${what}`;
@@ -177,11 +177,11 @@ function untimedBarrier(world: World, signal: AbortSignal): () => Promise<void> 
 }
 
 /** A loss rejects every pending call, and `train` may have been awaiting only one of them. */
-function isEcho(reason: unknown): boolean {
+function isCausedByLoss(reason: unknown): boolean {
   return reason instanceof DistributedError && (reason.kind === "network" || reason.kind === "recovery");
 }
 
-/** With no supervisor the workers cannot change, but commits and the checkpoint still work. */
+/** In a fixed job the workers cannot change, but commits and the checkpoint still work. */
 export async function runFixed<S extends object, R>(trainer: Trainer, history: History, train: ElasticTrain<S, R>) {
   const { session, optimizerStates } = trainer;
   await history.share(session.world, 0, false, optimizerStates);
