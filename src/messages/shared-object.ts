@@ -167,5 +167,3 @@ export class SharedObject<R extends Resource> implements Entry {
     if (!this.team.ended) this.table.notices.notify(pe, [notice, this.key]);
   }
 }
-
-export function receiveHandlesIn(_: unknown): void {} // SHIM

@@ -1,1 +1,0 @@
-export { MessageLayer as Mail } from "./message-layer.ts"; // SHIM
