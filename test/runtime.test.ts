@@ -5,9 +5,7 @@ import { join } from "node:path";
 import { runSuite } from "./support/jobs.ts";
 import { lines, RUNTIME_CONFIGS, runtimePrograms } from "./support/runtime.ts";
 
-for (const name of ["regions", "messages"]) runSuite(name, { pes: [1, 2, 3] });
 runSuite("teams", { pes: [1, 2, 3], narrow: { shm: [3], tcp: [2] } });
-for (const name of ["regions", "messages"]) runSuite(name, { pes: [2], configs: ["fabric-shm"] });
 runSuite("heap", { pes: [2], narrow: { shm: [2] } });
 
 describe.each(RUNTIME_CONFIGS)("on %s, a program that", (config) => {

@@ -1,5 +1,5 @@
 import { COLLECTIVE_NAMED } from "../base/generated/collective.ts";
-import type { TeamContext } from "../runtime/team-context.ts";
+import { type TeamContext, teamsOf } from "../runtime/team-context.ts";
 import { CollectiveQueue } from "./queue.ts";
 import { Steps } from "./steps.ts";
 
@@ -53,7 +53,8 @@ export function releaseCollectives(team: TeamContext): void {
 
 /** A step of the world's shutdown: waits for the other teams' outstanding collectives, as far as all members have called them. */
 export async function finishCollectives(steps: Steps, world: TeamContext): Promise<void> {
-  const { teams, watchers } = world.runtime;
+  const { watchers } = world.runtime;
+  const teams = teamsOf(world.runtime);
   const queues = [...teams.values()].filter((team) => team !== world).map((team) => CollectiveQueue.of(team));
   const isBusy = queues.some(({ progress }) => progress.over < progress.called);
   if ((await steps.allreduce(Number(isBusy))) === 0) return;

@@ -4,7 +4,7 @@ import { type HandleRef, PACK, registerHandleType } from "../codec/index.ts";
 import type { Team } from "../collectives/team.ts";
 import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
-import { contextOf, type TeamContext } from "../runtime/team-context.ts";
+import { contextOf, type TeamContext, teamsOf } from "../runtime/team-context.ts";
 import { allocateAlone } from "./allocation.ts";
 import { CALLS } from "./region-calls.ts";
 import { RegionBase, RegionHandle } from "./region-handle.ts";
@@ -35,7 +35,7 @@ class OneSidedMemory extends RegionMemory {
 
   /** Its handles are counted on the world, but its operations are also work of the team that it was made on. */
   override track<T>(operation: Promise<T>): Promise<T> {
-    const home = this.team.runtime.teams.get(this.fields[0]);
+    const home = teamsOf(this.team.runtime).get(this.fields[0]);
     return super.track(home && home !== this.team ? home.track(operation) : operation);
   }
 }
@@ -105,7 +105,7 @@ export const OneSidedRegion = {
     const context = contextOf(team);
     context.assertLive();
     const { runtime } = context;
-    const world = runtime.teams.get(0) as TeamContext;
+    const world = teamsOf(runtime).get(0) as TeamContext;
     const type = elementType(dtype);
     const bytes = checkCount(length, "a region's length") * type.width;
     const memory = allocateAlone(runtime, () => {

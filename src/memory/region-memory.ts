@@ -89,7 +89,7 @@ export class RegionMemory<D extends DType = DType> implements Resource {
       if (!this.isOwn(part)) runtime.tracer.oneSidedBytes += elements * this.type.width;
     } else if (!runtime.usesFabric && !this.mapped[part]) {
       const view = this.window.mappedView(this.type, part, this.length);
-      this.mapped[part] = new MappedPart(view, this.type, owner, runtime.localPeers.control(owner).words, this.logName);
+      this.mapped[part] = new MappedPart(view, this.type, owner, runtime.localPeers.control(owner), this.logName);
     }
     return runtime.isMapped(owner);
   }
@@ -98,6 +98,6 @@ export class RegionMemory<D extends DType = DType> implements Resource {
   wrote(part: number, offset: number, length: number): void {
     const owner = this.owners[part];
     const { runtime } = this.team;
-    if (runtime.isMapped(owner)) logWrite(runtime.localPeers.control(owner).words, this.logName, offset, length);
+    if (runtime.isMapped(owner)) logWrite(runtime.localPeers.control(owner), this.logName, offset, length);
   }
 }

@@ -49,7 +49,7 @@ export class WriteLog {
   #read = 0;
 
   constructor(private readonly runtime: Runtime) {
-    this.#control = runtime.localPeers.control(runtime.pe).words;
+    this.#control = runtime.localPeers.control(runtime.pe);
   }
 
   add(tag: number, range: LoggedRange): void {

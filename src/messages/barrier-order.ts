@@ -1,7 +1,7 @@
 // Causal order between barriers and messages: a message starts only when its target has passed every barrier that its
 // sender had, on any team of both. A sender reports its barriers once to each target, not in each message.
 import type { Runtime } from "../runtime/runtime.ts";
-import type { TeamContext } from "../runtime/team-context.ts";
+import { type TeamContext, teamsOf } from "../runtime/team-context.ts";
 import type { Outbox } from "./outbox.ts";
 import { NO_CALL, PASSED } from "./wire.ts";
 
@@ -30,11 +30,11 @@ export class BarrierOrder {
 
   /** Tells a PE of the barriers that this one has passed since the last report. Call before sending it a binding. */
   report(worldPe: number, box: Outbox): void {
-    const { barriers, teams, freedTeams } = this.#runtime;
+    const { barriers, freedTeams } = this.#runtime;
     const reported = this.#reported[worldPe];
     if (reported === barriers) return;
     this.#reported[worldPe] = barriers;
-    for (const list of [teams.values(), freedTeams]) {
+    for (const list of [teamsOf(this.#runtime).values(), freedTeams]) {
       for (const team of list) {
         const isNews = team.passedAt > reported && team.teamPes.has(worldPe);
         if (isNews) box.putNumbers(PASSED, NO_CALL, [team.id, team.epoch]);
@@ -44,7 +44,7 @@ export class BarrierOrder {
 
   /** Takes another PE's report. */
   notePassed(source: number, teamId: number, epoch: number): void {
-    const team = this.#runtime.teams.get(teamId);
+    const team = teamsOf(this.#runtime).get(teamId);
     if (team && team.epoch < epoch) this.#ahead[source] = [...this.passedOnlyBy(source), { team, epoch }];
   }
 

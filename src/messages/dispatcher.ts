@@ -1,10 +1,10 @@
 import { DistributedError } from "../base/errors.ts";
+import { INBOX_AT } from "../base/generated/exchange.ts";
 import { type RunReader, serialize } from "../codec/index.ts";
 import { enterCallback } from "../runtime/callback.ts";
-import { INBOX_AT } from "../runtime/exchange.ts";
-import { type Receiver, SLICE_MS } from "../runtime/progress-engine.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import type { TeamContext } from "../runtime/team-context.ts";
+import { type Receiver, SLICE_MS } from "../runtime/scheduler.ts";
+import { type TeamContext, teamsOf } from "../runtime/team-context.ts";
 import type { BarrierOrder } from "./barrier-order.ts";
 import { DeferredQueue } from "./deferred-queue.ts";
 import { Inbox, type Sink } from "./inbox.ts";
@@ -107,7 +107,7 @@ export class Dispatcher implements Receiver, Sink {
   }
 
   bind(source: number, id: number, teamId: number, group: number, name: string): void {
-    const team = this.#runtime.teams.get(teamId);
+    const team = teamsOf(this.#runtime).get(teamId);
     if (!team && !name.startsWith(INTERNAL)) {
       const text = `PE ${source} sent the message ${JSON.stringify(name)} on a team while that was being freed`;
       throw new DistributedError("parallelism", text, { pes: [source] });

@@ -1,7 +1,7 @@
 import { DistributedError } from "../base/errors.ts";
 import type { Arrival } from "../codec/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import type { TeamContext } from "../runtime/team-context.ts";
+import { type TeamContext, teamsOf } from "../runtime/team-context.ts";
 import { Dispatcher } from "./dispatcher.ts";
 import { type HandlerFunction, INTERNAL } from "./local-handler.ts";
 import type { RemoteHandler } from "./remote-handler.ts";
@@ -61,7 +61,7 @@ export function defineInternal(team: TeamContext, title: string, run: (...args: 
 
 /** The team that a handle in a message names. */
 export function teamOfHandle(id: number, { source }: Arrival): TeamContext {
-  const team = openRuntime?.teams.get(id);
+  const team = openRuntime && teamsOf(openRuntime).get(id);
   if (team) return team;
   const text = `PE ${source} sent PE ${openRuntime?.pe} a handle on a team that it has freed, or is not in`;
   throw new DistributedError("topology", text, { pes: [source] });

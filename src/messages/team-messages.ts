@@ -58,7 +58,7 @@ export class TeamMessages implements BarrierHooks {
     this.#dispatcher.deferred.reconsider();
   }
 
-  waveBegins(): void {
+  roundBegins(): void {
     this.#roundGeneration = this.sends.sender.outboxes.nextGeneration();
   }
 

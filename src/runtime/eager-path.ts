@@ -1,5 +1,6 @@
 // The eager path: the smallest batches of messages go straight to and from local peers' rings. A request and its reply
 // otherwise take four native calls, which cost more than the rest of the round trip.
+import { ARMED_AT } from "../base/generated/control-area.ts";
 import { INBOX_AT } from "../base/generated/exchange.ts";
 import { native } from "../native/index.ts";
 import type { Exchange } from "./exchange.ts";
@@ -12,7 +13,7 @@ interface Connection {
   readonly worldPe: number;
   readonly outgoing: Ring;
   readonly incoming: Ring;
-  /** Not zero while the peer must be woken for a frame. */
+  /** Its first word is not zero while the peer must be woken for a frame. */
   readonly armed: Int32Array;
 }
 
@@ -95,7 +96,7 @@ export class EagerPath implements Condition {
     const peers = this.#peers;
     if (!peers) return undefined;
     const [outgoing, incoming] = [peers.ring(this.#pe, worldPe), peers.ring(worldPe, this.#pe)];
-    const connection = { worldPe, outgoing, incoming, armed: peers.control(worldPe).armed };
+    const connection = { worldPe, outgoing, incoming, armed: peers.control(worldPe).subarray(ARMED_AT >> 2) };
     this.#byWorldPe[worldPe] = connection;
     this.#connections.push(connection);
     return connection;

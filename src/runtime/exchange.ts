@@ -10,8 +10,6 @@ import {
 } from "../base/generated/exchange.ts";
 import { native } from "../native/index.ts";
 
-export { INBOX_AT };
-
 /** The progress engine's native calls. Their arguments and results go through the exchange area, which halves their cost. */
 export class Exchange {
   readonly buffer: ArrayBuffer = native.exchangeArea();

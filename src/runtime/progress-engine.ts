@@ -12,8 +12,6 @@ import type { Tracer } from "./tracer.ts";
 import type { WaitPolicy } from "./wait-policy.ts";
 import type { Watchers } from "./watchers.ts";
 
-export { type Receiver, SLICE_MS } from "./scheduler.ts";
-
 /** Tasks, watchers and the native channel get a pass after this many messages by the eager path. */
 const EAGER_MESSAGES_PER_PASS = 16;
 

@@ -10,7 +10,6 @@ import { Registers } from "./registers.ts";
 import { Scheduler } from "./scheduler.ts";
 import { StallTimer } from "./stalls.ts";
 import { Tasks } from "./tasks.ts";
-import type { TeamContext } from "./team-context.ts";
 import type { Tracer } from "./tracer.ts";
 import { WaitPolicy } from "./wait-policy.ts";
 import { Watchers } from "./watchers.ts";
@@ -42,15 +41,13 @@ export class Runtime extends Lifetime {
   readonly size: number;
   readonly settings: Settings;
   readonly leaders: readonly number[];
-  readonly oversubscribed: boolean;
   readonly usesFabric: boolean;
   readonly tracer: Tracer | undefined;
   readonly exchange = new Exchange();
   readonly registers = new Registers(this.exchange.buffer);
   readonly localPeers = new LocalPeers();
   readonly progress: Scheduler;
-  readonly teams = new Map<number, TeamContext>();
-  /** The latest few, as another member may not have passed their last barrier yet. */
+  /** The latest few freed teams, as another member may not have passed their last barrier yet. */
   readonly freedTeams: LastBarrier[] = [];
   readonly waitPolicy: WaitPolicy;
   readonly collector: Collector;
@@ -76,7 +73,6 @@ export class Runtime extends Lifetime {
     this.size = leaders.length;
     this.settings = settings;
     this.leaders = leaders;
-    this.oversubscribed = oversubscribed;
     this.usesFabric = usesFabric;
     this.tracer = tracer;
     this.progress = new Scheduler(this, tracer);
@@ -111,10 +107,6 @@ export class Runtime extends Lifetime {
   }
 
   yieldIfDue<T>(value: T): T | Promise<T> {
-    return this.progress.yieldIfDue(value);
-  }
-
-  fairly<T>(value: T): T | Promise<T> {
     return this.progress.yieldIfDue(value);
   }
 

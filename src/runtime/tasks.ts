@@ -14,7 +14,6 @@ import type { Tracer } from "./tracer.ts";
 
 /** How the call that starts a task may wait for it to finish. */
 export const WaitMode = { noWait: WAIT_MODE_NO_WAIT, spin: WAIT_MODE_SPIN, block: WAIT_MODE_BLOCK } as const;
-export const Patience = { none: 0, brief: 1, blocking: 2 } as const;
 
 /** Waking a parked task costs a native call, so tasks are parked only when there are more than these. */
 const PARK_ABOVE = 8;

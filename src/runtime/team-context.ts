@@ -39,7 +39,7 @@ export interface Flushable {
 /** The message layer's part in a team's barriers. */
 export interface BarrierHooks {
   entered(): void;
-  waveBegins(): void;
+  roundBegins(): void;
   passed(): void;
   /** For stall reports: what `unfinished` counts. */
   describeUnfinished(): string;
@@ -51,7 +51,7 @@ const teamsByRuntime = new WeakMap<Runtime, Map<number, TeamContext>>();
 export function teamsOf(runtime: Runtime): Map<number, TeamContext> {
   const known = teamsByRuntime.get(runtime);
   if (known) return known;
-  const { teams } = runtime;
+  const teams = new Map<number, TeamContext>();
   teamsByRuntime.set(runtime, teams);
   // Other hooks may use a team, and must find it ended.
   runtime.onEnd((reason) => teams.forEach((team) => void team.end(reason)), { first: true });
@@ -179,7 +179,7 @@ export class TeamContext implements Tally {
   }
 
   quiet(): Promise<void> | undefined {
-    this.barrierHooks?.waveBegins();
+    this.barrierHooks?.roundBegins();
     return this.unfinished + this.#dirty.size + this.#operations.count === 0 ? undefined : this.#becomeQuiet();
   }
 

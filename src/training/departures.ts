@@ -5,7 +5,7 @@ import { DistributedError } from "../base/errors.ts";
 import type { Team } from "../collectives/team.ts";
 import { type ActiveMessage, activeMessage } from "../messages/active-message.ts";
 import type { Stall, Wait } from "../runtime/stalls.ts";
-import { contextOf, type TeamContext } from "../runtime/team-context.ts";
+import { contextOf, type TeamContext, teamsOf } from "../runtime/team-context.ts";
 import { calledOn, HeldTeam } from "./held-team.ts";
 
 const PROBE_MS = 100;
@@ -90,7 +90,8 @@ export class Votes {
       return result;
     } finally {
       this.#voting--;
-      const { watchers, teams, ended } = this.#context.runtime;
+      const { watchers, ended } = this.#context.runtime;
+      const teams = teamsOf(this.#context.runtime);
       if (watchers.pending.size + this.#older.size > 0) this.#older = new Set(watchers.pending);
       if (!ended) for (const team of teams.values()) this.#calledBefore.set(team, calledOn(team));
     }
@@ -167,7 +168,7 @@ export class Votes {
   #otherTeams(): TeamContext[] {
     const { runtime, worldPes } = this.#context;
     const others = new Set(worldPes.filter((pe) => pe !== runtime.pe));
-    return [...runtime.teams.values()].filter(
+    return [...teamsOf(runtime).values()].filter(
       (team) => team !== this.#context && !departures.ownTeams.has(team) && team.worldPes.some((pe) => others.has(pe)),
     );
   }

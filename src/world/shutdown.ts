@@ -4,7 +4,7 @@ import { collective, finishCollectives } from "../collectives/index.ts";
 import { finalizeObjects } from "../messages/object-table.ts";
 import { native } from "../native/index.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { contextOf, type Tally, type TeamContext } from "../runtime/team-context.ts";
+import { contextOf, type Tally, type TeamContext, teamsOf } from "../runtime/team-context.ts";
 import type { World } from "./world.ts";
 
 const hooksOf = new WeakMap<TeamContext, (() => Promise<unknown>)[]>();
@@ -16,7 +16,8 @@ export function beforeShutdown(world: World, hook: () => Promise<unknown>): void
 }
 
 /** The work of every team, since a handler on one may send on another. */
-function everyTeam({ teams }: Runtime): Tally {
+function everyTeam(runtime: Runtime): Tally {
+  const teams = teamsOf(runtime);
   const sum = (count: "sent" | "done") => teams.values().reduce((total, team) => total + team[count], 0);
   // A Darc's onDrop may start one-sided operations on a team that is quiet already, and no count would show them.
   const finishOperations = async () => {

@@ -7,7 +7,7 @@ import { collectiveProgress } from "../collectives/index.ts";
 import { defineInternal, MessageLayer } from "../messages/message-layer.ts";
 import type { RemoteHandler } from "../messages/remote-handler.ts";
 import type { Wait } from "../runtime/stalls.ts";
-import type { TeamContext } from "../runtime/team-context.ts";
+import { type TeamContext, teamsOf } from "../runtime/team-context.ts";
 
 // The first number of each message. ASK, for a new round, and REPORT go up the tree. POLL and FINISH go down.
 const [ASK, POLL, REPORT, FINISH] = [0, 1, 2, 3];
@@ -168,7 +168,7 @@ export class Termination {
     if (this.#idleAt !== this.#handled) this.#wake();
     sender.outboxes.endRuns();
     let [sent, done, unfinished, blocked] = [-this.#ownSent, -this.#ownReceived, 0, false];
-    for (const team of runtime.teams.values()) {
+    for (const team of teamsOf(runtime).values()) {
       sent += team.sent;
       done += team.done;
       unfinished += team.unfinished;

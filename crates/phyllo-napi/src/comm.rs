@@ -118,11 +118,6 @@ pub fn wake_for_frame(pe: u32) -> Result<()> {
 /// Wakes a mapped PE that sleeps until its memory changes.
 #[napi]
 pub fn wake_for_write(pe: u32) -> Result<()> {
-    nudge(pe)
-}
-
-#[napi]
-pub fn nudge(pe: u32) -> Result<()> {
     with_comm(|comm| comm.host.require_mapped(pe).map(LocalPeer::ring_if_watching))
 }
 
