@@ -14,7 +14,7 @@ use crate::objects::{self, Domain, Object};
 use crate::operation::Peer;
 use crate::options::Options;
 use crate::provider::{InfoList, ProviderInfo};
-use crate::registry::{Registry, locked_memory_advice};
+use crate::registry::{Registry, locked_memory_advice, locked_memory_limit};
 use crate::signals::SavedHandlers;
 use crate::slots::{Pinned, Slots};
 use crate::sys::*;
@@ -62,8 +62,7 @@ impl Endpoint {
         let (list, index, info) = choose(library, options)?;
         // A provider that fails to open is not swapped for a slower one.
         let named = Options { provider: Some(info.name.clone()), ..options.clone() };
-        let pins = info.ip.is_none() && info.name != "shm" || info.name.starts_with("verbs");
-        let advice = if pins { locked_memory_advice() } else { String::new() };
+        let advice = if info.pins_memory() { locked_memory_advice() } else { String::new() };
         let domain = info.domain.clone();
         Endpoint::open_entry(library, list, index, info, options.peers).map_err(|error| match error.kind {
             ErrorKind::Unusable => refusal(library, &named, &format!("on domain \"{domain}\", {error}{advice}")),
@@ -159,6 +158,11 @@ impl Endpoint {
     /// Register only long-lived mappings: with RDMA, this pins them.
     pub fn register(&mut self, memory: Arc<dyn Memory>, access: Access) -> Result<Registration> {
         self.registry.register(&self.domain.domain, &self.ep, memory, access)
+    }
+
+    /// Whether registrations count against a limit on locked memory, so that one can cause the next to fail.
+    pub fn pinning_is_limited(&self) -> bool {
+        self.info.pins_memory() && locked_memory_limit().is_some()
     }
 
     /// Lets go of the memory of registrations that have been dropped. `register` and `prepare_wait` do so too.

@@ -35,6 +35,11 @@ impl ProviderInfo {
         self.name.starts_with("tcp")
     }
 
+    /// Whether the provider drives an RDMA card, for which registered memory is locked.
+    pub(crate) fn pins_memory(&self) -> bool {
+        self.ip.is_none() && self.name != "shm" || self.name.starts_with("verbs")
+    }
+
     /// False for `efa-direct`, which lacks full sends, and for a link-local address, which no other host can use.
     pub(crate) fn is_routable(&self) -> bool {
         self.fabric != "efa-direct" && !matches!(self.ip, Some(IpAddr::V6(ip)) if ip.is_unicast_link_local())

@@ -128,13 +128,15 @@ fn in_units(bytes: u64) -> String {
     format!("{} {unit}", (bytes as f64 / (1u64 << shift) as f64 * 10.0).round() / 10.0)
 }
 
-/// The end of an error message that names the limit on locked memory. Empty if there is none.
-pub fn locked_memory_advice() -> String {
+pub fn locked_memory_limit() -> Option<u64> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
     // SAFETY: the struct is the call's to fill.
     unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit) };
-    if limit.rlim_cur == libc::RLIM_INFINITY {
-        return String::new();
-    }
-    format!(": the locked-memory limit (RLIMIT_MEMLOCK) is {}. Raise it with `ulimit -l`", in_units(limit.rlim_cur))
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur)
+}
+
+/// The end of an error message that names the limit on locked memory. Empty if there is none.
+pub fn locked_memory_advice() -> String {
+    let advice = |limit| format!(": the locked-memory limit (RLIMIT_MEMLOCK) is {limit}. Raise it with `ulimit -l`");
+    locked_memory_limit().map(in_units).map(advice).unwrap_or_default()
 }

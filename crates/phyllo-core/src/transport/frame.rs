@@ -31,21 +31,15 @@ pub struct Tag {
 }
 
 impl Tag {
-    pub const BYTES: usize = 12;
-
     #[inline]
-    pub fn to_bytes(self) -> [u8; Tag::BYTES] {
-        let mut bytes = [0; Tag::BYTES];
-        bytes[..4].copy_from_slice(&self.step.to_le_bytes());
-        bytes[4..].copy_from_slice(&(self.context << 8 | u64::from(self.port)).to_le_bytes());
-        bytes
+    pub fn to_words(self) -> [u32; 3] {
+        let address = self.context << 8 | u64::from(self.port);
+        [self.step, address as u32, (address >> 32) as u32]
     }
 
     #[inline]
-    pub fn from_bytes(bytes: [u8; Tag::BYTES]) -> Tag {
-        let [a, b, c, d, rest @ ..] = bytes;
-        let word = u64::from_le_bytes(rest);
-        Tag { port: word as u8, context: word >> 8, step: u32::from_le_bytes([a, b, c, d]) }
+    pub fn from_words([step, low, high]: [u32; 3]) -> Tag {
+        Tag { port: low as u8, context: (u64::from(high) << 32 | u64::from(low)) >> 8, step }
     }
 }
 
@@ -105,7 +99,7 @@ mod tests {
         #[test]
         fn tags_round_trip(port: u8, context in 0..1u64 << 56, step: u32) {
             let tag = Tag { port, context, step };
-            prop_assert_eq!(Tag::from_bytes(tag.to_bytes()), tag);
+            prop_assert_eq!(Tag::from_words(tag.to_words()), tag);
         }
     }
 }

@@ -5,9 +5,10 @@ use half::slice::HalfFloatSliceExt;
 
 use super::float::Float;
 use crate::Result;
+use crate::multiversion::multiversion;
 use crate::span::{Bulk, ConstSpan, Span, Volatile};
 
-const BLOCK: usize = 256;
+const BLOCK: usize = 1024;
 
 pub fn encode<T: Float>(values: &[Volatile<T>], residual: &[Volatile<T>], payload: Span<'_>) -> Result<()> {
     let (mut block, mut singles, mut halves) = ([T::zeroed(); BLOCK], [0f32; BLOCK], [f16::ZERO; BLOCK]);
@@ -30,15 +31,16 @@ pub fn encode<T: Float>(values: &[Volatile<T>], residual: &[Volatile<T>], payloa
 }
 
 pub fn add<T: Float>(payload: ConstSpan<'_>, sum: &[Volatile<T>]) -> Result<usize> {
-    let (mut singles, mut halves) = ([0f32; BLOCK], [f16::ZERO; BLOCK]);
+    let (mut totals, mut singles, mut halves) = ([T::zeroed(); BLOCK], [0f32; BLOCK], [f16::ZERO; BLOCK]);
     for (index, sum) in sum.chunks(BLOCK).enumerate() {
         let (singles, halves) = (&mut singles[..sum.len()], &mut halves[..sum.len()]);
         payload.read(2 * BLOCK * index, bytemuck::cast_slice_mut(halves.reinterpret_cast_mut()))?;
         halves.convert_to_f32_slice(singles);
-        let mut done = 0;
-        sum.update_blocks(|totals| {
-            totals.iter_mut().zip(&singles[done..]).for_each(|(total, &sent)| *total = *total + T::narrow(sent.into()));
-            done += totals.len();
+        let totals = &mut totals[..sum.len()];
+        multiversion!({
+            sum.copy_to(totals);
+            totals.iter_mut().zip(&*singles).for_each(|(total, &sent)| *total = *total + T::narrow(sent.into()));
+            sum.copy_from(totals);
         });
     }
     Ok(2 * sum.len())

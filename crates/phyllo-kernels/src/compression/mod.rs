@@ -15,6 +15,7 @@ mod tests;
 
 pub use self::float::Float;
 use self::float::same_length;
+use crate::multiversion::multiversion;
 use crate::span::{Bulk, ConstSpan, Span, Volatile};
 use crate::{Error, Kind, Result, bail};
 
@@ -98,23 +99,25 @@ impl Compressor {
 /// Adds `values` to `sum`, and says whether every element of the result is finite.
 pub fn accumulate<T: Float>(sum: &[Volatile<T>], values: &[Volatile<T>]) -> Result<bool> {
     same_length(sum, values)?;
-    let (mut addends, mut done, mut finite) = ([T::zeroed(); 64], 0, true);
-    sum.update_blocks(
-        #[inline(always)]
-        |totals| {
-            let addends = &mut addends[..totals.len()];
-            values[done..][..totals.len()].copy_to(addends);
-            done += totals.len();
-            finite &= totals.iter_mut().zip(&*addends).fold(true, |finite, (total, &value)| {
-                *total = *total + value;
-                finite & total.finite()
-            });
-        },
-    );
-    Ok(finite)
+    Ok(multiversion!({
+        let (mut addends, mut done, mut finite) = ([T::zeroed(); 64], 0, true);
+        sum.update_blocks(
+            #[inline(always)]
+            |totals| {
+                let addends = &mut addends[..totals.len()];
+                values[done..][..totals.len()].copy_to(addends);
+                done += totals.len();
+                finite &= totals.iter_mut().zip(&*addends).fold(true, |finite, (total, &value)| {
+                    *total = *total + value;
+                    finite & total.finite()
+                });
+            },
+        );
+        finite
+    }))
 }
 
 pub fn divide<T: Float>(values: &[Volatile<T>], divisor: f64) {
     let divisor = T::narrow(divisor);
-    values.update_blocks(|block| block.iter_mut().for_each(|value| *value = *value / divisor));
+    multiversion!(values.update_blocks(|block| block.iter_mut().for_each(|value| *value = *value / divisor)));
 }

@@ -40,7 +40,7 @@ pub fn positions<T: Float>(values: &[Volatile<T>], mut chosen: impl FnMut(T) -> 
 }
 
 /// The `count` largest magnitudes, of which the first win among equals. A streaming selection finds the least of them
-/// in linear time: whenever it has twice `count` candidates, it keeps the larger half.
+/// in linear time: whenever it has four times `count` candidates, it keeps the largest quarter.
 pub fn largest<T: Float>(values: &[Volatile<T>], count: usize) -> Vec<u32> {
     let count = count.min(values.len());
     if count == 0 {
@@ -51,15 +51,17 @@ pub fn largest<T: Float>(values: &[Volatile<T>], count: usize) -> Vec<u32> {
         keys.truncate(count);
         keys[count - 1]
     };
-    let (mut candidates, mut least) = (vec![T::Bits::zeroed(); count], T::Bits::zeroed());
+    let (mut candidates, mut least) = (Vec::with_capacity(values.len().min(4 * count)), T::Bits::zeroed());
     for key in values.iter().map(|value| value.get().magnitude_bits()) {
         if key > least {
             candidates.push(key);
-            if candidates.len() == 2 * count {
+            if candidates.len() == 4 * count {
                 least = keep_largest(&mut candidates);
             }
         }
     }
+    // Zeros were never candidates, and make up any shortfall.
+    candidates.resize(candidates.len().max(count), T::Bits::zeroed());
     let least = keep_largest(&mut candidates);
     let mut ties = candidates.iter().filter(|&&key| key == least).count();
     let mut chosen = positions(values, |value| {
@@ -128,18 +130,20 @@ pub fn encode<T: Float>(
 pub fn add<T: Float>(payload: ConstSpan<'_>, sum: &[Volatile<T>]) -> Option<usize> {
     let (length, count) = (sum.len(), payload.load::<u32>(0).ok()? as usize);
     let (layout, size) = layout(length, count);
-    let (payload, mut next) = (payload.slice(0, payload_size::<T>(length, count)).ok()?, INDEX + size);
+    let payload = payload.slice(0, payload_size::<T>(length, count)).ok()?.to_vec();
+    let (places, sent) = payload[INDEX..].split_at(size);
+    let mut sent = sent.chunks_exact(size_of::<T>());
     let mut add_next = |position: usize| {
-        let value: T = payload.load(next).ok()?;
-        next += size_of::<T>();
+        let value: T = bytemuck::pod_read_unaligned(sent.next()?);
         sum.get(position).map(|total| total.update(|total| total + value))
     };
     match layout {
         Layout::Whole => (0..length).try_for_each(add_next)?,
-        Layout::List => (1..=count).try_for_each(|at| add_next(payload.load::<u32>(at * INDEX).ok()? as usize))?,
+        Layout::List => {
+            places.as_chunks().0.iter().try_for_each(|&bytes| add_next(u32::from_ne_bytes(bytes) as usize))?
+        }
         Layout::Bitmap => {
-            for index in 0..size {
-                let mut left: u8 = payload.load(INDEX + index).ok()?;
+            for (index, mut left) in places.iter().copied().enumerate() {
                 while left != 0 {
                     add_next(8 * index + left.trailing_zeros() as usize)?;
                     left &= left - 1;
@@ -147,5 +151,5 @@ pub fn add<T: Float>(payload: ConstSpan<'_>, sum: &[Volatile<T>]) -> Option<usiz
             }
         }
     }
-    (next == payload.len()).then_some(next)
+    sent.next().is_none().then_some(payload.len())
 }

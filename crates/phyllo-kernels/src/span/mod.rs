@@ -118,6 +118,15 @@ impl<'a> Span<'a> {
         Ok(&self.slice(offset, size_of::<A>())?.atoms()?[0])
     }
 
+    /// As `atom`, for an offset that a fixed layout guarantees. It builds no error, and so is a few instructions.
+    #[inline(always)]
+    pub fn word(self, offset: usize) -> &'a AtomicU32 {
+        let address = self.start().as_ptr().wrapping_add(offset).cast::<u32>();
+        assert!(offset < self.len() && self.len() - offset >= 4 && address.is_aligned(), "a word is misplaced");
+        // SAFETY: the word is aligned and lies in the span, and an atomic allows other writers.
+        unsafe { AtomicU32::from_ptr(address) }
+    }
+
     /// An aligned pointer to the whole `T`s in the span.
     #[inline]
     fn typed<T>(self) -> Result<NonNull<[T]>> {

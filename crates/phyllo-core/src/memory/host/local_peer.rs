@@ -50,18 +50,13 @@ pub struct LocalPeer {
 
 impl LocalPeer {
     #[inline]
-    fn area(&self, offset: usize, bytes: usize) -> Span<'_> {
-        self.heap.span().slice(offset, bytes).expect("a heap starts with its control area")
-    }
-
-    #[inline]
     fn word(&self, offset: usize) -> &AtomicU32 {
-        self.area(offset, 4).atom(0).expect("control words are aligned")
+        self.heap.span().word(offset)
     }
 
     /// The room for the shared-memory barriers of the teams that this PE leads.
     pub fn barriers(&self) -> Span<'_> {
-        self.area(BARRIERS_AT, CONTROL_BYTES - BARRIERS_AT)
+        self.heap.span().slice(BARRIERS_AT, CONTROL_BYTES - BARRIERS_AT).expect("a heap starts with its control area")
     }
 
     /// Rings the doorbell, whatever the flags say.

@@ -149,6 +149,11 @@ impl Fabric {
         registration::expose(&self.queue.endpoint, block).map_err(|error| local_error(self.host.pe, error))
     }
 
+    /// Whether `expose` and `pin` use up a limit on locked memory.
+    pub fn pinning_is_limited(&self) -> bool {
+        self.queue.endpoint.lock().pinning_is_limited()
+    }
+
     /// Registers a block for transfers without a copy. None if it cannot be pinned.
     pub fn pin(&self, block: &Block) -> Option<Registration> {
         registration::pin(&self.queue.endpoint, block)
@@ -220,7 +225,7 @@ impl Fabric {
                 }
                 match self.links.accept(header, body, may_lend)? {
                     Arrival::Lent => {
-                        let (tag, storage) = (Tag::from_bytes(header.tag), Storage::Posted(buffer.clone()));
+                        let (tag, storage) = (Tag::from_words(header.tag), Storage::Posted(buffer.clone()));
                         // SAFETY: the body lies in that buffer, which only `release` posts again.
                         return Ok(Some(unsafe { Frame::in_place(header.source, tag, body.into(), storage) }));
                     }

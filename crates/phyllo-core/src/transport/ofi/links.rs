@@ -62,14 +62,14 @@ impl Links {
         let link = self.link(pe);
         link.has_sent = true;
         let returned = link.inbound.each_mut().map(Inbound::return_credit);
-        Header { token: self.token, source: self.own, kind, sequence: 0, returned, tag: [0; Tag::BYTES] }
+        Header { token: self.token, source: self.own, kind, sequence: 0, returned, tag: [0; 3] }
     }
 
     /// The header of a channel's next frame. None while there is no credit for a body of `len` bytes.
     pub fn data_header(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, len: usize) -> Option<Header> {
         let credit = self.credit;
         let sequence = self.link(pe).outbound[channel as usize].spend(len, credit)?;
-        Some(Header { sequence, tag: tag.to_bytes(), ..self.header(pe, channel as u32) })
+        Some(Header { sequence, tag: tag.to_words(), ..self.header(pe, channel as u32) })
     }
 
     /// Whether the peer is owed so much credit that it needs a frame of its own.
@@ -99,7 +99,7 @@ impl Links {
             link.lent = true;
             return Ok(Arrival::Lent);
         }
-        if !channel.hold(sequence, Frame::copied(source, Tag::from_bytes(header.tag), body), credit) {
+        if !channel.hold(sequence, Frame::copied(source, Tag::from_words(header.tag), body), credit) {
             return Err(corrupt(source));
         }
         self.ready[kind as usize].extend(is_ready.then_some(source));

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::transport::frame::{MAX_BODY, Tag, VirtualChannel};
+use crate::transport::frame::{MAX_BODY, VirtualChannel};
 use crate::{Error, Kind};
 
 // The kinds of frame.
@@ -26,7 +26,7 @@ pub struct Header {
     pub sequence: u32,
     /// For each virtual channel, all the credit that the source has ever returned, modulo 2³².
     pub returned: [u32; 2],
-    pub tag: [u8; Tag::BYTES],
+    pub tag: [u32; 3],
 }
 
 pub const HEADER: usize = size_of::<Header>();

@@ -7,7 +7,6 @@
 //! Both ends keep all their state in the ring, because `src/runtime/ring.ts` takes turns with them on the message
 //! channel. Every shared word is a u32, the widest for which JavaScript has cheap atomics.
 
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{self, Acquire, Relaxed, Release};
 
 use phyllo_kernels::span::{ConstSpan, Span};
@@ -20,7 +19,7 @@ const SLOTS: u32 = 256;
 // A slot's first word has the body's length in its low bits, and the stamp above them.
 const LENGTH_BITS: u32 = 17;
 const TAG_AT: usize = 4;
-const BODY_AT: usize = TAG_AT + Tag::BYTES;
+const BODY_AT: usize = TAG_AT + size_of::<[u32; 3]>();
 
 // The byte offsets of the cursors. Each end has two cache lines to itself, as processors fetch lines in pairs.
 pub const CONSUMED_AT: usize = 0;
@@ -48,7 +47,6 @@ pub trait RingMemory: Copy {
     fn bytes(self) -> usize;
     fn load_word(self, offset: usize, order: Ordering) -> u32;
     fn store_word(self, offset: usize, value: u32, order: Ordering);
-    fn read_bytes(self, offset: usize, target: &mut [u8]) -> Result<()>;
     fn write_bytes(self, offset: usize, source: ConstSpan<'_>) -> Result<()>;
 }
 
@@ -60,19 +58,14 @@ impl RingMemory for Span<'_> {
         self.len()
     }
 
-    #[inline]
+    #[inline(always)]
     fn load_word(self, offset: usize, order: Ordering) -> u32 {
-        self.atom::<AtomicU32>(offset).expect("a ring holds its words").load(order)
+        self.word(offset).load(order)
     }
 
-    #[inline]
+    #[inline(always)]
     fn store_word(self, offset: usize, value: u32, order: Ordering) {
-        self.atom::<AtomicU32>(offset).expect("a ring holds its words").store(value, order);
-    }
-
-    #[inline]
-    fn read_bytes(self, offset: usize, target: &mut [u8]) -> Result<()> {
-        self.read(offset, target)
+        self.word(offset).store(value, order);
     }
 
     #[inline]
@@ -131,7 +124,9 @@ impl<M: RingMemory> Ring<M> {
             }
         }
         self.0.write_bytes(body_at, body)?;
-        self.0.write_bytes(Self::slot(at) + TAG_AT, (&tag.to_bytes()).into())?;
+        for (index, word) in tag.to_words().into_iter().enumerate() {
+            self.0.store_word(Self::slot(at) + TAG_AT + 4 * index, word, Relaxed);
+        }
         self.0.store_word(Self::slot(at), at.stamp() | body.len() as u32, Release);
         self.store(WRITTEN_AT, after, Relaxed);
         Ok(true)
@@ -148,10 +143,9 @@ impl<M: RingMemory> Ring<M> {
         if len > MAX_BODY {
             bail!(Communication, "a corrupt frame claims {len} bytes");
         }
-        let mut tag = [0; Tag::BYTES];
-        self.0.read_bytes(Self::slot(at) + TAG_AT, &mut tag)?;
+        let tag = std::array::from_fn(|index| self.0.load_word(Self::slot(at) + TAG_AT + 4 * index, Relaxed));
         let (body_at, after) = self.place(at, len);
-        Ok(Some(Head { tag: Tag::from_bytes(tag), body_at, len, after }))
+        Ok(Some(Head { tag: Tag::from_words(tag), body_at, len, after }))
     }
 
     /// Gives the frame's slot and bytes back to the writer.
@@ -191,12 +185,12 @@ impl<M: RingMemory> Ring<M> {
         self.0.bytes() - Self::BODIES_AT
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(self, offset: usize, order: Ordering) -> Cursor {
         Cursor { slots: self.0.load_word(offset, order), bytes: self.0.load_word(offset + 4, order) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn store(self, offset: usize, cursor: Cursor, order: Ordering) {
         self.0.store_word(offset + 4, cursor.bytes, order);
         self.0.store_word(offset, cursor.slots, order);

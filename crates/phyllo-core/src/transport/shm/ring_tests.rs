@@ -20,10 +20,19 @@ fn push(ring: Ring<impl RingMemory>, step: u32, body: &[u8]) -> bool {
     ring.try_push(Tag { step, ..Tag::default() }, body.into()).unwrap()
 }
 
-fn take(ring: Ring<impl RingMemory>) -> Option<(u32, Vec<u8>)> {
+trait Readable: RingMemory {
+    fn copy(self, offset: usize, len: usize) -> Vec<u8>;
+}
+
+impl Readable for Span<'_> {
+    fn copy(self, offset: usize, len: usize) -> Vec<u8> {
+        self.slice(offset, len).unwrap().to_vec()
+    }
+}
+
+fn take(ring: Ring<impl Readable>) -> Option<(u32, Vec<u8>)> {
     let head = ring.peek().unwrap()?;
-    let mut body = vec![0; head.len];
-    ring.0.read_bytes(head.body_at, &mut body).unwrap();
+    let body = ring.0.copy(head.body_at, head.len);
     ring.consume(head);
     Some((head.tag.step, body))
 }
@@ -141,16 +150,16 @@ impl<const SLOTS: u32> RingMemory for &Model<SLOTS> {
         word.store(value, order);
     }
 
-    fn read_bytes(self, offset: usize, target: &mut [u8]) -> Result<()> {
-        // SAFETY: loom checks that no write is concurrent.
-        let line = self.lines[offset / LINE].with(|line| unsafe { *line });
-        target.copy_from_slice(&line[offset % LINE..][..target.len()]);
-        Ok(())
-    }
-
     fn write_bytes(self, offset: usize, source: ConstSpan<'_>) -> Result<()> {
         // SAFETY: loom checks that no other access is concurrent.
         self.lines[offset / LINE].with_mut(|line| Span::of(unsafe { &mut *line }).write(offset % LINE, source))
+    }
+}
+
+impl<const SLOTS: u32> Readable for &Model<SLOTS> {
+    fn copy(self, offset: usize, len: usize) -> Vec<u8> {
+        // SAFETY: loom checks that no write is concurrent.
+        self.lines[offset / LINE].with(|line| unsafe { *line })[offset % LINE..][..len].to_vec()
     }
 }
 
