@@ -39,7 +39,7 @@ pub async fn run(p2p: &impl P2p, tree: &Tree, data: &Array<'_>, plan: &Plan, seg
         if needs_scratch {
             collect(&group, &segment).await?;
         }
-        rabenseifner::reduce_scatter(p2p, &segment).await?;
+        rabenseifner::reduce_scatter(p2p, &segment, true).await?;
         rabenseifner::allgather(p2p, &segment).await?;
         if needs_scratch {
             hand_out(&group, &segment).await?;
@@ -84,7 +84,7 @@ pub async fn reduce_scatter(
         if has_local_peers {
             collect(&group, &segment).await?;
         }
-        rabenseifner::reduce_scatter(p2p, &segment).await?;
+        rabenseifner::reduce_scatter(p2p, &segment, false).await?;
         copy(p2p, &work, own_start..own_start + strips.of(tree.rank(), offset).len(), target, offset).await?;
         group.barrier().await?;
     }

@@ -22,8 +22,9 @@ pub struct Segment<'a> {
     pub work: &'a Buffer<'a>,
 }
 
-/// Leaves each member its share of the result, in the order of the tree's final owners.
-pub async fn reduce_scatter(p2p: &impl P2p, segment: &Segment<'_>) -> Result<()> {
+/// Leaves each member its share of the result, in the order of the tree's final owners. `gathers` says that
+/// `allgather` comes next.
+pub async fn reduce_scatter(p2p: &impl P2p, segment: &Segment<'_>, gathers: bool) -> Result<()> {
     let &Segment { tree, plan, range, work } = segment;
     for (level, owners) in tree.upper_levels() {
         let (old, new) = (segment.own_share(&owners.own), segment.own_share(&owners.merged));
@@ -34,7 +35,7 @@ pub async fn reduce_scatter(p2p: &impl P2p, segment: &Segment<'_>) -> Result<()>
         p2p.transfer(segment.transfer(owners, sends, receives)).await?;
         let is_root = owners.merged.len() == tree.size();
         let landing = match *plan {
-            Plan::Reduce(reduction, None) if is_root && !reduction.has_conclusion() => {
+            Plan::Reduce(reduction, None) if gathers && is_root && !reduction.has_conclusion() => {
                 Landing::CombineAndForward(reduction, level.side())
             }
             Plan::Reduce(reduction, _) => Landing::Combine(reduction, level.side()),
