@@ -9,7 +9,7 @@ use super::in_memory::{Member, Network};
 use crate::collectives::algorithms::{Array, Hierarchy, Limits, Operation, Outcome, Parts, Pattern};
 use crate::collectives::check::signature::FAULT;
 use crate::collectives::check::{Collective, Signature};
-use crate::collectives::p2p::Buffer;
+use crate::collectives::p2p::{Buffer, P2p};
 use crate::collectives::team::Backend;
 use crate::{DType, Error, Kind};
 
@@ -125,6 +125,9 @@ fn reductions_and_scans() {
                 let check = async |operation, expected: &[u32]| {
                     assert_eq!(run(member, operation).await, Outcome::Done);
                     assert_holds(&data.buffer, expected);
+                    // The data is the program's again, so no peer may still be reading it.
+                    data.buffer.write(0, &vec![0; data.bytes]).unwrap();
+                    member.backend.p2p.spend(0).await;
                     data.buffer.write(0, bytes(input)).unwrap();
                 };
                 check(Operation::Reduce { data: data.clone(), reduction, root: None }, total).await;
