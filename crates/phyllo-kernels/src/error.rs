@@ -38,17 +38,29 @@ impl Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error {
+pub struct Details {
     pub kind: Kind,
     pub message: String,
     /// The world PEs at fault, where known.
     pub pes: Vec<u32>,
 }
 
+/// Boxed, so that a `Result` is small enough to be returned in registers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<Details>);
+
+impl std::ops::Deref for Error {
+    type Target = Details;
+
+    fn deref(&self) -> &Details {
+        &self.0
+    }
+}
+
 impl Error {
     #[cold]
     pub fn new(kind: Kind, message: impl Into<String>) -> Self {
-        Error { kind, message: message.into(), pes: Vec::new() }
+        Error(Box::new(Details { kind, message: message.into(), pes: Vec::new() }))
     }
 
     /// For `bail!`. Formatting in place would keep every small function that can fail from being inlined.
@@ -65,7 +77,7 @@ impl Error {
     }
 
     pub fn blaming(mut self, pes: impl IntoIterator<Item = u32>) -> Self {
-        self.pes = pes.into_iter().collect();
+        self.0.pes = pes.into_iter().collect();
         self
     }
 }

@@ -140,7 +140,7 @@ mod tests {
             (widen(DType::F64, 3, &[-1.0]), "index -1,"),
         ];
         for (result, expected) in problems {
-            let message = result.unwrap_err().message;
+            let message = result.unwrap_err().to_string();
             assert!(message.starts_with(expected), "{message}");
         }
     }

@@ -7,7 +7,7 @@ use napi::bindgen_prelude::{Env, JsObjectValue, ObjectRef, Result};
 use napi_derive::napi;
 use phyllo_core::collectives::Team;
 use phyllo_core::collectives::algorithms::{Array, Hierarchy, Operation, Parts, Pattern, inbox_bytes};
-use phyllo_core::collectives::check::signature::{DELIVERY, EXCLUSIVE, FAULT, SCALAR};
+use phyllo_core::collectives::check::signature::{DELIVERY, EXCLUSIVE, SCALAR};
 use phyllo_core::collectives::check::{Collective, Signature};
 use phyllo_core::collectives::p2p::{Buffer, Lender};
 use phyllo_core::collectives::team::Backend;
@@ -80,59 +80,48 @@ pub fn collective_with_output(data: Elements, output: Option<Elements>, lengths:
 #[inline]
 fn start(buffers: Buffers<'_>) -> Result<()> {
     with_world(|world| {
-        let (team, comm, signature) = (world.teams.get(Register::Team.get())?, world.comm.clone(), read_signature());
+        let (team, comm) = (world.teams.get(Register::Team.get())?, world.comm.clone());
         team.sequence.set(Register::Sequence.get());
-        let root = signature.root as usize;
-        let pattern = match signature.collective()? {
-            Collective::Broadcast => Some(Pattern::Broadcast(root)),
-            Collective::Allgather => Some(Pattern::Allgather),
-            Collective::Gather => Some(Pattern::Gather(root)),
-            Collective::Scatter => Some(Pattern::Scatter(root)),
-            Collective::Alltoall => Some(Pattern::Alltoall),
-            _ => None,
-        };
-        Register::Task.set(match pattern {
-            Some(pattern) => {
-                world.executor.spawn(step_on_parts(comm, team, signature, pattern), WaitMode::Spin, buffers)
-            }
-            None => world.executor.spawn(step_on_vector(comm, team, signature), WaitMode::Spin, buffers),
-        }?);
+        // A task reads the other registers in its first step, which `spawn` takes.
+        Register::Task.set(match read_signature().collective()?.has_parts() {
+            true => world.executor.spawn(step_on_parts(comm, team), WaitMode::Spin, buffers)?,
+            false => world.executor.spawn(step_on_vector(comm, team), WaitMode::Spin, buffers)?,
+        });
         Ok(())
     })
 }
 
-#[inline]
-async fn step_on_vector(comm: Rc<Comm>, team: Rc<Team>, signature: Signature) -> phyllo_core::Result<()> {
+async fn step_on_vector(comm: Rc<Comm>, team: Rc<Team>) -> phyllo_core::Result<()> {
     let mut scalars = [Register::First, Register::Second].map(|register| registers()[register as usize].get());
+    let signature = read_signature();
+    let (root, reduction, bytes) = (signature.root as usize, signature.reduction()?, signature.bytes()?);
+    let collective = signature.collective()?;
     let buffer =
         if signature.has(SCALAR) { Buffer::Borrowed(Span::of(&mut scalars)) } else { Buffer::Lent(&*comm, DATA) };
-    let operation = vector_operation(&comm, signature, Array { buffer, bytes: signature.bytes()? })?;
-    Register::Outcome.set(team.step(signature, &operation).await? as u64);
-    registers().iter().zip(scalars).for_each(|(register, scalar)| register.set(scalar));
-    Ok(())
-}
-
-#[inline]
-fn vector_operation<'a>(comm: &'a Comm, signature: Signature, data: Array<'a>) -> phyllo_core::Result<Operation<'a>> {
-    let (root, reduction) = (signature.root as usize, signature.reduction()?);
-    Ok(match signature.collective()? {
-        _ if signature.has(FAULT) => Operation::Barrier,
+    let data = Array { buffer, bytes };
+    let operation = match collective {
         // A round of JavaScript's barrier sums the counts of messages.
         Collective::Barrier | Collective::Allreduce => Operation::Reduce { data, reduction, root: None },
         Collective::Reduce => Operation::Reduce { data, reduction, root: Some(root) },
         Collective::Scan => Operation::Scan { data, reduction, exclusive: signature.has(EXCLUSIVE) },
-        Collective::ReduceScatter => Operation::ReduceScatter { data, reduction, target: Buffer::Lent(comm, OUTPUT) },
+        Collective::ReduceScatter => Operation::ReduceScatter { data, reduction, target: Buffer::Lent(&*comm, OUTPUT) },
         Collective::BroadcastInto => Operation::Broadcast { data, root },
         _ => Operation::Barrier,
-    })
+    };
+    Register::Outcome.set(team.step(&signature, &operation).await? as u64);
+    registers().iter().zip(scalars).for_each(|(register, scalar)| register.set(scalar));
+    Ok(())
 }
 
-async fn step_on_parts(
-    comm: Rc<Comm>,
-    team: Rc<Team>,
-    signature: Signature,
-    pattern: Pattern,
-) -> phyllo_core::Result<()> {
+async fn step_on_parts(comm: Rc<Comm>, team: Rc<Team>) -> phyllo_core::Result<()> {
+    let signature = read_signature();
+    let pattern = match (signature.collective()?, signature.root as usize) {
+        (Collective::Broadcast, root) => Pattern::Broadcast(root),
+        (Collective::Gather, root) => Pattern::Gather(root),
+        (Collective::Scatter, root) => Pattern::Scatter(root),
+        (Collective::Allgather, _) => Pattern::Allgather,
+        _ => Pattern::Alltoall,
+    };
     let (size, table, mut lengths) = (team.size(), Buffer::Lent(&*comm, LENGTHS), Vec::new());
     table.with(&(0..8 * (2 * size + 1)), |table| {
         lengths.extend(table.elements::<f64>()?.iter().map(|length| length.get() as usize));
@@ -152,7 +141,7 @@ async fn step_on_parts(
         }
         _ => Operation::DeliverParts(Parts { pattern, source, sent, target, received }),
     };
-    Register::Outcome.set(team.step(signature, &operation).await? as u64);
+    Register::Outcome.set(team.step(&signature, &operation).await? as u64);
     table.with(&(8 * size..16 * size), |table| {
         table.elements::<f64>()?.iter().zip(received).for_each(|(entry, length)| entry.set(length.get() as f64));
         Ok(())
@@ -210,7 +199,7 @@ pub fn collective_take_refused(team: i64) -> Result<Option<Vec<f64>>> {
 #[napi]
 pub fn collective_note(label: String) -> Result<()> {
     with_world(|world| {
-        world.teams.get(Register::Team.get())?.history.label(Register::Sequence.get(), read_signature(), label);
+        world.teams.get(Register::Team.get())?.history.label(Register::Sequence.get(), &read_signature(), label);
         Ok(())
     })
 }

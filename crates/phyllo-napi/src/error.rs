@@ -35,9 +35,9 @@ pub fn guard<T>(body: impl FnOnce() -> phyllo_core::Result<T>) -> Result<T> {
 #[cold]
 fn to_js(error: phyllo_core::Error) -> Error {
     let Some((env, factory)) = FACTORY.with_borrow(|factory| *factory) else {
-        return Error::from_reason(error.message);
+        return Error::from_reason(&error.message);
     };
-    let arguments = (error.kind.name().to_owned(), error.message, error.pes);
+    let arguments = (error.kind.name().to_owned(), error.message.clone(), error.pes.clone());
     match factory.borrow_back(env).and_then(|create| create.call(arguments.into())) {
         Ok(thrown) => thrown.into(),
         Err(failure) => failure,

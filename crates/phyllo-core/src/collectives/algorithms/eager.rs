@@ -4,6 +4,8 @@
 //! Who sends to whom depends on the team alone. So members that disagree about anything else still all reach the
 //! end, and all learn that they disagree.
 
+use std::mem::offset_of;
+
 use phyllo_kernels::reduce::Side;
 use phyllo_kernels::span::Span;
 
@@ -19,42 +21,47 @@ use crate::collectives::p2p::P2p;
 
 const HEADER: usize = size_of::<Signature>();
 
-/// Returns the merged signature of all members. Unless that has `FAULT`, the operation is done, but for parts that it
-/// says are `WITHHELD`. With `routed`, parts go only to their receivers, after the exchange. `tree` is by rank.
+/// Returns the signature's code with the flags of all members. Unless those have `FAULT`, the operation is done, but
+/// for parts that are `WITHHELD`. With `routed`, parts go only to their receivers, after the exchange. `tree` is by rank.
 #[inline]
 pub async fn run(
     p2p: &impl P2p,
     tree: &Tree,
-    mut signature: Signature,
+    signature: &Signature,
     operation: &Operation<'_>,
     routed: bool,
     message: &mut Vec<u8>,
-) -> Result<Signature> {
+) -> Result<u32> {
     // What does not go into the exchange: a scan's prefix, or the parts to be routed.
     let mut kept = Vec::new();
     message.clear();
-    message.extend_from_slice(&[0; HEADER]);
-    signature = signature.with(pack(operation, tree, routed, message, &mut kept)?);
-    message[..HEADER].copy_from_slice(bytemuck::bytes_of(&signature));
+    message.extend_from_slice(bytemuck::bytes_of(signature));
+    let mut code = signature.code | pack(operation, tree, routed, message, &mut kept)?;
+    set_code(message, code);
     let check_and_merge = |level: &Level, ours: &mut Vec<u8>, theirs: &[u8]| {
         let (header, data) = theirs.split_at_checked(HEADER).ok_or_else(|| corrupt(level.from))?;
-        signature = signature.merge(bytemuck::pod_read_unaligned(header));
-        ours[..HEADER].copy_from_slice(bytemuck::bytes_of(&signature));
-        if signature.has(FAULT) {
+        code |= signature.compare(&bytemuck::pod_read_unaligned(header));
+        set_code(ours, code);
+        if code & FAULT != 0 {
             ours.truncate(HEADER);
             return Ok(());
         }
         merge(operation, level, ours, data, &mut kept)
     };
     exchange(p2p, &tree.levels, message, check_and_merge).await?;
-    if signature.has(FAULT) {
-        return Ok(signature);
+    if code & FAULT != 0 {
+        return Ok(code);
     }
     if routed {
         let mut arrived = Box::pin(hypercube::route(p2p, tree, kept)).await?;
-        return unpack(operation, tree, signature, &mut arrived, &[]);
+        return unpack(operation, tree, code, &mut arrived, &[]);
     }
-    unpack(operation, tree, signature, &mut message[HEADER..], &kept)
+    unpack(operation, tree, code, &mut message[HEADER..], &kept)
+}
+
+#[inline]
+fn set_code(message: &mut [u8], code: u32) {
+    message[offset_of!(Signature, code)..][..4].copy_from_slice(&code.to_ne_bytes());
 }
 
 /// Appends this member's data to the message, and returns any flags for the signature.
@@ -107,15 +114,9 @@ fn merge(
     Ok(())
 }
 
-/// Writes this member's result, from the data of all members.
+/// Writes this member's result, from the data of all members. Returns `code` with any further flags.
 #[inline]
-fn unpack(
-    operation: &Operation<'_>,
-    tree: &Tree,
-    signature: Signature,
-    merged: &mut [u8],
-    prefix: &[u8],
-) -> Result<Signature> {
+fn unpack(operation: &Operation<'_>, tree: &Tree, code: u32, merged: &mut [u8], prefix: &[u8]) -> Result<u32> {
     let (rank, size) = (tree.place, tree.size());
     match operation {
         Operation::Reduce { data, reduction, root } if root.is_none_or(|root| root == rank) => {
@@ -138,10 +139,10 @@ fn unpack(
             data.buffer.write(0, merged)?;
         }
         Operation::AnnounceParts { parts, .. } => {
-            let arrived = parts::unpack(parts, tree, merged, !signature.has(WITHHELD))?;
-            return Ok(signature.with(if arrived { 0 } else { WITHHELD }));
+            let arrived = parts::unpack(parts, tree, merged, code & WITHHELD == 0)?;
+            return Ok(if arrived { code } else { code | WITHHELD });
         }
         _ => {}
     }
-    Ok(signature)
+    Ok(code)
 }

@@ -87,7 +87,7 @@ impl Selector {
 
     /// Runs one step of a collective.
     #[inline]
-    pub async fn run(&self, p2p: &impl P2p, signature: Signature, operation: &Operation<'_>) -> Result<Outcome> {
+    pub async fn run(&self, p2p: &impl P2p, signature: &Signature, operation: &Operation<'_>) -> Result<Outcome> {
         let (is_small, routed) = match operation {
             Operation::Barrier => (true, false),
             Operation::Reduce { data, .. }
@@ -105,18 +105,18 @@ impl Selector {
             return Box::pin(self.run_large(p2p, signature, operation)).await;
         }
         let mut message = self.message.take();
-        let merged = eager::run(p2p, &self.by_rank, signature, operation, routed, &mut message).await?;
+        let code = eager::run(p2p, &self.by_rank, signature, operation, routed, &mut message).await?;
         if message.capacity() <= 2 * MAX_BODY {
             self.message.set(message);
         }
-        Ok(match (merged.has(FAULT), merged.has(WITHHELD)) {
+        Ok(match (code & FAULT != 0, code & WITHHELD != 0) {
             (true, _) => Outcome::Refused,
             (false, true) => Outcome::Announced,
             (false, false) => Outcome::Done,
         })
     }
 
-    async fn run_large(&self, p2p: &impl P2p, signature: Signature, operation: &Operation<'_>) -> Result<Outcome> {
+    async fn run_large(&self, p2p: &impl P2p, signature: &Signature, operation: &Operation<'_>) -> Result<Outcome> {
         let tree = &self.by_rank;
         let outcome = match operation {
             Operation::ExchangeArrays { sources, targets } => {
@@ -128,13 +128,13 @@ impl Selector {
             _ => {
                 let in_heap = |data: &Array<'_>| data.pinned(p2p).buffer.in_block(0).is_some();
                 let is_private = matches!(operation, Operation::Broadcast { data, .. } if !in_heap(data));
-                let signature = signature.with(if is_private { PRIVATE } else { 0 });
-                let merged = eager::run(p2p, tree, signature, &Operation::Barrier, false, &mut Vec::new()).await?;
-                if merged.has(FAULT) {
+                let signature = &signature.with(if is_private { PRIVATE } else { 0 });
+                let code = eager::run(p2p, tree, signature, &Operation::Barrier, false, &mut Vec::new()).await?;
+                if code & FAULT != 0 {
                     Outcome::Refused
                 } else {
                     p2p.begin_large_step();
-                    self.move_large(p2p, operation, merged.has(PRIVATE)).await.map(|()| Outcome::Done)?
+                    self.move_large(p2p, operation, code & PRIVATE != 0).await.map(|()| Outcome::Done)?
                 }
             }
         };
@@ -194,7 +194,7 @@ impl Selector {
     }
 
     /// An allgather that sends each host one copy of each array.
-    async fn broadcast_each(&self, p2p: &impl P2p, signature: Signature, arrays: &[Array<'_>]) -> Result<Outcome> {
+    async fn broadcast_each(&self, p2p: &impl P2p, signature: &Signature, arrays: &[Array<'_>]) -> Result<Outcome> {
         for (root, data) in arrays.iter().enumerate().filter(|(_, data)| data.bytes > 0) {
             let broadcast = Operation::Broadcast { data: data.clone(), root };
             if Box::pin(self.run(p2p, signature, &broadcast)).await? == Outcome::Refused {

@@ -19,7 +19,7 @@ phyllo_kernels::typescript_constants!("collective-history", HISTORY_LENGTH);
 pub struct History {
     /// Twice the steps finished, plus one during a step.
     progress: AtomicU64,
-    /// Each entry is a collective's sequence number, then its signature.
+    /// Each entry is a collective's sequence number, its signature's root and code, and its length.
     recent: [[AtomicU64; 3]; HISTORY_LENGTH],
     /// The sequence number and description of each collective that its signature does not describe.
     labels: Mutex<[(u64, String); HISTORY_LENGTH]>,
@@ -29,24 +29,23 @@ pub struct History {
 impl History {
     /// A collective of several steps keeps the signature of its first.
     #[inline]
-    fn record(&self, sequence: u64, signature: Signature) {
-        let [number, first, second] = &self.recent[sequence as usize % HISTORY_LENGTH];
+    fn record(&self, sequence: u64, signature: &Signature) {
+        let [number, call, length] = &self.recent[sequence as usize % HISTORY_LENGTH];
         if number.load(Relaxed) != sequence {
-            let words: [u64; 2] = bytemuck::cast(signature);
-            first.store(words[0], Relaxed);
-            second.store(words[1], Relaxed);
+            call.store(u64::from(signature.root) << 32 | u64::from(signature.code), Relaxed);
+            length.store(signature.length, Relaxed);
             number.store(sequence, Relaxed);
         }
     }
 
     /// Records a collective with one line of text, which may be empty.
-    pub fn label(&self, sequence: u64, signature: Signature, label: String) {
+    pub fn label(&self, sequence: u64, signature: &Signature, label: String) {
         self.record(sequence, signature);
         self.labels.lock()[sequence as usize % HISTORY_LENGTH] = (sequence, label);
     }
 
     #[inline]
-    pub fn begin_step(&self, sequence: u64, signature: Signature) {
+    pub fn begin_step(&self, sequence: u64, signature: &Signature) {
         self.record(sequence, signature);
         self.progress.store(self.progress.load(Relaxed) | 1, Relaxed);
     }
@@ -71,8 +70,8 @@ impl History {
     pub(super) fn report(&self, waiting: bool) -> String {
         let mut text = format!("{} {}", self.progress.load(Relaxed), u8::from(waiting));
         for (entry, (labelled, label)) in self.recent.iter().zip(self.labels.lock().iter()) {
-            let [sequence, first, second] = entry.each_ref().map(|word| word.load(Relaxed));
-            let Signature { code, root, length } = bytemuck::cast([first, second]);
+            let [sequence, call, length] = entry.each_ref().map(|word| word.load(Relaxed));
+            let (code, root) = (call as u32, call >> 32);
             let label = if *labelled == sequence { label } else { "" };
             if sequence > 0 {
                 text += &format!("\n{sequence} {code} {root} {length} {label}");

@@ -24,6 +24,14 @@ phyllo_kernels::coded_enum! {
     }
 }
 
+impl Collective {
+    /// Whether members send parts whose lengths the others do not know.
+    #[inline]
+    pub fn has_parts(self) -> bool {
+        self as u8 >= Collective::Broadcast as u8
+    }
+}
+
 const COLLECTIVE_MASK: u32 = 0xff;
 const FIELD_MASK: u32 = 0xf;
 const TYPE_SHIFT: u32 = 8;
@@ -114,13 +122,13 @@ impl Signature {
         Ok((self.length as usize).saturating_mul(self.dtype()?.width()))
     }
 
-    /// Adds what another group of members knows, and sets `FAULT` if the two groups disagree.
+    /// The flags that a member learns from the signature of another group of members: `FAULT` if the two disagree,
+    /// and any that the other group has gathered.
     #[inline]
-    pub fn merge(self, other: Signature) -> Signature {
-        const MAY_DIFFER: u32 = WITHHELD | PRIVATE;
-        let alike =
-            (self.code ^ other.code) & !MAY_DIFFER == 0 && (self.root, self.length) == (other.root, other.length);
-        self.with(other.code & MAY_DIFFER | if alike { 0 } else { FAULT })
+    pub fn compare(&self, other: &Signature) -> u32 {
+        const GATHERED: u32 = FAULT | WITHHELD | PRIVATE;
+        let alike = (self.code ^ other.code) & !GATHERED == 0 && (self.root, self.length) == (other.root, other.length);
+        other.code & GATHERED | if alike { 0 } else { FAULT }
     }
 }
 

@@ -7,9 +7,9 @@ use crate::collectives::p2p::P2p;
 
 /// Runs one team's collectives, one step at a time. `Team` keeps their order and their history.
 pub trait Backend {
-    /// Compares the members' signatures, and runs the operation only if they merge without `FAULT`. It must return
+    /// Compares the members' signatures, and runs the operation only if they agree and none has `FAULT`. It must return
     /// on all members even if their operations differ. An error leaves the members out of step for good.
-    fn run(&self, signature: Signature, operation: &Operation<'_>) -> impl Future<Output = Result<Outcome>>;
+    fn run(&self, signature: &Signature, operation: &Operation<'_>) -> impl Future<Output = Result<Outcome>>;
 
     /// Every member makes the same choice, between two steps.
     fn set_hierarchy(&self, hierarchy: Hierarchy);
@@ -23,7 +23,7 @@ pub struct Builtin<P> {
 
 impl<P: P2p> Backend for Builtin<P> {
     #[inline]
-    fn run(&self, signature: Signature, operation: &Operation<'_>) -> impl Future<Output = Result<Outcome>> {
+    fn run(&self, signature: &Signature, operation: &Operation<'_>) -> impl Future<Output = Result<Outcome>> {
         self.selector.run(&self.p2p, signature, operation)
     }
 

@@ -51,7 +51,7 @@ impl<B: Backend> Team<B> {
 
     /// Runs one step, and records it for stall reports.
     #[inline]
-    pub async fn step(&self, signature: Signature, operation: &Operation<'_>) -> Result<Outcome> {
+    pub async fn step(&self, signature: &Signature, operation: &Operation<'_>) -> Result<Outcome> {
         if signature.root as usize >= self.size() {
             bail!(Topology, "there is no PE {} in a team of {}", signature.root, self.size());
         }
@@ -71,7 +71,7 @@ impl<B: Backend> Team<B> {
     /// As `step`, but a refusal is an error.
     async fn call(&self, signature: Signature, operation: Operation<'_>) -> Result<Outcome> {
         self.refused.take();
-        let outcome = self.step(signature, &operation).await?;
+        let outcome = self.step(&signature, &operation).await?;
         if outcome == Outcome::Refused {
             self.refused.set(Some(signature));
             bail!(Parallelism, "the members of a team disagree about a collective, or one of them has failed");

@@ -70,7 +70,7 @@ fn assert_holds(buffer: &Buffer<'_>, expected: &[u32]) {
 }
 
 async fn run(member: &Member<'_>, operation: Operation<'_>) -> Outcome {
-    member.step(Signature::default(), &operation).await.unwrap()
+    member.step(&Signature::default(), &operation).await.unwrap()
 }
 
 /// The serial model: every rank's inclusive prefix, bracketed as the manual promises.

@@ -115,7 +115,7 @@ mod tests {
     fn a_static_heap_refuses_with_the_sizes_and_the_setting() {
         let heap = Heap::alone(3, HeapSettings { size: 4 << 20, fixed: true });
         let held = heap.allocate(3 << 20).unwrap();
-        let message = heap.allocate(2 << 20).err().unwrap().message;
+        let message = heap.allocate(2 << 20).err().unwrap().to_string();
         let expected = "PE 3 could not allocate 2 MiB: its static heap of 4 MiB has 1 MiB free. Raise heapSize";
         assert!(message.starts_with(expected));
         drop(held);
