@@ -42,7 +42,7 @@ pub struct Reduction {
 }
 
 impl Reduction {
-    #[inline]
+    #[inline(always)]
     pub fn new(dtype: DType, name: ReduceOp) -> Result<Reduction> {
         let op = match name {
             ReduceOp::Sum | ReduceOp::Mean => Op::Add,

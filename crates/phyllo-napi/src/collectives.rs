@@ -16,7 +16,7 @@ use phyllo_core::{Error, Kind};
 use phyllo_kernels::span::Span;
 
 use crate::elements::{Elements, lend};
-use crate::exchange::registers;
+use crate::exchange::{REGISTERS, registers};
 use crate::view::View;
 use crate::world::with_world;
 
@@ -38,21 +38,26 @@ phyllo_kernels::coded_enum! {
     }
 }
 
-impl Register {
+/// Finding the registers costs a look-up of thread-local storage, so a step does it once.
+#[derive(Clone, Copy)]
+struct Registers(&'static [Cell<u64>; REGISTERS]);
+
+impl Registers {
     #[inline]
-    fn get(self) -> u64 {
-        f64::from_bits(registers()[self as usize].get()) as i64 as u64
+    fn get(self, register: Register) -> u64 {
+        f64::from_bits(self.0[register as usize].get()) as i64 as u64
     }
 
     #[inline]
-    fn set(self, value: u64) {
-        registers()[self as usize].set((value as i64 as f64).to_bits());
+    fn set(self, register: Register, value: u64) {
+        self.0[register as usize].set((value as i64 as f64).to_bits());
     }
-}
 
-#[inline]
-fn read_signature() -> Signature {
-    Signature { code: Register::Code.get() as u32, root: Register::Root.get() as u32, length: Register::Length.get() }
+    #[inline(always)]
+    fn signature(self) -> Signature {
+        let (code, root) = (self.get(Register::Code) as u32, self.get(Register::Root) as u32);
+        Signature { code, root, length: self.get(Register::Length) }
+    }
 }
 
 // A step's buffers.
@@ -80,20 +85,24 @@ pub fn collective_with_output(data: Elements, output: Option<Elements>, lengths:
 #[inline]
 fn start(buffers: Buffers<'_>) -> Result<()> {
     with_world(|world| {
-        let (team, comm) = (world.teams.get(Register::Team.get())?, world.comm.clone());
-        team.sequence.set(Register::Sequence.get());
+        let registers = Registers(registers());
+        let (team, comm) = (world.teams.get(registers.get(Register::Team))?, world.comm.clone());
+        team.sequence.set(registers.get(Register::Sequence));
         // A task reads the other registers in its first step, which `spawn` takes.
-        Register::Task.set(match read_signature().collective()?.has_parts() {
-            true => world.executor.spawn(step_on_parts(comm, team), WaitMode::Spin, buffers)?,
-            false => world.executor.spawn(step_on_vector(comm, team), WaitMode::Spin, buffers)?,
-        });
+        registers.set(
+            Register::Task,
+            match registers.signature().collective()?.has_parts() {
+                true => world.executor.spawn(step_on_parts(comm, team, registers), WaitMode::Spin, buffers)?,
+                false => world.executor.spawn(step_on_vector(comm, team, registers), WaitMode::Spin, buffers)?,
+            },
+        );
         Ok(())
     })
 }
 
-async fn step_on_vector(comm: Rc<Comm>, team: Rc<Team>) -> phyllo_core::Result<()> {
-    let mut scalars = [Register::First, Register::Second].map(|register| registers()[register as usize].get());
-    let signature = read_signature();
+async fn step_on_vector(comm: Rc<Comm>, team: Rc<Team>, registers: Registers) -> phyllo_core::Result<()> {
+    let mut scalars = [Register::First, Register::Second].map(|register| registers.0[register as usize].get());
+    let signature = registers.signature();
     let (root, reduction, bytes) = (signature.root as usize, signature.reduction()?, signature.bytes()?);
     let collective = signature.collective()?;
     let buffer =
@@ -108,13 +117,13 @@ async fn step_on_vector(comm: Rc<Comm>, team: Rc<Team>) -> phyllo_core::Result<(
         Collective::BroadcastInto => Operation::Broadcast { data, root },
         _ => Operation::Barrier,
     };
-    Register::Outcome.set(team.step(&signature, &operation).await? as u64);
-    registers().iter().zip(scalars).for_each(|(register, scalar)| register.set(scalar));
+    registers.set(Register::Outcome, team.step(&signature, &operation).await? as u64);
+    registers.0.iter().zip(scalars).for_each(|(register, scalar)| register.set(scalar));
     Ok(())
 }
 
-async fn step_on_parts(comm: Rc<Comm>, team: Rc<Team>) -> phyllo_core::Result<()> {
-    let signature = read_signature();
+async fn step_on_parts(comm: Rc<Comm>, team: Rc<Team>, registers: Registers) -> phyllo_core::Result<()> {
+    let signature = registers.signature();
     let pattern = match (signature.collective()?, signature.root as usize) {
         (Collective::Broadcast, root) => Pattern::Broadcast(root),
         (Collective::Gather, root) => Pattern::Gather(root),
@@ -130,18 +139,16 @@ async fn step_on_parts(comm: Rc<Comm>, team: Rc<Team>) -> phyllo_core::Result<()
     let (sent, rest) = lengths.split_at_mut(size);
     let (room, received) = (rest[size], Cell::from_mut(&mut rest[..size]).as_slice_of_cells());
     let (source, target) = (Buffer::Lent(&*comm, DATA), Buffer::Lent(&*comm, OUTPUT));
+    let parts = &Parts { pattern, source, sent, target: target.clone(), received };
     let operation = match pattern {
-        _ if !signature.has(DELIVERY) => {
-            let parts = Parts { pattern, source, sent, target, received };
-            Operation::AnnounceParts { parts, inbox: inbox_bytes(size), room }
-        }
+        _ if !signature.has(DELIVERY) => Operation::AnnounceParts { parts, inbox: inbox_bytes(size), room },
         // The root's output is its source.
         Pattern::Broadcast(root) => {
             Operation::Broadcast { data: Array { buffer: target, bytes: received.iter().map(Cell::get).sum() }, root }
         }
-        _ => Operation::DeliverParts(Parts { pattern, source, sent, target, received }),
+        _ => Operation::DeliverParts(parts),
     };
-    Register::Outcome.set(team.step(&signature, &operation).await? as u64);
+    registers.set(Register::Outcome, team.step(&signature, &operation).await? as u64);
     table.with(&(8 * size..16 * size), |table| {
         table.elements::<f64>()?.iter().zip(received).for_each(|(entry, length)| entry.set(length.get() as f64));
         Ok(())
@@ -199,7 +206,12 @@ pub fn collective_take_refused(team: i64) -> Result<Option<Vec<f64>>> {
 #[napi]
 pub fn collective_note(label: String) -> Result<()> {
     with_world(|world| {
-        world.teams.get(Register::Team.get())?.history.label(Register::Sequence.get(), &read_signature(), label);
+        let registers = Registers(registers());
+        world.teams.get(registers.get(Register::Team))?.history.label(
+            registers.get(Register::Sequence),
+            &registers.signature(),
+            label,
+        );
         Ok(())
     })
 }

@@ -107,11 +107,13 @@ impl Executor {
         mode: WaitMode,
         buffers: Buffers<'_>,
     ) -> Result<u64> {
+        // Allocating first lets the compiler build the future in its box, where `Box::pin` would copy it twice.
+        let boxed = Box::into_pin(Box::write(Box::new_uninit(), future));
+        let mut future: TaskFuture = boxed;
         // A task on mapped memory finishes in its first step, so a loop of them would never see a failure.
         if FAILED_WORLDS.load(Relaxed) != 0 {
             self.comm.engine.check(&self.comm.queues())?;
         }
-        let mut future: TaskFuture = Box::pin(future);
         // Most tasks end here, and need no waker. The others get theirs in the next step, which always follows.
         let done = self.drive(&mut future, Waker::noop(), mode, buffers)? == Step::Done;
         Ok(if done { 0 } else { self.insert(future) })

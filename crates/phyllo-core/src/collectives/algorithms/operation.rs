@@ -35,9 +35,9 @@ pub enum Operation<'a> {
     Broadcast { data: Array<'a>, root: usize },
     /// Tells each member the lengths of the parts for it. The parts arrive too if none is over its share of the
     /// target, which has `inbox` bytes on all members, and if no member gets more than its `room`.
-    AnnounceParts { parts: Parts<'a>, inbox: usize, room: usize },
+    AnnounceParts { parts: &'a Parts<'a>, inbox: usize, room: usize },
     /// Moves parts whose lengths are known, as MPI_Alltoallv and its kin do.
-    DeliverParts(Parts<'a>),
+    DeliverParts(&'a Parts<'a>),
     /// An allgather in which each rank's part is an array of its own. This member's holds what it sends.
     AllgatherArrays(&'a [Array<'a>]),
     /// MPI_Alltoallw, with an array to and from each other rank. It is no step of the whole team: a member with

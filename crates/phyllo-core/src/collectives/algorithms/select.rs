@@ -180,10 +180,10 @@ impl Selector {
                 let plan = Plan::Allgather(vec![(self.by_host().place_of(root), 0..data.bytes)]);
                 hierarchical::run(p2p, self.by_host(), &data.pinned(p2p), &plan, remote).await
             }
-            Operation::DeliverParts(ref parts) if parts.pattern == Pattern::Allgather && self.gathers_by_host() => {
+            Operation::DeliverParts(parts) if parts.pattern == Pattern::Allgather && self.gathers_by_host() => {
                 hierarchical::allgather(p2p, self.by_host(), parts, remote).await
             }
-            Operation::DeliverParts(ref parts) => linear::deliver(p2p, by_rank, parts).await,
+            Operation::DeliverParts(parts) => linear::deliver(p2p, by_rank, parts).await,
             Operation::AllgatherArrays(arrays) => {
                 pairwise::exchange(p2p, by_rank, |_| &arrays[by_rank.place], arrays).await
             }

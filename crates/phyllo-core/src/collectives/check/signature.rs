@@ -112,7 +112,7 @@ impl Signature {
         DType::from_code(self.code >> TYPE_SHIFT & FIELD_MASK)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reduction(self) -> Result<Reduction> {
         Reduction::new(self.dtype()?, ReduceOp::from_code(self.code >> OP_SHIFT & FIELD_MASK)?)
     }

@@ -116,12 +116,12 @@ impl<B: Backend> Team<B> {
         let (source, received) = (Span::of(&mut own), vec![Cell::new(0); self.size()]);
         let (pattern, sent, received) = (Pattern::Allgather, &[source.len()][..], &received[..]);
         let (source, target) = (Buffer::Borrowed(source), borrow(&mut all).buffer);
-        let parts = Parts { pattern, source: source.clone(), sent, target, received };
+        let parts = &Parts { pattern, source: source.clone(), sent, target, received };
         let outcome = self.call(signature, Operation::AnnounceParts { parts, inbox, room: usize::MAX }).await?;
         let counts = Vec::from_iter(received.iter().map(|bytes| bytes.get() / width));
         all.resize(counts.iter().sum(), T::zeroed());
         if outcome == Outcome::Announced {
-            let parts = Parts { pattern, source, sent, target: borrow(&mut all).buffer, received };
+            let parts = &Parts { pattern, source, sent, target: borrow(&mut all).buffer, received };
             self.call(signature.with(DELIVERY), Operation::DeliverParts(parts)).await?;
         }
         Ok((all, counts))

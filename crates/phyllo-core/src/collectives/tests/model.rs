@@ -186,11 +186,11 @@ fn parts_of_any_length() {
                     target: target.clone(),
                     received: &received,
                 };
-                let outcome = run(member, Operation::AnnounceParts { parts: parts(), inbox, room: usize::MAX }).await;
+                let outcome = run(member, Operation::AnnounceParts { parts: &parts(), inbox, room: usize::MAX }).await;
                 assert!(received.iter().map(Cell::get).eq(incoming.iter().map(|part| 4 * part.len())));
                 if outcome == Outcome::Announced {
                     assert!(scale > 1, "small parts travel with the signature");
-                    assert_eq!(run(member, Operation::DeliverParts(parts())).await, Outcome::Done);
+                    assert_eq!(run(member, Operation::DeliverParts(&parts())).await, Outcome::Done);
                 }
                 assert_holds(&target, &expected);
             }
