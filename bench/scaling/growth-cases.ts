@@ -41,9 +41,6 @@ const teams =
     };
   };
 
-/** It has to search the awaited memory for each change, so it is shown but not held to the bound. */
-export const SEARCHING_CASE = "waits on elements, met out of order";
-
 export const cases: Record<string, Case> = {
   "allocations among holes": async (world, count) => async () => {
     const small = range(8 * count).map(() => OneSidedRegion.create(world, "u8", 8));
@@ -52,7 +49,7 @@ export const cases: Record<string, Case> = {
     for (const region of [...small, ...large]) region.release();
   },
   "waits on elements, met in order": elements(inOrder),
-  [SEARCHING_CASE]: elements(scattered),
+  "waits on elements, met out of order": elements(scattered),
   "waits on one counter": async (world, count) => {
     const counter = await Region.create(world, "u32", 1);
     return async () => {

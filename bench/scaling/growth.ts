@@ -1,7 +1,7 @@
 // Checks that ten times the outstanding work costs at most 15 times the CPU time.
 //   phyllo run -n 2 bench/scaling/growth.ts [PART OF A CASE'S NAME] [COUNT]
 import { init } from "phyllo";
-import { type Case, cases, SEARCHING_CASE } from "./growth-cases.ts";
+import { type Case, cases } from "./growth-cases.ts";
 
 const MOST_GROWTH = 15;
 const ROUNDS = 3;
@@ -31,5 +31,5 @@ for (const [name, prepare] of Object.entries(cases).filter(([name]) => name.incl
   }
   if (world.pe !== 0) continue;
   console.log(`${name}: ${small.toFixed(1)} ms, then ${large.toFixed(1)} ms (${(large / small).toFixed(1)} times)`);
-  if (large > MOST_GROWTH * small && name !== SEARCHING_CASE) process.exitCode = 1;
+  if (large > MOST_GROWTH * small) process.exitCode = 1;
 }
