@@ -9,7 +9,7 @@ use crate::provider::{HANGING, InfoList, ProviderInfo, has_layer, usable};
 use crate::signals::SavedHandlers;
 
 const TCP: &str = "tcp;ofi_rxm";
-/// Tried in turn between hosts. `psm3` also runs on plain Ethernet, and `verbs` covers its RDMA devices.
+/// Tried in turn between hosts. `psm3` is left out: it would claim plain Ethernet, and `verbs` serves its RDMA devices.
 const PREFERRED: [&str; 5] = ["cxi", "efa", "opx", "verbs;ofi_rxm", TCP];
 
 /// What this host's libfabric can do.
@@ -30,7 +30,7 @@ pub fn survey(options: &Options) -> Result<Survey> {
     Ok(Survey { version: library.version.clone(), providers: usable(library), choice })
 }
 
-/// The list, and the position and description of the entry to open.
+/// Returns `fi_getinfo`'s list, and the position and description of the entry to open.
 pub fn choose(library: &'static Library, options: &Options) -> Result<(InfoList, usize, ProviderInfo)> {
     let attempts = match options.provider.as_deref() {
         Some(name) if has_layer(name, HANGING) => return Err(refusal(library, options, "jobs hang on it")),

@@ -26,7 +26,7 @@ const MAX_ADDRESS: usize = 256;
 /// How to wait for the endpoint to have work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wait {
-    /// It has some now.
+    /// Do not wait: there is work now.
     Ready,
     /// Until this descriptor is readable. It stays open as long as the endpoint.
     Readable(RawFd),
@@ -82,12 +82,12 @@ impl Endpoint {
         let (transmit, receive, domain_attr, max_transfer) = unsafe {
             (&*(*entry).tx_attr, &*(*entry).rx_attr, &*(*entry).domain_attr, (*(*entry).ep_attr).max_msg_size)
         };
-        // A slot may have two operations in flight.
+        // A transmit slot may have two operations in flight: a write and its read-back.
         let (transmits, receives) = ((transmit.size / 2).clamp(1, MAX_TRANSMITS), receive.size.min(MAX_RECEIVES));
         let registry = Registry::new(library, domain_attr);
         // SAFETY: as above.
         let (ep, domain) = unsafe { objects::open(library, entry, peers, 2 * (2 * transmits + receives))? };
-        // Bound anew, so that an early return closes them in the right order.
+        // Locals are dropped in reverse order, so an early return closes the regions, the endpoint and then the domain.
         let (domain, ep, mut registry) = (domain, ep, registry);
 
         let mut address = vec![0; MAX_ADDRESS];
@@ -155,7 +155,7 @@ impl Endpoint {
         Ok(Peer(peer))
     }
 
-    /// Register only long-lived mappings: with RDMA, this pins them.
+    /// Pass only long-lived mappings, since an RDMA provider pins them.
     pub fn register(&mut self, memory: Arc<dyn Memory>, access: Access) -> Result<Registration> {
         self.registry.register(&self.domain.domain, &self.ep, memory, access)
     }

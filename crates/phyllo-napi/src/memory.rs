@@ -51,7 +51,7 @@ pub fn heap_capacity(pes: u32, mapped: bool) -> Result<HeapCapacity> {
     })
 }
 
-/// Zero-filled, and freed by the garbage collector.
+/// Zero-filled heap memory, which the garbage collector frees.
 #[napi(ts_return_type = "ArrayBuffer")]
 pub fn heap_buffer(bytes: i64) -> Result<View> {
     with_world(|world| View::new(world.comm.heap.allocate(size(bytes))?, |block| Ok(block.span())))

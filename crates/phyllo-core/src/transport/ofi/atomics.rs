@@ -5,8 +5,8 @@ use phyllo_fabric::{AtomicOp, AtomicType, Endpoint};
 use crate::DType;
 use phyllo_kernels::element::Op;
 
-/// None for what has to be a loop of compare-exchanges: the provider's float min and max ignore NaN.
-/// Whatever depends only on bits is done on unsigned integers, so floats compare by their bits too.
+/// None for an operation that needs a loop of compare-exchanges, such as float min and max, where libfabric's would
+/// ignore NaN. Operations that depend only on bits use unsigned integers, so floats are compared by their bits too.
 pub fn translate(op: Op, dtype: DType) -> Option<(AtomicOp, AtomicType)> {
     use AtomicType::*;
     let exact = [I8, U8, I16, U16, I32, U32, I64, U64, F32, F64][dtype as usize];
