@@ -5,6 +5,7 @@ import { join } from "node:path";
 import { ElasticJob, flagsOf, killSome, seeded } from "./support/elastic.ts";
 import { CLI, CONFIGS, configs, programPath, runJob } from "./support/jobs.ts";
 import { byMatrix, WIDE } from "./support/matrix.ts";
+import { stateOf } from "./support/processes.ts";
 
 describe.concurrent("an elastic job", () => {
   for (const config of configs(byMatrix(["shm"], ["shm", "tcp"]))) {
@@ -36,6 +37,12 @@ describe.concurrent("an elastic job", () => {
     const options = { checkpoint: join(job.folder, "saved/run.ckpt") };
     const first = job.start(["-n", "2", "--min-np", "1"], { options });
     await job.until("step 20", () => job.step >= 20);
+    // Reports that a killed launcher has not passed on are lost, so it first catches up with workers that stand still.
+    const workers = job.workers;
+    for (const pid of workers) process.kill(pid, "SIGSTOP");
+    await job.until("the workers' stop", () => workers.every((pid) => stateOf(pid) === "T"));
+    const saved = Number(readFileSync(options.checkpoint).readBigUInt64LE(12));
+    await job.until("the last reports", () => job.step >= saved - 1);
     first.child.kill("SIGKILL");
     await first.ended;
     const [step, count] = [job.step, job.reports.length];
