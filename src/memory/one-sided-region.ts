@@ -6,6 +6,7 @@ import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
 import { contextOf, type TeamContext, teamsOf } from "../runtime/team-context.ts";
 import { allocateAlone } from "./allocation.ts";
+import { DirectRegionHandle } from "./direct-region.ts";
 import { CALLS } from "./region-calls.ts";
 import { RegionBase, RegionHandle } from "./region-handle.ts";
 import { RegionMemory } from "./region-memory.ts";
@@ -49,7 +50,7 @@ class OneSidedHandle extends RegionBase {
 
   constructor(object: SharedObject<RegionMemory>) {
     super();
-    this.#region = new RegionHandle(object);
+    this.#region = new DirectRegionHandle(object);
     this.dtype = this.#region.dtype;
     this.length = this.#region.length;
     this.owner = object.resource.owners[0];

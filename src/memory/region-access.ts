@@ -67,7 +67,7 @@ export class Transfer<D extends DType, T> implements Access<T> {
 
   finish(): T {
     if (this.name === "get") return this.local as T;
-    this.memory.wrote(this.part, this.shape.offset, this.shape.block * this.shape.count);
+    this.memory.logWrite(this.part, this.shape.offset, this.shape.block * this.shape.count);
     return undefined as T;
   }
 
@@ -105,7 +105,7 @@ export class Update<D extends DType> implements Access<Value<D> | undefined> {
   }
 
   finish(): Value<D> | undefined {
-    if (this.op !== OP.load) this.memory.wrote(this.part, this.offset, 1);
+    if (this.op !== OP.load) this.memory.logWrite(this.part, this.offset, 1);
     return this.fetches ? this.memory.team.runtime.registers.get(0, this.memory.type) : undefined;
   }
 

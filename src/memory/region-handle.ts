@@ -1,4 +1,4 @@
-import type { AnyElements, DType, Elements, ElementType, Value } from "../base/dtype.ts";
+import type { AnyElements, DType, Elements, Value } from "../base/dtype.ts";
 import { DistributedError } from "../base/errors.ts";
 import { show } from "../base/format.ts";
 import { notArrayLike } from "../base/not-array-like.ts";
@@ -7,7 +7,6 @@ import { type HandleRef, PACK } from "../codec/index.ts";
 import { collective } from "../collectives/index.ts";
 import { Handle } from "../messages/handle.ts";
 import { HANDLE_TYPES, type SharedObject } from "../messages/shared-object.ts";
-import type { MappedPart } from "./mapped-part.ts";
 import { atomic, CALLS, type MakeTask, put } from "./region-calls.ts";
 import type { RegionMemory } from "./region-memory.ts";
 import type { Comparison, Signal } from "./region-types.ts";
@@ -19,49 +18,56 @@ type Method = (this: RegionHandle, pe: number, offset: number, a: never, b: neve
 
 export const RegionBase = notArrayLike("a region", "Use get, put, load or store, or `local` for this PE's part.");
 
-/**
- * A handle to a region. Every call has a general form that runs a native task from `CALLS`. The commonest calls first
- * try the target's `MappedPart`, and leave every unusual case, bad arguments too, to the general form.
- */
-export class RegionHandle extends RegionBase {
+/** A handle to a region, with the general form of every call: a native task from `CALLS`. */
+export abstract class RegionHandle extends RegionBase {
   readonly dtype: DType;
   readonly length: number;
   readonly #handle: Handle<Memory>;
   readonly #memory: Memory;
-  readonly #type: ElementType;
-  /** Emptied when the handle is released, so that the direct paths need not check that. */
-  #mapped: (MappedPart | undefined)[];
   #local: Elements | undefined;
 
   constructor(object: SharedObject<Memory>) {
     super();
-    const memory = object.resource;
-    this.dtype = memory.type.name;
-    this.length = memory.length;
+    this.dtype = object.resource.type.name;
+    this.length = object.resource.length;
     this.#handle = new Handle(object, "region");
-    this.#memory = memory;
-    this.#type = memory.type;
-    this.#mapped = memory.mapped;
-    memory.logName = 65_599 * (object.team.id % 2 ** 32) + object.key;
+    this.#memory = object.resource;
+    this.#memory.logName = 65_599 * (object.team.id % 2 ** 32) + object.key;
   }
 
   static {
     const methods = RegionHandle.prototype as unknown as Record<string, Method>;
     for (const [name, makeTask] of Object.entries(CALLS)) {
-      methods[`${name}Sync`] ??= function (pe, offset, a, b, c) {
-        return this.#block(makeTask, pe, offset, a, b, c);
+      const syncName = `${name}Sync`;
+      methods[syncName] = function (pe, offset, a, b, c) {
+        return RegionHandle.block(this, makeTask, pe, offset, a, b, c);
       };
-      const sync = methods[`${name}Sync`];
       methods[name] = function (pe, offset, a, b, c) {
         const memory = this.#memory;
         try {
-          if (this.#mapped[pe] !== undefined) return memory.team.runtime.settled(sync.call(this, pe, offset, a, b, c));
-          return memory.start(makeTask(this.#handle.object.resource, pe, offset, a, b, c));
+          if (memory.views[pe] === undefined)
+            return memory.start(makeTask(this.#handle.object.resource, pe, offset, a, b, c));
+          const sync = (this as unknown as typeof methods)[syncName];
+          return memory.team.runtime.settled(sync.call(this, pe, offset, a, b, c));
         } catch (error) {
           return Promise.reject(error);
         }
       };
     }
+  }
+
+  /** The general form of a `Sync` call. */
+  static block<T>(
+    region: RegionHandle,
+    make: MakeTask,
+    pe: number,
+    at: number,
+    a?: unknown,
+    b?: unknown,
+    c?: unknown,
+  ): T {
+    const memory = region.#handle.object.resource;
+    return memory.team.runtime.tasks.runSync(make(memory, pe, at, a as never, b as never, c as never)) as T;
   }
 
   /** Throws unless the handle is live. */
@@ -81,42 +87,6 @@ export class RegionHandle extends RegionBase {
   localView(begin: number, length: number): Elements {
     const { object } = this.#handle;
     return object.lendView(object.resource.localView(begin, length));
-  }
-
-  loadSync(pe: number, offset: number): Scalar {
-    return this.#partWith(pe, offset, 1)?.load(offset) ?? (this.#block(CALLS.load, pe, offset) as Scalar);
-  }
-
-  storeSync(pe: number, offset: number, value: unknown): void {
-    if (!this.#partWith(pe, offset, 1)?.store(offset, value)) this.#block(CALLS.store, pe, offset, value);
-  }
-
-  fetchAddSync(pe: number, offset: number, value: unknown): Scalar {
-    const part = this.#partWith(pe, offset, 1);
-    return part?.add(offset, value) ?? (this.#block(CALLS.fetchAdd, pe, offset, value) as Scalar);
-  }
-
-  swapSync(pe: number, offset: number, value: unknown): Scalar {
-    return this.#partWith(pe, offset, 1)?.swap(offset, value) ?? (this.#block(CALLS.swap, pe, offset, value) as Scalar);
-  }
-
-  compareExchangeSync(pe: number, offset: number, expected: unknown, value: unknown): Scalar {
-    const previous = this.#partWith(pe, offset, 1)?.compareExchange(offset, expected, value);
-    return previous ?? (this.#block(CALLS.compareExchange, pe, offset, expected, value) as Scalar);
-  }
-
-  putSync(pe: number, offset: number, source: AnyElements, sourceOffset?: number, length?: number): void {
-    const whole = sourceOffset === undefined && length === undefined && source instanceof this.#type.Array;
-    // An empty source may be a detached one, which the general form refuses.
-    const part = whole && source.length > 0 ? this.#partWith(pe, offset, source.length) : undefined;
-    if (!part?.put(offset, source as Elements)) this.#block(CALLS.put, pe, offset, source, sourceOffset, length);
-  }
-
-  getSync(pe: number, offset: number, target: number | AnyElements, targetOffset?: number, length?: number): Elements {
-    const whole = targetOffset === undefined && length === undefined && target instanceof this.#type.Array;
-    const part = whole && target.length > 0 ? this.#partWith(pe, offset, target.length) : undefined;
-    if (part?.get(offset, target as Elements, this.#memory.isOwn(pe))) return target as Elements;
-    return this.#block(CALLS.get, pe, offset, target, targetOffset, length) as Elements;
   }
 
   putWithSignalSync(pe: number, offset: number, source: AnyElements, signal: Signal): void {
@@ -139,12 +109,7 @@ export class RegionHandle extends RegionBase {
     return waitUntil(this.#handle, offset, test, value);
   }
 
-  clone(): RegionHandle {
-    return new RegionHandle(this.#handle.object);
-  }
-
   release(): void {
-    this.#mapped = [];
     this.#handle.release();
   }
 
@@ -170,19 +135,6 @@ export class RegionHandle extends RegionBase {
 
   [Bun.inspect.custom](): string {
     return `Region<${this.dtype}>(${this.length} on each of ${this.#memory.owners.length} PEs)`;
-  }
-
-  /** A PE's mapped part, if it holds so many elements from `offset`. */
-  #partWith(pe: number, offset: number, length: number): MappedPart | undefined {
-    const part = typeof pe === "number" ? this.#mapped[pe] : undefined;
-    if (part === undefined || typeof offset !== "number") return undefined;
-    return offset >>> 0 === offset && offset + length <= part.view.length ? part : undefined;
-  }
-
-  /** The general form of a `Sync` call. */
-  #block(makeTask: MakeTask, pe: number, offset: number, a?: unknown, b?: unknown, c?: unknown): unknown {
-    const task = makeTask(this.#handle.object.resource, pe, offset, a as never, b as never, c as never);
-    return this.#memory.team.runtime.tasks.runSync(task);
   }
 
   /** The tasks of a put and of its signal. Both are checked before either starts. */

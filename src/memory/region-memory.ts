@@ -3,7 +3,6 @@ import { DistributedError } from "../base/errors.ts";
 import type { Resource } from "../messages/shared-object.ts";
 import type { Task } from "../runtime/tasks.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
-import { MappedPart } from "./mapped-part.ts";
 import type { Window } from "./window.ts";
 import { logWrite } from "./write-log.ts";
 
@@ -18,7 +17,11 @@ export interface Access<T> extends Task<T> {
 /** A region on one PE: its window, and the ways to its parts. All this PE's handles to the region share it. */
 export class RegionMemory<D extends DType = DType> implements Resource {
   /** By part, from its first use, if JavaScript may work on it directly: no pair uses libfabric, and nothing is traced. */
-  readonly mapped: (MappedPart | undefined)[];
+  readonly views: (Elements<D> | undefined)[];
+  /** Beside `views`, for 64-bit integers: the same bytes as f64s. */
+  readonly bits: (Float64Array | undefined)[];
+  /** Beside `views`: the owner's control area. */
+  readonly controls: Int32Array[];
   /** Names the region in write logs. Its first handle sets it. */
   logName = 0;
 
@@ -30,7 +33,9 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     readonly length: number,
     readonly owners: readonly number[],
   ) {
-    this.mapped = new Array(owners.length).fill(undefined);
+    this.views = new Array(owners.length).fill(undefined);
+    this.bits = new Array(owners.length).fill(undefined);
+    this.controls = new Array(owners.length).fill(undefined);
   }
 
   get bytes(): number {
@@ -73,7 +78,7 @@ export class RegionMemory<D extends DType = DType> implements Resource {
   }
 
   close(): void {
-    this.mapped.fill(undefined);
+    this.views.fill(undefined);
   }
 
   drop(): void {
@@ -87,15 +92,17 @@ export class RegionMemory<D extends DType = DType> implements Resource {
     const owner = this.owners[part];
     if (runtime.tracer) {
       if (!this.isOwn(part)) runtime.tracer.oneSidedBytes += elements * this.type.width;
-    } else if (!runtime.usesFabric && !this.mapped[part]) {
+    } else if (!runtime.usesFabric && !this.views[part]) {
       const view = this.window.mappedView(this.type, part, this.length);
-      this.mapped[part] = new MappedPart(view, this.type, owner, runtime.localPeers.control(owner), this.logName);
+      this.views[part] = view;
+      this.controls[part] = runtime.localPeers.control(owner);
+      if (this.type.big) this.bits[part] = new Float64Array(view.buffer);
     }
     return runtime.isMapped(owner);
   }
 
-  /** Call after native code has written to a part. */
-  wrote(part: number, offset: number, length: number): void {
+  /** Call after a write to a part. */
+  logWrite(part: number, offset: number, length: number): void {
     const owner = this.owners[part];
     const { runtime } = this.team;
     if (runtime.isMapped(owner)) logWrite(runtime.localPeers.control(owner), this.logName, offset, length);

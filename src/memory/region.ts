@@ -7,7 +7,7 @@ import { lend } from "../messages/handle.ts";
 import { HANDLE_TYPES, SharedObject } from "../messages/shared-object.ts";
 import { contextOf } from "../runtime/team-context.ts";
 import { finishCreate } from "./allocation.ts";
-import { RegionHandle } from "./region-handle.ts";
+import { DirectRegionHandle } from "./direct-region.ts";
 import { RegionMemory } from "./region-memory.ts";
 import type * as types from "./region-types.ts";
 import { Window } from "./window.ts";
@@ -27,15 +27,15 @@ export const Region = {
       const type = elementType<DType>(dtype);
       const window = await Window.create(context, steps, length * type.width, true);
       const memory = new RegionMemory(context, window, type, length, context.worldPes);
-      const region = new RegionHandle(SharedObject.collective(context, memory));
+      const region = new DirectRegionHandle(SharedObject.collective(context, memory));
       return (await finishCreate(steps, region)) as unknown as Region<D>;
     });
   },
   /** Lets `instanceof` recognise a region. */
-  [Symbol.hasInstance]: (value: unknown): value is Region<DType> => value instanceof RegionHandle,
+  [Symbol.hasInstance]: (value: unknown): value is Region<DType> => value instanceof DirectRegionHandle,
 };
 
 registerHandleType(HANDLE_TYPES.region, (fields, arrival) => {
   const object = SharedObject.receive<RegionMemory>(fields, arrival);
-  return lend(object, new RegionHandle(object), arrival);
+  return lend(object, new DirectRegionHandle(object), arrival);
 });

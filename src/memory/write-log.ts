@@ -6,7 +6,6 @@
 // overwritten or read too early, writes to `local`, and writes through the fabric.
 import { LOGGING_AT, WRITE_LOG_AT, WRITE_LOG_BYTES } from "../base/generated/control-area.ts";
 import type { Runtime } from "../runtime/runtime.ts";
-import { readFlag } from "./atomics.ts";
 
 // Indices in a control area's words: the flag that asks for the log, the count of entries so far, and a ring of entries.
 const LOGGING = LOGGING_AT / 4;
@@ -29,10 +28,8 @@ export function rangeTag(region: number, offset: number): number {
 
 /** Call after writing `length` elements to the PE whose control area this is. */
 export function logWrite(control: Int32Array, region: number, offset: number, length: number): void {
-  if (readFlag(control, LOGGING) !== 0) append(control, region, offset, length);
-}
-
-function append(control: Int32Array, region: number, offset: number, length: number): void {
+  // A plain read leaves the flag's cache line shared among writers. If it is stale, only a hint is lost.
+  if (control[LOGGING] === 0) return;
   const entry = rangeTag(region, offset) + (length === 1 ? offset % RANGE_ELEMENTS : SEVERAL);
   Atomics.store(control, ENTRIES + (Atomics.add(control, COUNT, 1) & (CAPACITY - 1)), entry);
 }

@@ -52,21 +52,23 @@ export class Invoker {
   /** Starts `repeats` sends of `count` numbers each. Returns how many started, which the throttle may cut short. */
   startSends(from: Binding, words: Float64Array, start: number, count: number, repeats: number): number {
     const { team, callback, run } = from.handler;
-    let [taken, done] = [0, 0];
+    let left = repeats;
     enterCallback(callback);
     try {
-      for (let at = start; taken < repeats; at += count) {
-        taken++;
+      for (let at = start; left > 0; at += count) {
+        left--;
         const result = applyToNumbers(run as HandlerFunction, words, at, count);
-        if (!isThenable(result)) done++;
-        else if (!this.#awaitSend(from, result, HANDLER_BYTES + 8 * count)) break;
+        if (!isThenable(result)) continue;
+        // The loop counts only `left`, and below takes every send for done. This one is counted when it settles.
+        team.done--;
+        if (!this.#awaitSend(from, result, HANDLER_BYTES + 8 * count)) break;
       }
     } catch (error) {
       this.fail(from, NO_CALL, error);
     }
-    this.started += taken;
-    team.done += done;
-    return taken;
+    this.started += repeats - left;
+    team.done += repeats - left;
+    return repeats - left;
   }
 
   /** As `startSends`, for at most `most` sends of one object each. */
