@@ -25,7 +25,8 @@ const { block } = RegionHandle;
 /**
  * The handle that programs get. It makes the commonest `Sync` calls on mapped memory itself, which is several times
  * quicker than a native call, and leaves every unusual case, bad arguments too, to the general form. atomics.ts gives
- * the rules for such access. The methods are flat and use the handle's own fields, as one more load would cost a fifth.
+ * the rules for such access. The methods must stay short enough for the JIT to inline them, and use the handle's own
+ * fields, as one more load on the way to a view costs a fifth.
  */
 export class DirectRegionHandle extends RegionHandle {
   readonly #memory: RegionMemory;
@@ -43,7 +44,7 @@ export class DirectRegionHandle extends RegionHandle {
 
   loadSync(pe: number, offset: number): Scalar {
     const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined || !IS_X86 || hasLostPeer()) return this.#loadPortably(view, pe, offset);
+    if (view === undefined || !IS_X86 || hasLostPeer()) return this.#loadPortably(pe, offset);
     const bits = this.#bits[pe];
     const value = (bits && loadSmall(bits, offset)) ?? view[offset];
     x86Fence();
@@ -52,7 +53,7 @@ export class DirectRegionHandle extends RegionHandle {
 
   storeSync(pe: number, offset: number, value: unknown): void {
     const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined || !IS_X86) return void this.#storePortably(view, pe, offset, value);
+    if (view === undefined || !IS_X86) return void this.#storePortably(pe, offset, value);
     const bits = this.#bits[pe];
     if (!(bits && storeSmall(bits, offset, value))) view[offset] = checkOperand(this.#type, value);
     x86Fence();
@@ -60,55 +61,38 @@ export class DirectRegionHandle extends RegionHandle {
   }
 
   fetchAddSync(pe: number, offset: number, value: unknown): Scalar {
-    const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined || this.#type.float || hasLostPeer()) return block(this, CALLS.fetchAdd, pe, offset, value);
-    const previous = Atomics.add(view as Int32Array, offset, checkOperand(this.#type, value) as number);
+    const view = this.#integersWith(pe, offset);
+    if (view === undefined) return block(this, CALLS.fetchAdd, pe, offset, value);
+    const previous = Atomics.add(view, offset, checkOperand(this.#type, value) as number);
     this.#wrote(pe, offset, 1);
     return previous;
   }
 
   swapSync(pe: number, offset: number, value: unknown): Scalar {
-    const view = this.#viewWith(pe, offset, 1);
-    if (view === undefined || this.#type.float || hasLostPeer()) return block(this, CALLS.swap, pe, offset, value);
-    const previous = Atomics.exchange(view as Int32Array, offset, checkOperand(this.#type, value) as number);
+    const view = this.#integersWith(pe, offset);
+    if (view === undefined) return block(this, CALLS.swap, pe, offset, value);
+    const previous = Atomics.exchange(view, offset, checkOperand(this.#type, value) as number);
     this.#wrote(pe, offset, 1);
     return previous;
   }
 
   compareExchangeSync(pe: number, offset: number, expected: unknown, value: unknown): Scalar {
-    const [view, type] = [this.#viewWith(pe, offset, 1), this.#type];
-    if (view === undefined || type.float || hasLostPeer()) {
-      return block(this, CALLS.compareExchange, pe, offset, expected, value);
-    }
-    const [from, to] = [checkOperand(type, expected) as number, checkOperand(type, value) as number];
-    const previous = Atomics.compareExchange(view as Int32Array, offset, from, to);
+    const view = this.#integersWith(pe, offset);
+    if (view === undefined) return block(this, CALLS.compareExchange, pe, offset, expected, value);
+    const [from, to] = [checkOperand(this.#type, expected) as number, checkOperand(this.#type, value) as number];
+    const previous = Atomics.compareExchange(view, offset, from, to);
     this.#wrote(pe, offset, 1);
     return previous;
   }
 
   putSync(pe: number, offset: number, source: AnyElements, sourceOffset?: number, length?: number): void {
-    const whole = sourceOffset === undefined && length === undefined && source instanceof this.#type.Array;
-    // An empty source may be a detached one, which the general form refuses.
-    const view = whole && source.length > 0 ? this.#viewWith(pe, offset, source.length) : undefined;
-    if (view === undefined || !IS_X86) return void block(this, CALLS.put, pe, offset, source, sourceOffset, length);
-    const count = source.length;
-    view.set(source as never, offset);
-    x86Fence();
-    this.#wrote(pe, offset, count);
+    if (sourceOffset === undefined && length === undefined && this.#putWhole(pe, offset, source)) return;
+    block(this, CALLS.put, pe, offset, source, sourceOffset, length);
   }
 
   getSync(pe: number, offset: number, target: number | AnyElements, targetOffset?: number, length?: number): Elements {
-    const whole = targetOffset === undefined && length === undefined && target instanceof this.#type.Array;
-    const view = whole && target.length > 0 ? this.#viewWith(pe, offset, target.length) : undefined;
-    if (view === undefined || !IS_X86 || hasLostPeer()) {
-      return block(this, CALLS.get, pe, offset, target, targetOffset, length);
-    }
-    const into = target as Elements;
-    // For a few elements, making a subarray costs more than copying them. But this PE's part may overlap the target.
-    const copied = into.length <= 8 && !this.#memory.isOwn(pe) && copyNumbers(view, offset, into);
-    if (!copied) into.set(view.subarray(offset, offset + into.length) as never);
-    x86Fence();
-    return into;
+    const done = targetOffset === undefined && length === undefined && this.#getWhole(pe, offset, target as Elements);
+    return done ? (target as Elements) : block(this, CALLS.get, pe, offset, target, targetOffset, length);
   }
 
   clone(): DirectRegionHandle {
@@ -128,14 +112,46 @@ export class DirectRegionHandle extends RegionHandle {
     return inside ? view : undefined;
   }
 
-  #loadPortably(view: Elements | undefined, pe: number, offset: number): Scalar {
-    if (view === undefined || this.#type.float || hasLostPeer()) return block(this, CALLS.load, pe, offset);
-    return Atomics.load(view as Int32Array, offset);
+  /** As `#viewWith`, for an element that `Atomics` can reach. */
+  #integersWith(pe: number, offset: number): Int32Array | undefined {
+    return this.#type.float || hasLostPeer() ? undefined : (this.#viewWith(pe, offset, 1) as Int32Array | undefined);
   }
 
-  #storePortably(view: Elements | undefined, pe: number, offset: number, value: unknown): void {
-    if (view === undefined || this.#type.float) return void block(this, CALLS.store, pe, offset, value);
-    Atomics.store(view as Int32Array, offset, checkOperand(this.#type, value) as number);
+  /** As `#viewWith`, for a plain copy of all of `array`. An empty one may be detached, which the general form refuses. */
+  #viewToCopy(pe: number, offset: number, array: unknown): Elements | undefined {
+    const length = IS_X86 && array instanceof this.#type.Array ? array.length : 0;
+    return length > 0 ? this.#viewWith(pe, offset, length) : undefined;
+  }
+
+  #putWhole(pe: number, offset: number, source: AnyElements): boolean {
+    const view = this.#viewToCopy(pe, offset, source);
+    if (view === undefined) return false;
+    const { length } = source;
+    view.set(source as never, offset);
+    x86Fence();
+    this.#wrote(pe, offset, length);
+    return true;
+  }
+
+  #getWhole(pe: number, offset: number, target: Elements): boolean {
+    const view = this.#viewToCopy(pe, offset, target);
+    if (view === undefined || hasLostPeer()) return false;
+    // For a few elements, making a subarray costs more than copying them. But this PE's part may overlap the target.
+    const copied = target.length <= 8 && !this.#memory.isOwn(pe) && copyNumbers(view, offset, target);
+    if (!copied) target.set(view.subarray(offset, offset + target.length) as never);
+    x86Fence();
+    return true;
+  }
+
+  #loadPortably(pe: number, offset: number): Scalar {
+    const view = this.#integersWith(pe, offset);
+    return view === undefined ? block(this, CALLS.load, pe, offset) : Atomics.load(view, offset);
+  }
+
+  #storePortably(pe: number, offset: number, value: unknown): void {
+    const view = this.#integersWith(pe, offset);
+    if (view === undefined) return void block(this, CALLS.store, pe, offset, value);
+    Atomics.store(view, offset, checkOperand(this.#type, value) as number);
     this.#wrote(pe, offset, 1);
   }
 
