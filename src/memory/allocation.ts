@@ -4,7 +4,7 @@ import type { Steps } from "../collectives/index.ts";
 import { releaseDisposedHandles } from "../messages/object-table.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 
-/** Tried in order. A collection alone may miss a handle that has left its scope, since a stale stack slot can keep it. */
+/** Tried in order. A collection alone may miss a handle that has left its scope, as a stale stack slot keeps it. */
 const REMEDIES: readonly ((runtime: Runtime) => void)[] = [
   (runtime) => runtime.collector.collect(),
   releaseDisposedHandles,

@@ -1,7 +1,7 @@
 // Sequentially consistent access, from JavaScript, to memory that other processes and Rust's atomics also use.
 //
 // `Atomics` give that on any processor, but cannot reach floats, take some 40 ns on 64 bits, and on x86-64 load by a
-// locked write. There aligned loads and stores are atomic and stay in order, so Phyllo does what Rust's compiler does: a
+// locked write. There aligned loads and stores are atomic and stay in order, so Phyllo does as Rust's compiler does: a
 // plain access of the element's own width, and a fence. Other processors use `Atomics`, or else native code.
 import type { DType, Elements, ElementType, Value } from "../base/dtype.ts";
 import { native } from "../native/index.ts";
@@ -17,7 +17,7 @@ export function x86Fence(): void {
   Atomics.add(scratch, 0, 0);
 }
 
-/** If true, a read of mapped memory must take the native path, which throws. A loop that waits for that peer then ends. */
+/** If true, reads of mapped memory must take the native path, which throws. That ends a loop which awaits the peer. */
 export function hasLostPeer(): boolean {
   return (IS_X86 ? failedWorlds[0] : Atomics.load(failedWorlds, 0)) !== 0;
 }

@@ -69,7 +69,7 @@ const MIN_COLLECTION_MS = 2;
 let nextCollectionAt: number | undefined;
 
 /**
- * A Darc's value may be of any size, on any member, and goes only when every member has found its handles to be garbage.
+ * A Darc's value may be of any size, on any member, and goes only when every member finds its handles to be garbage.
  * With no bytes to count, a loop that makes Darcs prompts collections by the clock.
  */
 function collectDarcsIfDue(collector: Collector): void {

@@ -117,7 +117,7 @@ export class DirectRegionHandle extends RegionHandle {
     return this.#type.float || hasLostPeer() ? undefined : (this.#viewWith(pe, offset, 1) as Int32Array | undefined);
   }
 
-  /** As `#viewWith`, for a plain copy of all of `array`. An empty one may be detached, which the general form refuses. */
+  /** As `#viewWith`, for a plain copy of all of `array`. An empty one may be detached, and needs the general form. */
   #viewToCopy(pe: number, offset: number, array: unknown): Elements | undefined {
     const length = IS_X86 && array instanceof this.#type.Array ? array.length : 0;
     return length > 0 ? this.#viewWith(pe, offset, length) : undefined;

@@ -19,7 +19,7 @@ type Methods = Record<string, (...args: unknown[]) => unknown>;
 
 /** A region of one part, with what a PE needs to reach it for the first time. */
 class OneSidedMemory extends RegionMemory {
-  /** What its handles carry: the team that it was made on, the element type, length and owner, and the window's address. */
+  /** What its handles carry: the team it was made on, the element type, length and owner, and the window's address. */
   readonly fields: readonly number[];
 
   constructor(world: TeamContext, window: Window, fields: readonly number[]) {
@@ -100,7 +100,7 @@ class OneSidedHandle extends RegionBase {
 
 /** Makes one-sided regions. */
 export const OneSidedRegion = {
-  /** Not collective. `length` zeros on this PE. A message can carry the handle to any PE of the world, whatever `team`. */
+  /** Not collective. `length` zeros on this PE. The handle can travel to any PE of the world, whatever `team`. */
   create<D extends DType>(team: Team, dtype: D, length: number, ...none: never[]): OneSidedRegion<D> {
     checkNoMore("OneSidedRegion.create", "no options, as a region starts as zeros", none[0]);
     const context = contextOf(team);

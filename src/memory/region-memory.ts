@@ -16,7 +16,7 @@ export interface Access<T> extends Task<T> {
 
 /** A region on one PE: its window, and the ways to its parts. All this PE's handles to the region share it. */
 export class RegionMemory<D extends DType = DType> implements Resource {
-  /** By part, from its first use, if JavaScript may work on it directly: no pair uses libfabric, and nothing is traced. */
+  /** By part, from its first use, if JavaScript may use it directly: no pair uses libfabric, and nothing is traced. */
   readonly views: (Elements<D> | undefined)[];
   /** Beside `views`, for 64-bit integers: the same bytes as f64s. */
   readonly bits: (Float64Array | undefined)[];

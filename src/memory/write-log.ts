@@ -7,7 +7,7 @@
 import { LOGGING_AT, WRITE_LOG_AT, WRITE_LOG_BYTES } from "../base/generated/control-area.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 
-// Indices in a control area's words: the flag that asks for the log, the count of entries so far, and a ring of entries.
+// Indices in a control area's words: the flag that asks for the log, the count of entries, and a ring of entries.
 const LOGGING = LOGGING_AT / 4;
 const COUNT = WRITE_LOG_AT / 4;
 const CAPACITY = WRITE_LOG_BYTES / 8;

@@ -81,7 +81,7 @@ export class PendingCall implements Wait {
 
 /** The requests of this PE that await a reply. */
 export class Calls implements ReplySink {
-  /** By world PE: how many of its replies this PE's handlers wait for. These are the edges that deadlock probes follow. */
+  /** By world PE: how many of its replies this PE's handlers wait for. Deadlock probes follow these edges. */
   readonly awaitedByHandlers: Int32Array;
   /** How many of those replies are to flushes. */
   flushesByHandlers = 0;

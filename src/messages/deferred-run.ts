@@ -18,7 +18,7 @@ export type Payload = Float64Array | Uint8Array;
 export class DeferredRun {
   /** Whether its sends start whatever the throttle says. */
   forced = false;
-  /** Each message is an f64 of its length in bytes, negated if it is serialized, and then the payload in whole words. */
+  /** Each message is an f64 of its length in bytes, negated if it is serialized, then the payload in whole words. */
   #words = new Float64Array(0);
   #start = 0;
   #end = 0;

@@ -31,7 +31,7 @@ export class Dispatcher implements Receiver, Sink {
   readonly #barrierOrder: BarrierOrder;
   readonly #lookUp: LookUp;
   readonly #inbox: Inbox;
-  /** By source, then by the source's id. Null stands for an internal handler of a freed team, whose messages are dropped. */
+  /** By source, then by the source's id. Null is an internal handler of a freed team: its messages are dropped. */
   readonly #bindings: (Binding | null)[][];
 
   constructor(sender: Sender, lookUp: LookUp) {

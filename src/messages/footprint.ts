@@ -2,7 +2,7 @@
 
 /** The promises, closures and bookkeeping of an async handler. */
 export const HANDLER_BYTES = 1024;
-/** Numbers, short strings and objects take about this many times their serialized size. Typed arrays and text do not grow. */
+/** Numbers, short strings and objects take about this many times their serialized size. Typed arrays do not grow. */
 const GROWTH = 8;
 const MAX_GROWTH_BYTES = 16 << 20;
 const MAX_VISITED = 16;

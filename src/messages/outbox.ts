@@ -37,7 +37,7 @@ export class Outbox {
   #runStart = 0;
   /** Set for a run of numbers: the team that counts its sends. */
   #runTeam: TeamContext | undefined;
-  /** Set for a run of objects. Such a run's header is always up to date, and says SEND_VALUE until a second one joins. */
+  /** Set for a run of objects. Its header is always up to date, and says SEND_VALUE until a second object joins. */
   private objects: RunWriter | undefined;
   private pause = 0;
   readonly #sink: BatchSink;

@@ -23,9 +23,9 @@ export const CALL_LIMIT: BacklogLimit = { bytes: 2 ** 32, remedy: "Await some ca
 export class Outboxes implements BatchSink {
   /** What `send` returns. */
   accepting = true;
-  /** Rises at each wait and barrier. A send may take the fast path only after another to its target in this generation. */
+  /** Rises at each wait and barrier. The first send to each target in a generation takes the slow path. */
   generation = 1;
-  /** A running total of the memory that outgoing messages and waits have taken, from which the throttle charges handlers. */
+  /** The memory that outgoing messages and waits have taken so far. The throttle charges handlers with its rise. */
   chargedBytes = 0;
   readonly #runtime: Runtime;
   readonly #boxes: (Outbox | undefined)[];
@@ -61,7 +61,7 @@ export class Outboxes implements BatchSink {
     return 2 * this.#unflushedBytes >= this.#highWaterBytes;
   }
 
-  /** Call when flushes follow all that was sent so far. Those bytes count against `send` until the flushes are answered. */
+  /** Call when flushes follow all that was sent so far. That counts against `send` until they are answered. */
   flushing(flushes: readonly Promise<void>[]): void {
     const bytes = this.#unflushedBytes;
     this.#unflushedBytes = 0;

@@ -17,7 +17,7 @@ import {
 } from "./wire.ts";
 
 /**
- * The sending end of one name on one team, within one task group. Records carry its id in place of those three. It binds
+ * The sending end of one name on one team, within one task group. Records carry its id instead. It binds
  * the id at a target before its first message there, and again after each barrier.
  */
 export class RemoteHandler implements Caller {

@@ -12,11 +12,11 @@ export const OUT_OF_LINE = 0x20;
 export const SEND_NUMBERS = 1;
 /** The serialized list of arguments, or the only argument if that is no array. */
 export const SEND_VALUE = 2;
-/** Binds the head's id to a handler, for the sender's later records. Two f64s, team and task group; then the UTF-16 name. */
+/** Binds the head's id to a handler, for later records. Two f64s, team and task group; then the UTF-16 name. */
 export const BIND = 3;
 /** The sender has passed a barrier, which messages on its later bindings must wait for. Two f64s: team and epoch. */
 export const PASSED = 4;
-/** A deadlock probe: a handler on the sender waits for the receiver. Two f64s: the initiator's world PE, and its round. */
+/** A deadlock probe: a handler on the sender waits for the receiver. Two f64s: the initiating PE and its round. */
 export const PROBE = 5;
 /** SEND_RUN + n, for n from 1 to 3, is a run: any number of sends to one handler, each of n f64s. */
 export const SEND_RUN = 8;

@@ -7,7 +7,7 @@ import type { Runtime } from "../runtime/runtime.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { Termination } from "./termination.ts";
 
-/** While the main module runs, the event loop is kept alive: it may await a promise that only a handler will resolve. */
+/** While the main module runs, the event loop is kept alive: it may await what only a handler will resolve. */
 let mainModule: "unknown" | "running" | "finished" = "unknown";
 let heldOpen: Runtime | undefined;
 

@@ -1,6 +1,6 @@
 // Termination detection, by Mattern's four-counter method over a binary tree. A round takes 2(P − 1) messages.
 //
-// A PE whose event loop is empty has not always finished: a `main()` that nobody awaits may be waiting on a promise which
+// A PE whose event loop is empty has not always finished: a `main()` that nobody awaits may wait on a promise which
 // a handler will resolve. So such a PE goes on serving messages, and shuts down only when no message can come.
 import { formatPes } from "../base/format.ts";
 import { collectiveProgress } from "../collectives/index.ts";
@@ -185,7 +185,7 @@ export class Termination {
     else if (!this.#stopping) report[blocked ? "blocked" : "running"]++;
   }
 
-  /** Two rounds with equal counts, in which no PE runs and every message has arrived, show that nothing happened between them. */
+  /** Two rounds with equal counts, no running PE and no message in flight show that nothing happened between them. */
   #decide({ sent, arrived, events, running, blocked, idle }: Report): void {
     const now = performance.now();
     this.#knownIdle = idle.sort((a, b) => a - b);

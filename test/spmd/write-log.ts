@@ -1,4 +1,5 @@
-// For 2 PEs of one host. Waits on many ranges of a region find a write without a search, and find it without the log too.
+// For 2 PEs of one host. Waits on many ranges of a region find a write without a search, and find it without the log
+// too.
 import assert from "node:assert/strict";
 import { Region } from "../../src/index.ts";
 import { RANGE_ELEMENTS } from "../../src/memory/write-log.ts";
@@ -10,7 +11,9 @@ const RANGES = 200;
 /** 77 and 200 have no common factor, so this has each range once. */
 const SCATTERED = range(RANGES).map((index) => (index * 77) % RANGES);
 
-/** Waits on two elements in each range. `write` gets the region and an offset. Returns the comparisons for each wait. */
+/**
+ * Waits on two elements in each range. `write` gets the region and an offset. Returns the comparisons for each wait.
+ */
 async function meetScattered(world, dtype, write) {
   const flags = await Region.create(world, dtype, RANGES * RANGE_ELEMENTS);
   const waitAt = (skip) => range(RANGES).map((index) => flags.waitUntil(index * RANGE_ELEMENTS + skip, "==", 1));
