@@ -7,6 +7,7 @@ import { FLOAT64, HANDLE } from "../src/codec/wire.ts";
 import { Inbox } from "../src/messages/inbox.ts";
 import { Outbox } from "../src/messages/outbox.ts";
 import * as wire from "../src/messages/wire.ts";
+import { byMatrix } from "./support/matrix.ts";
 
 const FRAME_BYTES = 65_536;
 
@@ -157,7 +158,7 @@ test("runs of like objects come out one by one, whatever lies between them", () 
   };
   fc.assert(fc.property(fc.array(fc.oneof(likeObjects, between), { maxLength: 8 }), roundTrip), {
     seed: 4,
-    numRuns: 150,
+    numRuns: byMatrix(40, 150),
   });
 });
 
@@ -185,7 +186,7 @@ test("a damaged run of objects gives objects or a communication error, and ends"
   const [clean] = framesOf(particles(4));
   let errors = 0;
   for (let at = 4; at < clean.length; at++) {
-    for (let byte = 0; byte < 256; byte++) {
+    for (let byte = 0; byte < 256; byte += byMatrix(3, 1)) {
       try {
         assert.ok(read([clean.with(at, byte)]).length <= clean.length / 8);
       } catch (error) {
@@ -195,7 +196,7 @@ test("a damaged run of objects gives objects or a communication error, and ends"
       }
     }
   }
-  expect(errors).toBeGreaterThan(1000);
+  expect(errors).toBeGreaterThan(byMatrix(300, 1000));
 });
 
 test("damage that looks like a handle in a run is not unpacked", () => {
