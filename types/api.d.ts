@@ -546,7 +546,7 @@ type OneSidedRegion$1<D extends DType> = BothForms<Calls<D, [offset: number]>> &
 export type OneSidedRegion<D extends DType> = OneSidedRegion$1<D>;
 /** Makes one-sided regions. */
 export declare const OneSidedRegion: {
-  /** Not collective. `length` zeros on this PE. A message can carry the handle to any PE of the world, whatever `team`. */
+  /** Not collective. `length` zeros on this PE. The handle can travel to any PE of the world, whatever `team`. */
   create<D extends DType>(team: Team, dtype: D, length: number, ...none: never[]): OneSidedRegion<D>;
   /** Lets `instanceof` recognise a one-sided region. */
   [Symbol.hasInstance]: (value: unknown) => value is OneSidedRegion<DType>;
