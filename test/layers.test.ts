@@ -1,7 +1,7 @@
 import { describe, expect, test } from "bun:test";
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
-import { violationsOf, circlesOf, readSources, rustGraph, typeScriptGraph } from "./support/imports.ts";
+import { circlesOf, readSources, rustGraph, typeScriptGraph, violationsOf } from "./support/imports.ts";
 import { ROOT } from "./support/jobs.ts";
 
 /** The folders of src. Each imports only from those before it. `index` is the entry point of `phyllo`. */
