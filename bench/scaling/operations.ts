@@ -71,6 +71,8 @@ function direct(pes: number, part: number): Cost {
 }
 
 const vector = new Float32Array(MiB / 4);
+/** A region that became garbage would send the notices of its release during a later count. */
+const regions: unknown[] = [];
 
 export const operations: Operation[] = [
   { name: "barrier", prepare: (world) => () => world.barrier(), model: barrier },
@@ -113,7 +115,7 @@ export const operations: Operation[] = [
   },
   {
     name: "Region.create",
-    prepare: (world) => () => Region.create(world, "u8", 8),
+    prepare: (world) => async () => regions.push(await Region.create(world, "u8", 8)),
     model: (pes) => total(agree(pes), gatherAll(pes, DESCRIPTION), barrier(pes)),
   },
 ];
