@@ -2,7 +2,16 @@
 //
 // Every word that Rust treats as an AtomicU32 is accessed through `Atomics`, at the same size. Only a frame's body is
 // written and read plainly: the store of its stamp publishes it, and the store of the consumed count hands its slot back.
-import { BODY_AT, CONSUMED_AT, CREDIT_AT, LENGTH_BITS, LINE, SLOTS, SLOTS_AT, WRITTEN_AT } from "../base/generated/ring.ts";
+import {
+  BODY_AT,
+  CONSUMED_AT,
+  CREDIT_AT,
+  LENGTH_BITS,
+  LINE,
+  SLOTS,
+  SLOTS_AT,
+  WRITTEN_AT,
+} from "../base/generated/ring.ts";
 
 // These count i32s.
 const CONSUMED = CONSUMED_AT >> 2;

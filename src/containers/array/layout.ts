@@ -39,7 +39,8 @@ export class Layout {
 
   owner(index: number): number {
     if (this.blockSize > 0) return Math.floor(index / this.blockSize) % this.#parts;
-    let [low, high] = [0, this.#parts - 1];
+    let low = 0;
+    let high = this.#parts - 1;
     while (low < high) {
       const middle = (low + high) >> 1;
       if (this.#starts[middle + 1] <= index) low = middle + 1;
