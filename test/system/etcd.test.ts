@@ -207,7 +207,11 @@ describe("one etcd", () => {
     const heard = { view: undefined, lost: undefined };
     const listener = { changed: (view) => (heard.view = view), leased() {}, lost: (reason) => (heard.lost = reason) };
     const options = { tls: {}, name, identity, host };
-    const registry = new EtcdRegistry(options, resolveLimits({ discoveryServer: etcd.url, healthCheckMs: 8000 }), listener);
+    const registry = new EtcdRegistry(
+      options,
+      resolveLimits({ discoveryServer: etcd.url, healthCheckMs: 8000 }),
+      listener,
+    );
     const worker = { phase: "waiting", generation: 0, training: true, highestCommit: 0, contributions: [], ...record };
     registry.publish([{ name: `${host}/0`, ...worker }]);
     return Object.assign(heard, { identity, registry, [Symbol.asyncDispose]: () => registry.close() });
