@@ -17,4 +17,9 @@ describe.each(configs())("on %s", (config) => {
       expect(after.rss - warm.rss).toBeLessThan(30 * MIB);
     }
   });
+
+  test("views that the engine collects by itself are finalized safely", async () => {
+    const { exitCode, stderr } = await runJob("collected-views", { config });
+    expect(exitCode, stderr).toBe(0);
+  });
 });
