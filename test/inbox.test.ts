@@ -17,7 +17,7 @@ function framesOf(records) {
   const submit = (_, bytes, length) => {
     for (let at = 0; at < length; at += FRAME_BYTES) frames.push(bytes.slice(at, Math.min(at + FRAME_BYTES, length)));
   };
-  const box = new Outbox({ opened() {}, submit }, 0);
+  const box = new Outbox({ opened() {}, wroteLarge() {}, submit }, 0);
   const tally = { sent: 0 };
   let inRuns = 0;
   for (const { id, call, payload, object } of records) {

@@ -152,9 +152,10 @@ export class Invoker {
     borrowed?: Borrowed[],
     pending: Pending = this.#markers.unsettled(from),
   ): void {
-    const { team } = from.handler;
-    const relayedBytes = this.#outboxes.chargedBytes - this.#chargedBytes;
-    const invocation: Invocation = { from, isSend: call === NO_CALL, bytes, relayedBytes };
+    const { team, load } = from.handler;
+    const sentBytes = this.#outboxes.chargedBytes - this.#chargedBytes;
+    const relayedBytes = Math.max(sentBytes, this.#throttle.expectedBytes(from.handler));
+    const invocation: Invocation = { from, isSend: call === NO_CALL, bytes, relayedBytes, trial: load.trial };
     this.resetCharge();
     this.#throttle.started(invocation);
     team.unfinished++;

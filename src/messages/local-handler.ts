@@ -12,9 +12,19 @@ export function titleOf(name: string): string {
   return name.startsWith(INTERNAL) ? name.slice(1) : `the handler ${JSON.stringify(name)}`;
 }
 
+/** A few sends that run before any more may start, to show what their handler sends after an `await`. */
+export class Trial {
+  running = 0;
+  /** Whether it has all its sends, and so holds back the next. */
+  full = false;
+  heldMs = 0;
+}
+
 /** The throttle's account of one handler's unsettled sends. */
 export class Load {
   bytes = 0;
+  /** Undefined once the throttle has seen what this handler sends. */
+  trial: Trial | undefined = new Trial();
   /** The bytes that this handler may have running, whatever other handlers hold. */
   allowance = 1 << 20;
   /** Whether a send has settled since the throttle's last check. */
@@ -79,6 +89,7 @@ export interface Invocation {
   readonly isSend: boolean;
   /** The memory that the message and its handler take. */
   readonly bytes: number;
-  /** The memory of what the handler has relayed, which stays on this PE until the flush that it awaits is answered. */
+  /** The memory of what it has sent, or may yet. That stays on this PE until the flush that it awaits is answered. */
   readonly relayedBytes: number;
+  readonly trial: Trial | undefined;
 }

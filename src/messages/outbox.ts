@@ -1,5 +1,6 @@
 import { type HandleRef, plainCopy, type Root, RunWriter, serializeInto } from "../codec/index.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import { HANDLER_BYTES } from "./footprint.ts";
 import { MAX_NUMBERS, NO_CALL, OUT_OF_LINE, SEND_OBJECTS, SEND_RUN, SEND_VALUE } from "./wire.ts";
 
 const FIRST_WORDS = 128;
@@ -20,6 +21,8 @@ export interface BatchSink {
   submit(worldPe: number, bytes: Uint8Array, length: number, words?: Int32Array): void;
   /** Offers one record to the eager path. False if it must wait for a batch. */
   sendAlone(worldPe: number, words: Int32Array, length: number): boolean;
+  /** Called for each payload that takes more memory than an async handler does, in the flow that wrote it. */
+  wroteLarge(bytes: number): void;
 }
 
 /** Aggregates the records for one PE. A `head` is a record's first u32, and a `call` its number or NO_CALL. */
@@ -164,12 +167,14 @@ export class Outbox {
     if (typeof end === "number") this.#commit(head, call, end - start);
     else this.putBytes(head, call, end);
     if (refs) for (const ref of refs) ref.sent(1);
+    if (typeof end === "number" && end - start > HANDLER_BYTES) this.#sink.wroteLarge(end - start);
     return typeof end === "number" && !refs ? start : undefined;
   }
 
   putBytes(head: number, call: number, payload: Uint8Array): void {
     const words = 2 + Math.ceil(payload.length / 8);
     const outOfLine = words > MAX_WORDS;
+    if (payload.length > HANDLER_BYTES) this.#sink.wroteLarge(payload.length);
     if (this.used + words > this.room) this.makeRoom(outOfLine ? 2 : words);
     if (outOfLine) {
       const record = this.used;

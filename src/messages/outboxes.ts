@@ -27,6 +27,8 @@ export class Outboxes implements BatchSink {
   generation = 1;
   /** The memory that outgoing messages and waits have taken so far. The throttle charges handlers with its rise. */
   chargedBytes = 0;
+  /** The throttle sets this, to learn what handlers send. */
+  wroteLarge: (bytes: number) => void = () => {};
   readonly #runtime: Runtime;
   readonly #boxes: (Outbox | undefined)[];
   readonly #open: Outbox[] = [];

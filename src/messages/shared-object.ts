@@ -5,6 +5,7 @@
 import { DistributedError } from "../base/errors.ts";
 import type { Arrival, HandleRef } from "../codec/index.ts";
 import type { TeamContext } from "../runtime/team-context.ts";
+import { HANDLER_BYTES } from "./footprint.ts";
 import { LocalHandles } from "./local-handles.ts";
 import { teamOfHandle } from "./message-layer.ts";
 import { type Entry, ObjectTable, type Resource } from "./object-table.ts";
@@ -84,7 +85,9 @@ export class SharedObject<R extends Resource> implements Entry {
   /** What a handle's `[PACK]` returns. `receive` reads the first two fields, and `more` follow them. */
   reference(type: number, more: readonly number[] = []): HandleRef {
     const sent = (copies: number) => {
-      this.table.notices.outboxes.countUnflushed(this.#unsentBytes);
+      const { outboxes } = this.table.notices;
+      outboxes.countUnflushed(this.#unsentBytes);
+      if (this.#unsentBytes > HANDLER_BYTES) outboxes.wroteLarge(this.#unsentBytes);
       this.#unsentBytes = 0;
       this.#references += copies;
       this.#releaseIfUnused();

@@ -1,12 +1,17 @@
 // Back-pressure at the receiver. While async handlers of sends hold much memory, further sends are deferred. Their
 // senders' flushes then wait too, and so does a handler that relays, which passes the pressure upstream.
 //
+// A handler that has started cannot be stopped from sending, but it awaits a flush after at most one message too many.
+// So each is charged in advance with the largest message that its name has sent of late. To learn that size safely, a
+// name has a trial the first time that TRIAL_SENDS of its sends run at once: no more start until those have settled.
+//
 // Handlers that need a later message would then never finish, so two things overrule the throttle. One is a cycle of
 // PEs whose handlers wait for each other, found by Chandy, Misra and Haas's edge chasing at one probe for each edge in
 // a round. The other is a long standstill.
 import { DistributedError } from "../base/errors.ts";
 import { formatBytes } from "../base/format.ts";
-import type { Binding, Invocation, LocalHandler } from "./local-handler.ts";
+import { currentCallback } from "../runtime/callback.ts";
+import { type Binding, type Invocation, type LocalHandler, Trial } from "./local-handler.ts";
 import type { Sender } from "./sender.ts";
 import { NO_CALL, PROBE } from "./wire.ts";
 
@@ -18,6 +23,13 @@ const CHECK_MS = 10;
 const MAX_PROBE_PAUSE_MS = 2000;
 /** Only time shows whether a handler's promise waits for a slow disk or for a later message. */
 const STANDSTILL_MS = 20_000;
+const TRIAL_SENDS = 32;
+/** A trial ends after this long in any case, as its handlers may be waiting for the sends that it holds back. */
+const MAX_TRIAL_MS = 1000;
+/** The largest message for which memory is promised to stay bounded. */
+const MAX_EXPECTED_BYTES = 1 << 20;
+/** A size is forgotten when this many of the name's sends have settled, and none has sent even half as much. */
+const REMEMBERED_SENDS = 1024;
 
 export class Throttle {
   /** The unsettled handlers, the oldest first. */
@@ -28,6 +40,10 @@ export class Throttle {
   readonly #waiting = new Set<LocalHandler>();
   /** By initiator: the latest round of its probes that this PE has forwarded. */
   readonly #forwardedRounds = new Map<number, number>();
+  /** By callback: the largest message that it has sent of late, and after how many more sends that is forgotten. */
+  readonly #largest = new Map<string | undefined, { bytes: number; sendsLeft: number }>();
+  /** `outboxes.chargedBytes` when a send last settled. */
+  #chargedBytes = 0;
   #runningBytes = 0;
   #sendBytes = 0;
   #timer: Timer | undefined;
@@ -40,12 +56,19 @@ export class Throttle {
   constructor(sender: Sender, admit: (forced?: LocalHandler) => void) {
     this.#sender = sender;
     this.#admit = admit;
+    sender.outboxes.wroteLarge = (bytes) => this.#noteLarge(bytes);
     sender.runtime.onEnd(() => clearTimeout(this.#timer));
   }
 
   /** Whether a send may start. One for an internal handler always may. */
-  admits(handler: LocalHandler): boolean {
-    return this.#sendBytes < MAX_BYTES || handler.load.bytes < handler.load.allowance || handler.callback === undefined;
+  admits({ load, callback }: LocalHandler): boolean {
+    const hasRoom = this.#sendBytes < MAX_BYTES || load.bytes < load.allowance;
+    return (hasRoom && !load.trial?.full) || callback === undefined;
+  }
+
+  /** What a handler that has just started may yet send before it awaits a flush. */
+  expectedBytes({ callback }: LocalHandler): number {
+    return this.#largest.get(callback)?.bytes ?? 0;
   }
 
   /** Call when a handler's next send stays deferred because `admits` is false. */
@@ -60,13 +83,14 @@ export class Throttle {
   }
 
   started(invocation: Invocation): void {
-    const { from, isSend, bytes, relayedBytes } = invocation;
+    const { from, isSend, bytes, relayedBytes, trial } = invocation;
     this.running.add(invocation);
     this.#runningBytes += bytes;
     if (this.#runningBytes > FATAL_BYTES) this.#overflow(from);
     if (!isSend) return;
     this.#sendBytes += bytes + relayedBytes;
     from.handler.load.bytes += bytes + relayedBytes;
+    if (trial && ++trial.running === TRIAL_SENDS) trial.full = true;
   }
 
   settled(invocation: Invocation): void {
@@ -75,6 +99,7 @@ export class Throttle {
     if (!invocation.isSend) return;
     const bytes = invocation.bytes + invocation.relayedBytes;
     const { load } = invocation.from.handler;
+    const { outboxes, runtime } = this.#sender;
     if (load.blocker === invocation) {
       // The program may well need as many handlers at once again.
       load.allowance = 1.25 * load.bytes;
@@ -84,9 +109,12 @@ export class Throttle {
     load.bytes -= bytes;
     load.progressed = true;
     load.stillMs = 0;
+    this.#learnFrom(invocation);
+    const sentBytes = outboxes.chargedBytes - this.#chargedBytes;
+    this.#chargedBytes = outboxes.chargedBytes;
     if (this.#waiting.size === 0) return;
     // Left alone, the engine would let these handlers' garbage grow to eight times the limit.
-    this.#sender.runtime.collector.noteGarbage(bytes);
+    runtime.collector.noteGarbage(invocation.bytes + sentBytes);
     this.#admit();
   }
 
@@ -100,6 +128,24 @@ export class Throttle {
       this.#forwardedRounds.set(initiator, round);
       this.#sendProbes(initiator, round);
     }
+  }
+
+  #noteLarge(messageBytes: number): void {
+    const callback = this.#sendBytes > 0 ? currentCallback() : undefined;
+    if (callback === undefined) return;
+    const [bytes, before] = [Math.min(messageBytes, MAX_EXPECTED_BYTES), this.#largest.get(callback)?.bytes ?? 0];
+    if (2 * bytes < before) return;
+    this.#largest.set(callback, { bytes: Math.max(bytes, before), sendsLeft: REMEMBERED_SENDS });
+  }
+
+  /** Ends a trial with its last send, and begins another when a size is forgotten. */
+  #learnFrom({ from, trial }: Invocation): void {
+    const { load, callback } = from.handler;
+    if (trial && --trial.running === 0 && trial.full && trial === load.trial) load.trial = undefined;
+    const largest = this.#largest.get(callback);
+    if (!largest || --largest.sendsLeft > 0) return;
+    this.#largest.delete(callback);
+    load.trial ??= new Trial();
   }
 
   #overflow({ handler, source }: Binding): void {
@@ -126,6 +172,7 @@ export class Throttle {
     for (const handler of this.#waiting) {
       progressed ||= handler.load.progressed;
       handler.load.progressed = false;
+      this.#timeTrial(handler, elapsedMs);
       // A wait for a flush is back-pressure or a cycle, and the probes tell which.
       if (calls.flushesByHandlers === 0) this.#noteStandstill(handler, elapsedMs);
     }
@@ -135,6 +182,14 @@ export class Throttle {
     if (checks > 0 && isDue) this.#sendProbes(runtime.pe, ++this.#round);
     this.#timer = this.#waiting.size > 0 ? setTimeout(this.#check, CHECK_MS) : undefined;
   };
+
+  #timeTrial({ load }: LocalHandler, elapsedMs: number): void {
+    if (!load.trial?.full) return;
+    load.trial.heldMs += elapsedMs;
+    if (load.trial.heldMs < Math.min(MAX_TRIAL_MS, this.#sender.runtime.settings.timeoutMs / 4)) return;
+    load.trial = undefined;
+    this.#admit();
+  }
 
   /** Lifts a handler's bound once none of its sends has settled for long, and before its senders' flushes time out. */
   #noteStandstill(handler: LocalHandler, elapsedMs: number): void {

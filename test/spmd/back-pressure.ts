@@ -14,9 +14,12 @@ async function pour(team, count, send) {
   for (let index = 0; index < count; index++) if (!send(index)) await team.flush();
 }
 
-/** Resolves once a count has stopped rising. */
-async function standstill(count) {
-  for (let before = -1; count() === 0 || count() > before; await Bun.sleep(60)) before = count();
+/** How many sends of a name run at once during its trial, which holds back the others for up to a second. */
+const TRIAL_SENDS = 32;
+
+/** Resolves once a count has passed `floor` and stopped rising. */
+async function standstill(count, floor = TRIAL_SENDS) {
+  for (let before = -1; count() <= floor || count() > before; await Bun.sleep(60)) before = count();
 }
 
 await suite({
@@ -56,13 +59,52 @@ await suite({
       if (world.pe === 0) spinUntil(() => Bun.sleepSync(1) ?? go.loadSync(0, 0) === 1);
       if (world.pe === 2) await pour(world, BLOCKS, () => relay.send(1, argument));
       if (world.pe === 1) {
-        await standstill(() => relayed);
+        // A block in and a block out fill the throttle before the trial is full.
+        await standstill(() => relayed, argument === block ? 0 : TRIAL_SENDS);
         assert.ok(relayed < MOST_BLOCKS, `${relayed} blocks piled up`);
         await go.store(0, 0, 1);
       }
       await world.barrier();
       assert.equal(got, world.pe === 0 ? BLOCKS : 0);
     }
+  },
+
+  async "small messages whose handlers await a read, and then send a block, stay in bounded memory"(world) {
+    const count = 1200;
+    // In the second kind three reads of four hit a cache and send nothing, so the first to settle teach nothing.
+    for (const [kind, stride] of [1, 4].entries()) {
+      let [got, blocks, mostBlocks, mostBytes] = [0, 0, 0, 0];
+      const sink = activeMessage(world, `take ${kind}`, () => void got++);
+      const fetch = activeMessage(world, `fetch ${kind}`, async (index) => {
+        if (index % stride !== 0) return;
+        await Bun.sleep(5);
+        mostBlocks = Math.max(mostBlocks, ++blocks);
+        if (!sink.send(0, new Uint8Array(MIB).fill(1))) await world.flush();
+        mostBytes = Math.max(mostBytes, process.memoryUsage.rss());
+        blocks--;
+      });
+      await world.barrier();
+      const before = process.memoryUsage.rss();
+      if (world.pe === 2) await pour(world, count, (index) => fetch.send(1, index));
+      await world.barrier();
+      assert.equal(got, world.pe === 0 ? count / stride : 0);
+      assert.ok(mostBlocks < 64, `${mostBlocks} blocks piled up`);
+      assert.ok(mostBytes - before < 190 * MIB, `memory rose by ${(mostBytes - before) / MIB} MiB`);
+    }
+  },
+
+  async "a name that has stopped sending blocks runs many handlers at once again"(world) {
+    let [running, most] = [0, 0];
+    const sink = activeMessage(world, "sink of one block", () => {});
+    const work = activeMessage(world, "mostly small", async (index) => {
+      most = Math.max(most, ++running);
+      await Bun.sleep(index < 2000 ? 1 : 100);
+      if (index === 0) sink.send(2, block);
+      running--;
+    });
+    if (world.pe === 1) await pour(world, 4000, (index) => work.send(0, index));
+    await world.barrier();
+    if (world.pe === 0) assert.ok(most > 1000, `only ${most} handlers ran at once`);
   },
 
   async "a cycle of relays finishes"(world) {
