@@ -46,12 +46,9 @@ export interface Words {
 
 /** Writes the objects that follow the first. Each is the result of `plainCopy`, and offsets count words. */
 export class RunWriter {
-  private readonly keys: readonly string[];
   private readonly strings: string[] = [];
 
-  private constructor(keys: readonly string[]) {
-    this.keys = keys;
-  }
+  private constructor(private readonly keys: readonly string[]) {}
 
   /** Undefined if no run can follow `first`, whose serialized form begins with `tag`. */
   static after(first: object, tag: number): RunWriter | undefined {
@@ -111,7 +108,6 @@ function writeItem(value: unknown, bytes: Uint8Array, start: number): number {
 
 /** Reads the runs in one buffer, an object at a time. Bad bytes give a communication error, and end the run. */
 export class RunReader {
-  private readonly words: Words;
   private readonly arrival = { source: 0, borrowed: null, refusesHandles: true };
   /** Undefined until the first object is read. */
   private keys: readonly string[] | undefined;
@@ -119,9 +115,7 @@ export class RunReader {
   private at = 0;
   private end = 0;
 
-  constructor(words: Words) {
-    this.words = words;
-  }
+  constructor(private readonly words: Words) {}
 
   get done(): boolean {
     return this.at === this.end;

@@ -118,7 +118,7 @@ export class WatchedRange implements MemoryWatch, LoggedRange {
     ranges.get(this.#handle)?.delete(Math.floor(this.#begin / RANGE_ELEMENTS));
   }
 
-  /** Any range's turn serves the log first, so that the progress engine need not know of it. */
+  /** Whichever range is checked replays the write log first, so that the progress engine need not know of the log. */
   check(): boolean {
     return this.#log.replay() || this.compare();
   }

@@ -138,6 +138,7 @@ function mayStart(from: Binding): boolean {
   return from.handler.ready && from.isPastBarriers();
 }
 
+/** A null binding is no error: its messages are dropped. */
 function checkBound(source: number, from: null | undefined): void {
   if (from === undefined) throw corrupt(source, "a message names no handler");
 }

@@ -36,10 +36,6 @@ export class MessageLayer {
     return layers.get(runtime) as MessageLayer;
   }
 
-  get messagesSent(): number {
-    return this.sender.messagesSent;
-  }
-
   /** How many handlers have started here. */
   get messagesReceived(): number {
     return this.dispatcher.invoker.started;

@@ -42,7 +42,7 @@ export async function openWorld(
 
   const finished = () => {
     if (!settings.stats || !runtime.tracer) return;
-    printStats(world, runtime.tracer, messages.messagesSent, performance.now() - began);
+    printStats(world, runtime.tracer, messages.sender.messagesSent, performance.now() - began);
   };
   let closing: Promise<void> | undefined;
   const shutdown = async (notice: string) => {
