@@ -236,6 +236,19 @@ await suite({
     }
   },
 
+  "a sort or scan that is queued behind a conversion or a free rejects, and the team goes on": async (world) => {
+    for (const [end, message] of [
+      ["intoUnsafe", /has been converted/],
+      ["free", /has been freed/],
+    ]) {
+      using array = await AtomicArray.create(world, "u32", 10);
+      const [ended, ...later] = [array[end](), array.sort(), array.scan()];
+      await Promise.all(later.map((call) => refuses(() => call, "runtime", message)));
+      (await ended)?.release();
+      assert.equal(await world.allreduce(1), world.size);
+    }
+  },
+
   "scan agrees with a loop, for every type, layout and operator": async (world) => {
     let round = 0;
     for (const dtype of DTYPES) {

@@ -33,9 +33,12 @@ export function scan(view: View, op: ReduceOp, options: unknown): Promise<void> 
 }
 
 function run(view: View, name: string, check: () => string, start: (team: number) => number): Promise<void> {
-  return view.collective(name, check, async (steps) => {
+  return view.collective(name, check, async (steps, held) => {
+    // An earlier collective may have converted or freed the array. This throws on all members alike, whereas a native
+    // task that fails to start would leave the team unable to run collectives.
+    const { operations } = held.live;
     await steps.native(start);
-    view.core.operations.traceMappedBytes();
+    operations.traceMappedBytes();
     await steps.barrier();
   });
 }
