@@ -1,9 +1,13 @@
 // Iterators, sort and scan, against plain arrays.
 import assert from "node:assert/strict";
 import fc from "fast-check";
+import { ARRAY_KIND_READ_ONLY } from "../../src/base/generated/array-kind.ts";
+import { VIEW } from "../../src/containers/array/readable.ts";
 import { AtomicArray } from "../../src/index.ts";
+import { native } from "../../src/native/index.ts";
 import { combine, DTYPES, fromWord, KINDS, LAYOUTS, makeArray, random, refuses, TYPED } from "../support/arrays.ts";
 import { byMatrix } from "../support/matrix.ts";
+import { failure, range } from "../support/spmd.ts";
 import { suite } from "../support/suite.ts";
 
 const KIND_NAMES = Object.keys(KINDS);
@@ -247,6 +251,34 @@ await suite({
       (await ended)?.release();
       assert.equal(await world.allreduce(1), world.size);
     }
+  },
+
+  "a sort or scan that fails on some PEs rejects on all, and the team goes on": async (world) => {
+    using array = await AtomicArray.create(world, "u32", 20_000, { distribution: "cyclic", fill: (index) => index });
+    const { core } = array[VIEW];
+    const { id, storage, type, layout } = core;
+    // Native code refuses every write through this twin of the array, which a PE notices only halfway through.
+    const twin = native.arrayCreate(storage.window.id, type.code, ARRAY_KIND_READ_ONLY, layout.blockSize);
+    const cases = [
+      [() => array.sort(), [world.size - 1]],
+      [() => array.scan(), [world.size - 1]],
+      [() => array.subarray(0, 100).scan(), [0]],
+      [() => array.sort(), range(world.size)],
+      // PE 0 sorts a short array alone. It writes through the twin only if the array has other parts.
+      ...(world.size > 1 ? [[() => array.subarray(0, 100).sort(), [0]]] : []),
+    ];
+    for (const [call, failing] of cases) {
+      core.id = failing.includes(world.pe) ? twin : id;
+      await assert.rejects(call, (error) => {
+        assert.deepEqual(error.pes, failing);
+        return failure("tensor", /^(sort|scan) #\d+ .* failed on .*: a ReadOnlyArray cannot be changed$/)(error);
+      });
+    }
+    core.id = id;
+    native.arrayFree(twin);
+    if (world.pe === 0) await array.put(0, Uint32Array.from(iota(array.length)).reverse());
+    await array.sort();
+    assert.ok(array.local.every((value, at) => value === array.globalIndex(at)));
   },
 
   "scan agrees with a loop, for every type, layout and operator": async (world) => {
