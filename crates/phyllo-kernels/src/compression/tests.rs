@@ -5,7 +5,7 @@ use super::{Compressor, accumulate, sampled};
 use crate::span::{Span, Volatile};
 
 fn shared(values: &mut [f32]) -> &[Volatile<f32>] {
-    Volatile::from_mut_slice(values)
+    Span::of(values).elements().unwrap()
 }
 
 /// What arrives, what stays behind, and the payload.

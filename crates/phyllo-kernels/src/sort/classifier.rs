@@ -231,7 +231,8 @@ mod tests {
             for workers in [2, 3, 5] {
                 let samples = sample(DType::U32, Span::of(&mut keys), LEN.into(), workers).unwrap();
                 let classifier = Classifier::new(samples, LEN.into(), workers);
-                let (mut lengths, elements) = (vec![0; classifier.count()], Volatile::from_mut_slice(&mut keys));
+                let (mut lengths, elements) =
+                    (vec![0; classifier.count()], Span::of(&mut keys).elements::<u32>().unwrap());
                 match &classifier {
                     Classifier::Digit(digit) => digit.each(elements, |key| key, |bucket, _| lengths[bucket] += 1),
                     Classifier::Tree(tree) => tree.each(elements, |key| key, |bucket, _| lengths[bucket] += 1),

@@ -18,13 +18,6 @@ const BLOCK_BYTES: usize = 256;
 pub struct Volatile<T>(UnsafeCell<T>);
 
 impl<T: Pod> Volatile<T> {
-    /// For private memory that goes to code written for shared memory.
-    #[inline]
-    pub fn from_mut_slice(elements: &mut [T]) -> &[Volatile<T>] {
-        // SAFETY: `Volatile<T>` has the layout of `T`, and the exclusive borrow lasts as long as the result.
-        unsafe { &*(std::ptr::from_mut(elements) as *const [Volatile<T>]) }
-    }
-
     #[inline(always)]
     pub fn get(&self) -> T {
         // SAFETY: the element is live and aligned, and every bit pattern is a `T`.
@@ -133,12 +126,13 @@ fn each_block<T: Pod>(elements: &[Volatile<T>], mut work: impl FnMut(&[Volatile<
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::span::Span;
 
     #[test]
     fn blocks_cover_every_element_once_and_in_order() {
         for len in [0, 1, 63, 64, 65, 200] {
             let mut memory: Vec<u32> = (0..len + 1).collect();
-            let elements = &Volatile::from_mut_slice(&mut memory)[..len as usize];
+            let elements = &Span::of(&mut memory).elements::<u32>().unwrap()[..len as usize];
             elements.update_blocks(|block| block.iter_mut().for_each(|value| *value *= 2));
             let mut seen = Vec::new();
             elements.read_blocks(|block| seen.extend_from_slice(block));
@@ -151,7 +145,7 @@ mod tests {
     #[test]
     fn a_block_does_not_change_when_its_elements_do() {
         let mut memory = [1u8; 300];
-        let elements = Volatile::from_mut_slice(&mut memory);
+        let elements = Span::of(&mut memory).elements::<u8>().unwrap();
         elements[..256].read_blocks(|block| {
             elements[0].set(2);
             assert_eq!(block[0], 1);

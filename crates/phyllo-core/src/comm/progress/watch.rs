@@ -105,8 +105,8 @@ mod tests {
 
     #[test]
     fn a_refresh_lists_each_change_once() {
-        let (mut now, mut seen, mut changed) = ([0u32; 100], [0u32; 100], [0; 100]);
-        let changed = Volatile::from_mut_slice(&mut changed);
+        let (mut now, mut seen, mut changed) = ([0u32; 100], [0u32; 100], [0u16; 100]);
+        let changed = Span::of(&mut changed).elements().unwrap();
         (now[3], now[99]) = (7, 8);
         let counts = [(); 2].map(|()| refresh(4, Span::of(&mut now), Span::of(&mut seen), changed).unwrap());
         assert_eq!((counts, changed[0].get(), changed[1].get(), seen), ([2, 0], 3, 99, now));
