@@ -12,6 +12,8 @@ const TIMEOUT_MS = 3000;
 const ENDING_MS = 2000;
 
 for (const suite of BROAD) hosts.runSuite(suite);
+// Some parts are mapped and some are not, so one operation both works in place and sends.
+for (const suite of ["array-model", "array-algorithms", "array-locks"]) hosts.runSuite(suite, { placement: [0, 0, 1] });
 
 test("a job uses mapped memory within a host and libfabric between hosts", async () => {
   const job = await report("describe", { launcher: hosts.launcher() });
