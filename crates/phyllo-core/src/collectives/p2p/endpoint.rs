@@ -13,9 +13,9 @@ use super::interface::{Flow, P2p, STRIDE, Transfer, copy};
 use super::link::{Ends, Link, Stream};
 use super::preposted::Preposted;
 use super::ranges::take_front;
+use super::rdma::{self, Shared};
 use super::scratch::{Scratch, ScratchPool};
-use super::single_copy::BounceBuffer;
-use super::{rdma, single_copy};
+use super::single_copy::{self, BounceBuffer};
 use crate::Result;
 use crate::collectives::check::History;
 use crate::comm::{Comm, Queues};
@@ -52,6 +52,22 @@ impl Protocol {
         }
     }
 
+    /// Removes from the flow's range what it starts. Returns about how many bytes it touched, or 0 if it must wait.
+    fn step(&mut self, flow: &mut Flow, ends: &Ends, bounce: &mut BounceBuffer, rdma: &mut Shared) -> Result<usize> {
+        let (work, fallback): (_, fn(Frames) -> Protocol) = match self {
+            Protocol::SendFrames(frames) => return frames.send(flow, ends),
+            Protocol::ReceiveFrames(frames) => return frames.receive(flow, ends),
+            Protocol::SendSingleCopy(sender) => return sender.step(flow, ends, bounce),
+            Protocol::ReceiveSingleCopy(receiver) => return receiver.step(flow, ends),
+            Protocol::SendRdma(sender) => (sender.step(flow, ends, rdma)?, Protocol::SendFrames),
+            Protocol::ReceiveRdma(receiver) => (receiver.step(flow, ends, rdma)?, Protocol::ReceiveFrames),
+        };
+        if work.is_none() {
+            *self = fallback(Frames::among(ends.senders));
+        }
+        Ok(work.unwrap_or(1))
+    }
+
     /// Whether nothing that it has started is still under way.
     fn is_idle(&self) -> bool {
         match self {
@@ -60,34 +76,6 @@ impl Protocol {
             Protocol::SendRdma(sender) => sender.is_idle(),
             Protocol::ReceiveRdma(receiver) => receiver.is_idle(),
         }
-    }
-}
-
-/// A transfer under way.
-struct Running<'a> {
-    ends: Ends<'a>,
-    senders: usize,
-    bounce: BounceBuffer,
-    rdma: rdma::Shared,
-    preposted: &'a RefCell<Preposted>,
-}
-
-impl Running<'_> {
-    /// Removes from the flow's range what it starts. Returns about how many bytes it touched, or 0 if it must wait.
-    fn step(&mut self, protocol: &mut Protocol, flow: &mut Flow) -> Result<usize> {
-        let (ends, preposted) = (&self.ends, &mut self.preposted.borrow_mut());
-        let (work, fallback): (_, fn(Frames) -> Protocol) = match protocol {
-            Protocol::SendFrames(frames) => return frames.send(flow, ends),
-            Protocol::ReceiveFrames(frames) => return frames.receive(flow, ends),
-            Protocol::SendSingleCopy(sender) => return sender.step(flow, ends, &mut self.bounce),
-            Protocol::ReceiveSingleCopy(receiver) => return receiver.step(flow, ends),
-            Protocol::SendRdma(end) => (end.step(flow, ends, &mut self.rdma, preposted)?, Protocol::SendFrames),
-            Protocol::ReceiveRdma(end) => (end.step(flow, ends, &mut self.rdma, preposted)?, Protocol::ReceiveFrames),
-        };
-        if work.is_none() {
-            *protocol = fallback(Frames::among(self.senders));
-        }
-        Ok(work.unwrap_or(1))
     }
 }
 
@@ -167,8 +155,8 @@ impl P2p for Endpoint {
     async fn transfer(&self, transfer: Transfer<'_>) -> Result<()> {
         let Transfer { source, sends, target, receives, landing, senders, kept: (mut kept, at) } = transfer;
         let (link, mark, shift) = (&self.link, self.link.scratch.mark(), at.wrapping_sub(kept.start));
-        let (ends, rdma) = (Ends { link, source, target, landing }, rdma::Shared::after(self.reusable.take()));
-        let mut running = Running { ends, senders, bounce: BounceBuffer::default(), rdma, preposted: &self.preposted };
+        let ends = Ends { link, source, target, landing, senders };
+        let (mut bounce, mut rdma) = (BounceBuffer::default(), Shared::new(&self.preposted, self.reusable.take()));
         // Receivers go first, since a remote sender waits for their clear-to-send.
         let mut lists = [(receives, false), (sends, true)].map(|(flows, sends)| {
             let is_local = |flow: &Flow| link.comm.host.mapped(flow.pe).is_some();
@@ -192,7 +180,7 @@ impl P2p for Endpoint {
                 // Flows to or from one PE share its streams, and so go one after the other.
                 for flows in lists.iter_mut().flat_map(|flows| flows.chunk_by_mut(|a, b| a.1.pe == b.1.pe)) {
                     let (protocol, flow) = &mut flows[0];
-                    work += running.step(protocol, flow)?;
+                    work += protocol.step(flow, &ends, &mut bounce, &mut rdma)?;
                 }
                 if work == 0 && !kept.is_empty() {
                     let piece = take_front(&mut kept, IDLE_COPY);
@@ -205,7 +193,7 @@ impl P2p for Endpoint {
             let work = link.comm.until(|| self.poll(&mut advance)).await?;
             self.spend(work).await;
         }
-        self.reusable.set(running.rdma.reusable);
+        self.reusable.set(rdma.reusable);
         link.scratch.release_after(mark);
         copy(self, source, kept.clone(), target, kept.start.wrapping_add(shift)).await
     }

@@ -76,6 +76,7 @@ pub struct Ends<'a> {
     pub source: &'a Buffer<'a>,
     pub target: &'a Buffer<'a>,
     pub landing: Landing,
+    pub senders: usize,
 }
 
 impl Ends<'_> {

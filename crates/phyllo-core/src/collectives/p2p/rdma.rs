@@ -4,6 +4,7 @@
 //!
 //! A step returns None if the receiver is past its limit on locked memory. The rest of the flow then goes as frames.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
@@ -30,8 +31,8 @@ const IN_FLIGHT: usize = 4;
 pub type Reusable = Vec<(Range<usize>, Buffer<'static>)>;
 
 /// What the flows of one transfer share.
-#[derive(Default)]
-pub struct Shared {
+pub struct Shared<'a> {
+    preposted: &'a RefCell<Preposted>,
     /// The receive pool: registered scratch with a slot for each piece. The inner None says that registering failed.
     pool: Option<Option<(Arc<Block>, RemoteKey)>>,
     cleared: [bool; IN_FLIGHT],
@@ -43,9 +44,10 @@ pub struct Shared {
     pub reusable: Reusable,
 }
 
-impl Shared {
-    pub fn after(inherited: Reusable) -> Shared {
-        Shared { inherited, ..Shared::default() }
+impl<'a> Shared<'a> {
+    pub fn new(preposted: &'a RefCell<Preposted>, inherited: Reusable) -> Shared<'a> {
+        let (pool, cleared, writing, has_staged, reusable) = Default::default();
+        Shared { preposted, pool, cleared, writing, has_staged, inherited, reusable }
     }
 
     fn pool(&mut self, link: &Link) -> Result<Option<(Arc<Block>, RemoteKey)>> {
@@ -102,7 +104,7 @@ impl Expected {
             || queues.mailbox.take(pe, link.tag(Stream::Written)).is_some())
     }
 
-    fn land(&self, ends: &Ends<'_>, shared: &mut Shared) -> Result<()> {
+    fn land(&self, ends: &Ends<'_>, shared: &mut Shared<'_>) -> Result<()> {
         let (range, offset) = (&self.range, self.destination.offset as usize);
         self.slot.iter().for_each(|&slot| shared.cleared[slot] = false);
         let Some(block) = &self.via else { return Ok(()) };
@@ -129,14 +131,8 @@ impl Receiver {
         self.0.is_empty()
     }
 
-    pub fn step(
-        &mut self,
-        flow: &mut Flow,
-        ends: &Ends<'_>,
-        shared: &mut Shared,
-        preposted: &mut Preposted,
-    ) -> Result<Option<usize>> {
-        let (link, mut work) = (ends.link, 0);
+    pub fn step(&mut self, flow: &mut Flow, ends: &Ends<'_>, shared: &mut Shared<'_>) -> Result<Option<usize>> {
+        let (link, mut preposted, mut work) = (ends.link, shared.preposted.borrow_mut(), 0);
         if let Some(piece) = self.0.front()
             && piece.has_arrived(link, flow.pe)?
         {
@@ -186,14 +182,8 @@ impl Sender {
         self.writes.is_empty()
     }
 
-    pub fn step(
-        &mut self,
-        flow: &mut Flow,
-        ends: &Ends<'_>,
-        shared: &mut Shared,
-        preposted: &mut Preposted,
-    ) -> Result<Option<usize>> {
-        let link = ends.link;
+    pub fn step(&mut self, flow: &mut Flow, ends: &Ends<'_>, shared: &mut Shared<'_>) -> Result<Option<usize>> {
+        let (link, mut preposted) = (ends.link, shared.preposted.borrow_mut());
         if self.writes.front().is_some_and(|flag| flag.get().is_some()) {
             self.writes.pop_front();
             shared.writing -= 1;
