@@ -33,12 +33,9 @@ export function broadcast(stepper: Stepper, value: unknown, root: unknown): Soon
 
 export function allgather<T>(stepper: Stepper, value: T): Soon<T[]> {
   const { size, worldPes } = stepper.team;
-  return exchangeParts(
-    stepper,
-    COLLECTIVE_ALLGATHER,
-    0,
-    serializeOne(stepper, standInFor(value, size), worldPes),
-    (bytes) => receive(stepper, bytes, false, (values) => allgatherArrays(stepper, value, values)),
+  const source = serializeOne(stepper, standInFor(value, size), worldPes);
+  return exchangeParts(stepper, COLLECTIVE_ALLGATHER, 0, source, (bytes) =>
+    receive(stepper, bytes, false, (values) => allgatherArrays(stepper, value, values)),
   ) as Soon<T[]>;
 }
 

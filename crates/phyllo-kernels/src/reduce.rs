@@ -54,7 +54,8 @@ impl Reduction {
             ReduceOp::Xor => Op::Xor,
         };
         let mean = name == ReduceOp::Mean;
-        if if dtype.is_float() { op.is_bitwise() } else { mean } {
+        let is_undefined = if dtype.is_float() { op.is_bitwise() } else { mean };
+        if is_undefined {
             bail!(Tensor, "{} has no reduction by {name:?}", dtype.name());
         }
         Ok(Reduction { dtype, op, mean, run: choose(dtype, op) })
@@ -68,13 +69,17 @@ impl Reduction {
     /// `target` may be one of the operands.
     #[inline]
     pub fn combine(self, target: Span<'_>, left: Span<'_>, right: Span<'_>) -> Result<()> {
-        apply(self.run, [target; 2], left, right)
+        self.combine_twice([target; 2], left, right)
     }
 
     /// As `combine`, into two targets in one pass.
     #[inline]
-    pub fn combine_twice(self, targets: [Span<'_>; 2], left: Span<'_>, right: Span<'_>) -> Result<()> {
-        apply(self.run, targets, left, right)
+    pub fn combine_twice(self, [target, mirror]: [Span<'_>; 2], left: Span<'_>, right: Span<'_>) -> Result<()> {
+        let start = |span: Span<'_>| span.slice(0, target.len()).map(|span| span.start().as_ptr());
+        let (targets, left, right) = ([start(target)?, start(mirror)?], start(left)?, start(right)?);
+        // SAFETY: all four spans hold `target.len()` bytes, and `choose` checked the processor's features.
+        unsafe { (self.run)(targets, left, right, target.len()) };
+        Ok(())
     }
 
     /// Whether `conclude` changes anything.
@@ -91,7 +96,7 @@ impl Reduction {
         }
         let (own, other) = (target.start().as_ptr(), other.start().as_ptr().cast_const());
         let (left, right) = if side == Side::Left { (own.cast_const(), other) } else { (other, own.cast_const()) };
-        // SAFETY: as in `apply`; only the target is written.
+        // SAFETY: as in `combine_twice`; only the target is written.
         unsafe { (self.run)([own; 2], left, right, target.len()) };
         Ok(())
     }
@@ -106,10 +111,10 @@ impl Reduction {
         let single = (members as f32).to_word();
         let mut divisors =
             [if self.dtype == DType::F32 { single << 32 | single } else { (members as f64).to_word() }; 128];
-        let (divisors, run) = (Span::of(&mut divisors), choose(self.dtype, Op::Div));
+        let (divisors, division) = (Span::of(&mut divisors), Reduction { run: choose(self.dtype, Op::Div), ..self });
         for offset in (0..data.len()).step_by(divisors.len()) {
             let block = data.slice(offset, divisors.len().min(data.len() - offset))?;
-            apply(run, [block; 2], block, divisors)?;
+            division.combine(block, block, divisors)?;
         }
         Ok(())
     }
@@ -133,15 +138,6 @@ impl Reduction {
         with_dtype!(self.dtype, T => data.elements::<T>()?.set_all(T::from_word(word)));
         Ok(())
     }
-}
-
-#[inline]
-fn apply(run: Loop, [target, mirror]: [Span<'_>; 2], left: Span<'_>, right: Span<'_>) -> Result<()> {
-    let start = |span: Span<'_>| span.slice(0, target.len()).map(|span| span.start().as_ptr());
-    let (targets, left, right) = ([start(target)?, start(mirror)?], start(left)?, start(right)?);
-    // SAFETY: all four spans hold `target.len()` bytes, and `choose` checked the processor's features.
-    unsafe { run(targets, left, right, target.len()) };
-    Ok(())
 }
 
 /// Types share a loop wherever their bits come out the same.

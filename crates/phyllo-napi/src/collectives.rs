@@ -89,13 +89,11 @@ fn start(buffers: Buffers<'_>) -> Result<()> {
         let (team, comm) = (world.teams.get(registers.get(Register::Team))?, world.comm.clone());
         team.sequence.set(registers.get(Register::Sequence));
         // A task reads the other registers in its first step, which `spawn` takes.
-        registers.set(
-            Register::Task,
-            match registers.signature().collective()?.has_parts() {
-                true => world.executor.spawn(step_on_parts(comm, team, registers), WaitMode::Spin, buffers)?,
-                false => world.executor.spawn(step_on_vector(comm, team, registers), WaitMode::Spin, buffers)?,
-            },
-        );
+        let task = match registers.signature().collective()?.has_parts() {
+            true => world.executor.spawn(step_on_parts(comm, team, registers), WaitMode::Spin, buffers)?,
+            false => world.executor.spawn(step_on_vector(comm, team, registers), WaitMode::Spin, buffers)?,
+        };
+        registers.set(Register::Task, task);
         Ok(())
     })
 }
@@ -207,11 +205,8 @@ pub fn collective_take_refused(team: i64) -> Result<Option<Vec<f64>>> {
 pub fn collective_note(label: String) -> Result<()> {
     with_world(|world| {
         let registers = Registers(registers());
-        world.teams.get(registers.get(Register::Team))?.history.label(
-            registers.get(Register::Sequence),
-            &registers.signature(),
-            label,
-        );
+        let team = world.teams.get(registers.get(Register::Team))?;
+        team.history.label(registers.get(Register::Sequence), &registers.signature(), label);
         Ok(())
     })
 }
@@ -219,7 +214,7 @@ pub fn collective_note(label: String) -> Result<()> {
 /// Whether two arrays share any byte, even through different buffers.
 #[napi(ts_args_type = "first: ArrayBufferView, second: ArrayBufferView")]
 pub fn arrays_overlap(first: Elements, second: Elements) -> bool {
-    !first.span().is_empty() && !second.span().is_empty() && first.span().overlaps(second.span().into())
+    !first.span().is_empty() && !second.span().is_empty() && first.overlaps(&second)
 }
 
 /// The bytes of the output of a step that announces parts.

@@ -47,11 +47,6 @@ impl<'a, P: P2p> HostGroup<'a, P> {
         Ok(HostGroup { p2p, tree, data, staging, offsets })
     }
 
-    /// This member's position in the group.
-    pub fn index(&self) -> usize {
-        self.tree.place - self.tree.group.start
-    }
-
     pub fn any_staged(&self) -> bool {
         self.offsets.iter().any(|offset| offset & STAGED != 0)
     }
@@ -61,7 +56,7 @@ impl<'a, P: P2p> HostGroup<'a, P> {
     }
 
     fn own_share(&self, segment: &Range<usize>) -> Range<usize> {
-        share(segment, self.index(), self.offsets.len())
+        share(segment, self.tree.place - self.tree.group.start, self.offsets.len())
     }
 
     /// Copies `ranges` of a segment from the data to the staging, if this member has one.

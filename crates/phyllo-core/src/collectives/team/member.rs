@@ -79,12 +79,8 @@ impl<B: Backend> Team<B> {
         Ok(outcome)
     }
 
-    /// MPI_Barrier. It does not wait for messages or one-sided operations.
-    pub async fn barrier(&self) -> Result<()> {
-        self.agree(Ok(())).await
-    }
-
-    /// A barrier that fails on all members if `attempt` is an error on any.
+    /// MPI_Barrier, which fails on all members if `attempt` is an error on any. It does not wait for messages or
+    /// one-sided operations.
     pub async fn agree<T>(&self, attempt: Result<T>) -> Result<T> {
         let signature = Signature::new(Collective::Barrier).with(if attempt.is_ok() { 0 } else { FAULT });
         match self.call(signature, Operation::Barrier).await {

@@ -238,7 +238,7 @@ fn a_mismatch_or_an_error_fails_on_all_members_and_the_team_goes_on() {
             assert_eq!(member.allreduce(&mut data, ReduceOp::Sum).await.unwrap_err().kind, Kind::Parallelism);
             let op = if is_odd { ReduceOp::Max } else { ReduceOp::Sum };
             assert!(member.scan(&mut data[..2], op, false).await.is_err());
-            assert!(if is_odd { member.barrier().await } else { member.allgather(&data).await.map(drop) }.is_err());
+            assert!(if is_odd { member.agree(Ok(())).await.is_err() } else { member.allgather(&data).await.is_err() });
             assert!(data.iter().all(|&value| value == 1));
 
             let own = Error::new(Kind::Runtime, "out of memory");
