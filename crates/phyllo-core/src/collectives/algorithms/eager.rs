@@ -21,8 +21,9 @@ use crate::collectives::p2p::P2p;
 
 const HEADER: usize = size_of::<Signature>();
 
-/// Returns the signature's code with the flags of all members. Unless those have `FAULT`, the operation is done, but
-/// for parts that are `WITHHELD`. With `routed`, parts go only to their receivers, after the exchange. `tree` is by rank.
+/// Returns the signature's code with the flags of all members. With `FAULT` nothing has changed, and with `WITHHELD`
+/// only the lengths of the parts have arrived. With `routed`, parts go only to their receivers, after the exchange.
+/// `tree` is by rank.
 #[inline]
 pub async fn run(
     p2p: &impl P2p,

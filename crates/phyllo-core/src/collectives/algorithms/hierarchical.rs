@@ -59,7 +59,7 @@ pub async fn allgather(p2p: &impl P2p, tree: &Tree, parts: &Parts<'_>, segment_b
     run(p2p, tree, &data, &Plan::Allgather(holders), segment_bytes).await
 }
 
-/// Copies the strips of a segment so that each member's share, after recursive halving, is its own strip.
+/// Each segment's strips are first arranged in scratch, so that recursive halving leaves each member its own strip.
 pub async fn reduce_scatter(
     p2p: &impl P2p,
     tree: &Tree,

@@ -1,5 +1,6 @@
 //! Linear algorithms: every part goes straight from its sender to its receiver, all at once. That is one round, in
 //! which a member sends up to P − 1 parts. Within a host, the receivers of one part read a single copy of it.
+//! Every `tree` here is by rank.
 
 use std::ops::Range;
 
@@ -8,7 +9,6 @@ use super::tree::Tree;
 use crate::Result;
 use crate::collectives::p2p::{Flow, P2p, Transfer};
 
-/// `tree` is by rank, here and below.
 pub async fn broadcast(p2p: &impl P2p, tree: &Tree, data: &Array<'_>, root: usize) -> Result<()> {
     let sends = flows(tree, |_| 0..if tree.place == root { data.bytes } else { 0 });
     let receives = flows(tree, |rank| 0..if rank == root { data.bytes } else { 0 });

@@ -67,7 +67,7 @@ pub struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    /// The range of each part that `rank` sends, after its receiver. No receiver stands for all members.
+    /// The receiver and the source range of each part that `rank` sends. A receiver of None means all members.
     pub fn outgoing(&self, rank: usize) -> impl Iterator<Item = (Option<usize>, Range<usize>)> {
         let count = match self.pattern {
             Pattern::Broadcast(root) | Pattern::Scatter(root) if root != rank => 0,

@@ -90,7 +90,7 @@ pub fn unpack(parts: &Parts<'_>, tree: &Tree, message: &[u8], enclosed: bool) ->
     Ok(true)
 }
 
-/// The labels' senders have been checked.
+/// Whether every member has room for the parts meant for it. The caller has checked that the senders are ranks.
 fn all_have_room(message: &[u8], from: u32, size: usize) -> Result<bool> {
     // By rank: the room, and the bytes that are for that member alone.
     let (mut members, mut for_everyone) = (vec![(usize::MAX, 0); size], 0);

@@ -69,6 +69,7 @@ impl Segment<'_> {
 
     /// A flow for each of `owners` in `node` whose share overlaps `own`, cut to the ranges that `parts` lists.
     fn flows(&self, owners: &[usize], node: &Range<usize>, own: &Range<usize>, parts: &[Range<usize>]) -> Vec<Flow> {
+        // No share before this one reaches `own`.
         let first = (own.start - self.range.start) / LINE * owners.len() / self.range.len().div_ceil(LINE);
         let shares = (first..owners.len()).map(|index| (owners[index], share(self.range, index, owners.len())));
         let mut flows = Vec::new();

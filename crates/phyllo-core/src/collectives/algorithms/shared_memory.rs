@@ -1,6 +1,6 @@
 //! Direct shared-memory collectives, for a team on one host. Each member reads its share of every member's data, and
 //! writes the result to all who want it. That touches n bytes on each member, and takes two barriers; data outside
-//! the heap costs two more copies, and two barriers for each segment.
+//! the heap costs two more copies, and two barriers for each segment. Every `tree` here is by rank.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ use crate::Result;
 use crate::collectives::p2p::ranges::chunks;
 use crate::collectives::p2p::{Buffer, P2p, copy};
 
-/// Without a root, an allreduce. Here and below, places are ranks.
+/// Without a root, an allreduce.
 pub async fn reduce(
     p2p: &impl P2p,
     tree: &Tree,

@@ -11,8 +11,8 @@ use crate::collectives::p2p::ranges::chunks;
 /// Data is combined in blocks of this size, so that partial results stay in the first-level cache.
 pub const BLOCK: usize = 8 << 10;
 
-/// Combines `members` into each of `targets`, which may be members too. With `team_size`, that is the whole
-/// reduction, and is concluded. `partials` is scratch that the caller keeps between calls.
+/// Combines `members` into each of `targets`, which may be members too. Pass `team_size` if they are the whole team,
+/// so that a mean is divided. `partials` is scratch that the caller keeps between calls.
 pub fn reduce(
     reduction: Reduction,
     members: &[Span<'_>],

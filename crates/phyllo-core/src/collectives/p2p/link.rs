@@ -70,7 +70,7 @@ impl Link {
     }
 }
 
-/// This member's two ends of one transfer.
+/// What all flows of one transfer work on. The fields are those of `Transfer`.
 pub struct Ends<'a> {
     pub link: &'a Link,
     pub source: &'a Buffer<'a>,

@@ -48,7 +48,7 @@ struct Slots {
 }
 
 impl Slots {
-    /// They are first used in the next step, by which time the sender knows of them.
+    /// The slots count as used until the next `renew`, by which time the sender knows of them.
     fn new(destinations: Destinations) -> Slots {
         Slots { destinations, used: SLOTS }
     }

@@ -77,9 +77,9 @@ type Staged = (Registration, Range<usize>);
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct ClearToSend {
-    /// None if the receiver has no registered memory.
+    /// Zeros if the receiver has no registered memory.
     destination: Destination,
-    /// None unless the receiver has just pre-posted a buffer for this sender.
+    /// Zeros unless the receiver has just pre-posted a buffer for this sender.
     preposted: Destinations,
 }
 
