@@ -23,6 +23,8 @@ use crate::{DType, Error, Result, bail};
 
 /// Pre-posted buffers, shared by all peers. The provider keeps a frame that finds none.
 const RECEIVE_BUFFERS: usize = 32;
+/// Beyond this many on loan, frames are copied. Requests that wait for a slow service must leave buffers for the rest.
+const MAX_LENT_BUFFERS: usize = RECEIVE_BUFFERS / 2;
 /// Spare buffers are freed this soon after a burst, even in a job without heartbeats.
 const TRIM_AFTER: Duration = Duration::from_secs(3);
 
@@ -37,6 +39,8 @@ pub struct Fabric {
     queue: Queue,
     pool: Pool,
     links: Links,
+    /// How many receive buffers are on loan as frames.
+    lent_buffers: usize,
     heartbeats: Heartbeats,
     atomic_types: u16,
     /// If the endpoint is a file: the PEs that may not have mapped it yet. It is removed once all have.
@@ -70,6 +74,7 @@ impl Fabric {
             queue: Queue::new(Arc::new(Mutex::new(endpoint)), host.clone(), peers),
             pool: Pool::default(),
             links: Links::new(own, size, host.token),
+            lent_buffers: 0,
             heartbeats: Heartbeats::new(host.clone(), heartbeat_timeout),
             atomic_types,
             unreported: false,
@@ -225,6 +230,7 @@ impl Fabric {
                 }
                 match self.links.accept(header, body, may_lend)? {
                     Arrival::Lent => {
+                        self.lent_buffers += 1;
                         let (tag, storage) = (Tag::from_words(header.tag), Storage::Posted(buffer.clone()));
                         // SAFETY: the body lies in that buffer, which only `release` posts again.
                         return Ok(Some(unsafe { Frame::in_place(header.source, tag, body.into(), storage) }));
@@ -270,7 +276,7 @@ impl Transport for Fabric {
 
     fn receive(&mut self) -> Result<Option<Frame>> {
         match self.links.lend_copy() {
-            None => self.take_arrivals(true),
+            None => Ok(self.take_arrivals(self.lent_buffers < MAX_LENT_BUFFERS)?.or_else(|| self.links.lend_copy())),
             copy => Ok(copy),
         }
     }
@@ -278,6 +284,7 @@ impl Transport for Fabric {
     fn release(&mut self, frame: Frame) -> Result<()> {
         self.links.release(&frame);
         if let Storage::Posted(buffer) = frame.storage {
+            self.lent_buffers -= 1;
             self.queue.post_receive(buffer)?;
         }
         self.return_credit(frame.source)
@@ -301,5 +308,53 @@ impl Transport for Fabric {
             self.drive()?;
         }
         Ok(if self.has_work() { WaitOn::Nothing } else { wait })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::open::FabricSettings;
+    use super::*;
+    use crate::memory::heap::{HeapFile, HeapSettings};
+    use crate::memory::host::{CONTROL_BYTES, PeerInfo};
+
+    const SENDERS: usize = 3 * RECEIVE_BUFFERS;
+
+    /// An endpoint on loopback that stands for every PE of a job, and has sent itself a native frame as each of them.
+    fn with_a_frame_from_each_pe() -> Fabric {
+        let file = HeapFile::new(0, 1, HeapSettings { size: 0, fixed: false }, |_| CONTROL_BYTES).unwrap();
+        let (_, doorbell) = rustix::pipe::pipe().unwrap();
+        let mut infos = [PeerInfo::new(&file, &doorbell, 0).unwrap(); SENDERS];
+        (0..).zip(&mut infos).for_each(|(pe, info)| info.host = pe);
+        let (host, _) = Host::new(0, &infos, true, file, doorbell).unwrap();
+        let (provider, interface) = (Some("tcp;ofi_rxm".into()), Some("lo".into()));
+        let settings = FabricSettings { provider, domain: None, interface, heartbeat_timeout: Duration::from_secs(30) };
+        let local = LocalEndpoint::open(Arc::new(host), &settings).unwrap();
+        let addresses = vec![local.address.clone(); SENDERS];
+        let mut fabric = Fabric::connect(local, &addresses).unwrap();
+        for source in 0..SENDERS as u32 {
+            let header = Header { source, ..fabric.links.header(0, wire::NATIVE) };
+            fabric.send(0, header, (&[]).into(), None).unwrap();
+        }
+        fabric
+    }
+
+    fn poll_until(fabric: &mut Fabric, mut done: impl FnMut(&mut Fabric) -> bool) {
+        let start = Instant::now();
+        while !done(fabric) {
+            assert!(start.elapsed() < Duration::from_secs(10), "waited in vain");
+            fabric.poll().unwrap();
+        }
+    }
+
+    #[test]
+    fn frames_on_loan_leave_buffers_for_other_senders() {
+        let (mut fabric, mut lent) = (with_a_frame_from_each_pe(), Vec::new());
+        poll_until(&mut fabric, |fabric| {
+            lent.extend(fabric.receive().unwrap());
+            lent.len() == SENDERS
+        });
+        lent.into_iter().for_each(|frame| fabric.release(frame).unwrap());
+        assert_eq!(fabric.lent_buffers, 0);
     }
 }
