@@ -25,6 +25,8 @@ use crate::{DType, Error, Result, bail};
 const RECEIVE_BUFFERS: usize = 32;
 /// Beyond this many on loan, frames are copied. Requests that wait for a slow service must leave buffers for the rest.
 const MAX_LENT_BUFFERS: usize = RECEIVE_BUFFERS / 2;
+/// A pass takes in one frame for each receive buffer at most. Busy senders cannot keep a tick from returning.
+const PASSES_PER_TICK: usize = 64;
 /// Spare buffers are freed this soon after a burst, even in a job without heartbeats.
 const TRIM_AFTER: Duration = Duration::from_secs(3);
 
@@ -95,9 +97,13 @@ impl Fabric {
     /// It drives the provider, so whoever sleeps on the endpoint's descriptor must be woken afterwards.
     pub fn tick(&mut self, now: Instant) -> Result<Instant> {
         if self.heartbeats.start_tick(now) {
-            // Frames that nobody has received yet are signs of life, and their buffers are needed for further ones.
-            self.drive()?;
-            self.take_arrivals(false)?;
+            // If no other thread polls, one peer's heartbeat may be waiting behind many frames of others.
+            for _ in 0..PASSES_PER_TICK {
+                self.take_arrivals(false)?;
+                if !self.drive()? {
+                    break;
+                }
+            }
             for pe in self.heartbeats.count_tick(&mut self.links) {
                 self.send_control(pe)?;
                 self.links.link(pe).has_sent = false;
@@ -197,9 +203,9 @@ impl Fabric {
         self.drive().is_ok() && self.notices.iter().any(|flag| Arc::strong_count(flag) > 1)
     }
 
-    fn drive(&mut self) -> Result<()> {
-        self.unreported |= self.queue.drive()?;
-        Ok(())
+    /// True if anything completed.
+    fn drive(&mut self) -> Result<bool> {
+        self.queue.drive().inspect(|completed| self.unreported |= completed)
     }
 
     fn send(&mut self, pe: u32, header: Header, body: ConstSpan<'_>, flag: Option<CompletionFlag>) -> Result<()> {
@@ -356,5 +362,13 @@ mod tests {
         });
         lent.into_iter().for_each(|frame| fabric.release(frame).unwrap());
         assert_eq!(fabric.lent_buffers, 0);
+    }
+
+    #[test]
+    fn one_tick_hears_more_peers_than_there_are_buffers() {
+        let mut fabric = with_a_frame_from_each_pe();
+        poll_until(&mut fabric, |fabric| fabric.queue.is_idle());
+        fabric.tick(Instant::now()).unwrap();
+        assert_eq!(fabric.links.contacts.len(), SENDERS);
     }
 }
