@@ -29,8 +29,9 @@ struct Job {
 }
 
 impl Job {
-    /// With `apart`, each PE believes that it is alone on its host, and reaches the others over TCP on loopback.
-    fn start(size: u32, apart: bool) -> Job {
+    /// Takes the host on which each PE believes itself to be. Hosts reach each other over TCP on loopback.
+    fn start(hosts: &[u64]) -> Job {
+        let size = hosts.len() as u32;
         let settings = |pe| Settings {
             pe,
             size,
@@ -46,7 +47,7 @@ impl Job {
         };
         let prepared: Vec<_> = (0..size).map(|pe| Prepared::new(settings(pe)).unwrap()).collect();
         let mut infos: Vec<PeerInfo> = prepared.iter().map(|pe| bytemuck::pod_read_unaligned(pe.info())).collect();
-        (0..).zip(&mut infos).for_each(|(pe, info)| info.host = if apart { pe } else { 0 });
+        infos.iter_mut().zip(hosts).for_each(|(info, &host)| info.host = host);
         let infos: Vec<_> = infos.iter().map(|info| bytemuck::bytes_of(info).to_vec()).collect();
         let mapped: Vec<_> = prepared.into_iter().map(|pe| pe.map_peers(&infos).unwrap()).collect();
         let addresses: Vec<_> = mapped.iter().filter_map(|pe| pe.address()).collect();
@@ -107,7 +108,7 @@ impl Service for Echo {
 }
 
 fn a_slow_service_holds_up_only_its_port_and_its_sender(apart: bool) {
-    let job = Job::start(3, apart);
+    let job = Job::start(if apart { &[0, 1, 2] } else { &[0; 3] });
     let (log, (begin, began), (go_on, goes_on)) = (Arc::new(Mutex::new(Vec::new())), channel(), channel());
     let server = &job.pes[1].comm;
     server.queues().add_service(SLOW, Echo { log: log.clone(), block: Some((begin, goes_on)) });
@@ -150,9 +151,29 @@ fn a_slow_service_stops_no_other_traffic_or_heartbeat_between_hosts() {
 }
 
 #[test]
+fn a_local_peer_that_fails_is_reported_with_its_cause_however_many_frames_came_first() {
+    let mut job = Job::start(&[0, 0, 1]);
+    // PE 2 passes no notice on, so PE 1 has only the one in its ring.
+    job.pes[2].comm.mark_finishing();
+    let ((begin, began), (go_on, goes_on)) = (channel(), channel());
+    job.pes[1].comm.queues().add_service(SLOW, Echo { log: Arc::default(), block: Some((begin, goes_on)) });
+    job.request(1, 1, SLOW, 1);
+    began.recv_timeout(DEADLINE).unwrap();
+    (0..250).for_each(|_| job.pes[0].comm.post(1, Tag::default(), &[]).unwrap());
+    job.request(0, 0, QUICK, 2);
+    assert_eq!(job.woken.recv_timeout(DEADLINE), Ok(0));
+    job.pes.remove(0).close();
+
+    go_on.send(()).unwrap();
+    assert_eq!(job.woken.recv_timeout(DEADLINE), Ok(1));
+    let failure = job.pes[0].comm.queues().failure().cloned().unwrap();
+    assert!(failure.message.contains("unknown port"), "{failure}");
+}
+
+#[test]
 fn a_service_that_panics_or_does_not_exist_fails_the_job() {
     for (port, kind) in [(QUICK, Kind::Runtime), (SLOW, Kind::Communication)] {
-        let job = Job::start(1, false);
+        let job = Job::start(&[0]);
         let comm = &job.pes[0].comm;
         comm.queues().add_service(QUICK, Echo { log: Arc::default(), block: None });
         // `Echo` indexes the empty body.
@@ -164,7 +185,7 @@ fn a_service_that_panics_or_does_not_exist_fails_the_job() {
 #[test]
 fn a_read_on_another_thread_wakes_its_task_and_a_sleeping_pe() {
     for (mode, waiting) in [(WaitMode::NoWait, Step::Waiting), (WaitMode::Park, Step::Parked)] {
-        let job = Job::start(1, false);
+        let job = Job::start(&[0]);
         let World { comm, executor, .. } = &job.pes[0];
         let ((mut reader, mut writer), owner) = (std::io::pipe().unwrap(), comm.clone());
         let read = move || {
@@ -195,7 +216,7 @@ fn a_read_on_another_thread_wakes_its_task_and_a_sleeping_pe() {
 
 #[test]
 fn a_task_is_parked_until_a_frame_of_its_context_comes_unless_it_tests_more() {
-    let job = Job::start(1, false);
+    let job = Job::start(&[0]);
     let World { comm, executor, .. } = &job.pes[0];
     let tag = |context| Tag { port: port::MAILBOX, context, step: 0 };
     let (owner, other) = (comm.clone(), comm.clone());

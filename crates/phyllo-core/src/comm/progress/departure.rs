@@ -11,7 +11,7 @@ use crate::{Error, Kind};
 
 /// A launcher knows better why a PE ended, so it gets this long to end the job first.
 const LAUNCHER_GRACE: Duration = Duration::from_secs(1);
-/// How long a PE that fails or leaves goes on trying to tell other hosts.
+/// How long a PE goes on trying to tell other hosts of a failure, or looking for a local peer's notice of one.
 const LONGEST_ANNOUNCEMENT: Duration = Duration::from_millis(200);
 
 fn departure(pes: Vec<u32>, fate: &str) -> Error {
@@ -25,9 +25,9 @@ pub fn loss(engine: &Engine, gone: Vec<&LocalPeer>) -> Error {
     if !died.is_empty() {
         return departure(died, "ended");
     }
-    // A peer that left because of another's failure sent a notice first, which names the real cause.
-    let mut queues = engine.queues.lock();
-    engine.progress(&mut queues);
+    // A peer that left because of a failure sent a notice first, which names the real cause. It may lie many polls deep.
+    let (mut backoff, mut queues) = (Backoff::new(LONGEST_ANNOUNCEMENT, false), engine.queues.lock());
+    while engine.progress(&mut queues) && backoff.snooze(true) {}
     queues.failure().cloned().unwrap_or_else(|| departure(gone.iter().map(|peer| peer.pe).collect(), "left"))
 }
 
