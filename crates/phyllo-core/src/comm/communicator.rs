@@ -81,14 +81,14 @@ impl Comm {
     #[inline]
     pub fn post<'b>(&self, pe: u32, tag: Tag, body: impl Into<ConstSpan<'b>>) -> Result<()> {
         self.task.advanced.set(true);
-        self.queues().send(pe, VirtualChannel::Native, tag, body)
+        self.queues().send(pe, VirtualChannel::Native, tag, body.into())
     }
 
     /// Posts a request to a service. Returns its number, and where its answer will be put.
     pub fn request<'b>(&self, pe: u32, port: u8, body: impl Into<ConstSpan<'b>>) -> Result<(u64, Reply)> {
         let (number, mut queues) = (next_id(), self.queues());
         self.task.advanced.set(true);
-        queues.send(pe, VirtualChannel::Native, Tag { port, context: number, step: 0 }, body)?;
+        queues.send(pe, VirtualChannel::Native, Tag { port, context: number, step: 0 }, body.into())?;
         Ok((number, queues.mailbox.expect_reply(number)))
     }
 

@@ -23,16 +23,7 @@ pub enum WaitOn {
 /// Reliable frames, in order for each peer and virtual channel. An error from any method is the end of the job.
 pub trait Transport: Send {
     /// False, with nothing sent, while the virtual channel has no credit. The body has at most `MAX_BODY` bytes.
-    fn try_send<'b>(
-        &mut self,
-        pe: u32,
-        channel: VirtualChannel,
-        tag: Tag,
-        body: impl Into<ConstSpan<'b>>,
-    ) -> Result<bool>;
-
-    /// Drives the network. True if an operation has completed, or something has arrived for `receive`.
-    fn poll(&mut self) -> Result<bool>;
+    fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: ConstSpan<'_>) -> Result<bool>;
 
     /// Lends the next frame of the native channel, fairly among the senders. A sender whose last frame is still on
     /// loan is passed over. Call it until it gives None: only then have all messages and credits been taken in.

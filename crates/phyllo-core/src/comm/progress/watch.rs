@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Acquire;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, fence};
 
-use crate::{Result, bail};
 use phyllo_kernels::span::{ConstSpan, Span, Volatile};
+
+use crate::{Result, bail};
 
 /// Memory is compared in blocks of this many bytes, and a block that differs in lines.
 const BLOCK: usize = 2048;

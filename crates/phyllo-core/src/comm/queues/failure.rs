@@ -9,17 +9,14 @@ use crate::Error;
 pub static FAILED_WORLDS: AtomicU32 = AtomicU32::new(0);
 
 /// Counted in `FAILED_WORLDS` while it lives.
-pub(super) struct Failure(Error);
+pub(super) struct Failure {
+    pub error: Error,
+}
 
 impl Failure {
     pub fn new(error: Error) -> Failure {
         FAILED_WORLDS.fetch_add(1, SeqCst);
-        Failure(error)
-    }
-
-    #[inline]
-    pub fn error(&self) -> &Error {
-        &self.0
+        Failure { error }
     }
 }
 

@@ -24,7 +24,7 @@ use crate::transport::ofi::{CompletionFlag, Fabric, Work, decode_notice, encode_
 use crate::transport::{MAX_BODY, Tag, Transport, VirtualChannel, WaitOn};
 use crate::{Error, Kind, Result, bail};
 
-/// Busy senders cannot keep a poll from returning.
+/// The most frames that one poll routes or serves, so that busy senders cannot keep it from returning.
 pub const FRAMES_PER_POLL: usize = 64;
 
 /// What this PE has sent to others.
@@ -61,20 +61,13 @@ impl Queues {
     }
 
     pub(super) fn close(&mut self) {
-        self.requests.clear();
+        self.requests = Requests::default();
         self.transports.fabric = None;
     }
 
     /// Never waits: a frame without credit is copied to the backlog.
     #[inline]
-    pub fn send<'b>(
-        &mut self,
-        pe: u32,
-        channel: VirtualChannel,
-        tag: Tag,
-        body: impl Into<ConstSpan<'b>>,
-    ) -> Result<()> {
-        let body = body.into();
+    pub(super) fn send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: ConstSpan<'_>) -> Result<()> {
         self.host.check_pe(pe)?;
         if body.len() > MAX_BODY {
             bail!(Runtime, "a frame of {} bytes is over the limit of {MAX_BODY}", body.len());
@@ -193,7 +186,7 @@ impl Queues {
             outcome?;
             queues.transports.release(request)?;
             for (pe, tag, body) in replies.0 {
-                queues.send(pe, VirtualChannel::Native, tag, &body)?;
+                queues.send(pe, VirtualChannel::Native, tag, (&body).into())?;
             }
             // A burst of requests is served without driving the provider again for each.
             if !queues.requests.has_job() {
@@ -264,7 +257,7 @@ impl Queues {
 
     #[inline]
     pub fn failure(&self) -> Option<&Error> {
-        self.failure.as_ref().map(Failure::error)
+        self.failure.as_ref().map(|failure| &failure.error)
     }
 
     #[inline]
@@ -288,7 +281,7 @@ impl Queues {
         let (tag, body) = (Tag { port: port::FAILURE, ..Tag::default() }, encode_notice(&notice));
         for peer in host.local_peers().iter().filter(|peer| peer.pe != host.pe && host.mapped(peer.pe).is_some()) {
             // A peer whose ring is full learns of the failure when this PE goes.
-            let _ = self.transports.shm.try_send(peer.pe, VirtualChannel::Native, tag, &body);
+            let _ = self.transports.shm.try_send(peer.pe, VirtualChannel::Native, tag, (&body).into());
         }
     }
 }

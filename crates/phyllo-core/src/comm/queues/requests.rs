@@ -66,8 +66,4 @@ impl Requests {
     pub fn return_service(&mut self, port: u8, service: Box<dyn Service>) {
         self.services.insert(port, Some(service));
     }
-
-    pub fn clear(&mut self) {
-        self.waiting.clear();
-    }
 }

@@ -1,9 +1,9 @@
 //! Which of the provider's atomics stands for each of Phyllo's.
 
 use phyllo_fabric::{AtomicOp, AtomicType, Endpoint};
+use phyllo_kernels::element::Op;
 
 use crate::DType;
-use phyllo_kernels::element::Op;
 
 /// None for an operation that needs a loop of compare-exchanges, such as float min and max, where libfabric's would
 /// ignore NaN. Operations that depend only on bits use unsigned integers, so floats are compared by their bits too.

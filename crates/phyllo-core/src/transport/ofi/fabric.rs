@@ -25,7 +25,7 @@ use crate::{DType, Error, Result, bail};
 const RECEIVE_BUFFERS: usize = 32;
 /// Beyond this many on loan, frames are copied. Requests that wait for a slow service must leave buffers for the rest.
 const MAX_LENT_BUFFERS: usize = RECEIVE_BUFFERS / 2;
-/// A pass takes in one frame for each receive buffer at most. Busy senders cannot keep a tick from returning.
+/// How often one tick may empty the receive buffers, so that busy senders cannot keep it from returning.
 const PASSES_PER_TICK: usize = 64;
 /// Spare buffers are freed this soon after a burst, even in a job without heartbeats.
 const TRIM_AFTER: Duration = Duration::from_secs(3);
@@ -91,6 +91,14 @@ impl Fabric {
             fabric.send_control(pe)?;
         }
         Ok(fabric)
+    }
+
+    /// Drives the provider. True if an operation has completed, or something has arrived for `receive`.
+    pub fn poll(&mut self) -> Result<bool> {
+        self.drive()?;
+        let has_work = self.has_work();
+        self.unreported = false;
+        Ok(has_work)
     }
 
     /// Sends heartbeats, checks the peers' and frees spare buffers. Returns the time at which to call it again.
@@ -256,14 +264,7 @@ impl Fabric {
 }
 
 impl Transport for Fabric {
-    fn try_send<'b>(
-        &mut self,
-        pe: u32,
-        channel: VirtualChannel,
-        tag: Tag,
-        body: impl Into<ConstSpan<'b>>,
-    ) -> Result<bool> {
-        let body = body.into();
+    fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: ConstSpan<'_>) -> Result<bool> {
         if !self.has_room(pe) {
             self.drive()?;
         }
@@ -271,13 +272,6 @@ impl Transport for Fabric {
             Some(header) => self.send(pe, header, body, None).map(|()| true),
             None => Ok(false),
         }
-    }
-
-    fn poll(&mut self) -> Result<bool> {
-        self.drive()?;
-        let has_work = self.has_work();
-        self.unreported = false;
-        Ok(has_work)
     }
 
     fn receive(&mut self) -> Result<Option<Frame>> {

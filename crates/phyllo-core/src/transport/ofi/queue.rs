@@ -191,7 +191,7 @@ impl Queue {
             self.busy[pe as usize] -= 1;
             self.total -= 1;
         }
-        let own = self.host.pe;
+        let lost = |what: String| Error::new(Kind::Network, format!("PE {} lost {what}", self.host.pe));
         match (result, work) {
             (Ok(length), Work::Receive(buffer)) => self.arrived.push_back((buffer, length as usize)),
             (Ok(value), _) => drop(flag.map(|flag| flag.set(value))),
@@ -199,16 +199,8 @@ impl Queue {
                 self.arrived.push_back((buffer, 0))
             }
             (Err(_), _) if self.finishing => {}
-            (Err(cause), _) if is_receive => {
-                return Err(Error::new(
-                    Kind::Network,
-                    format!("PE {own} lost a connection while it received: {cause}"),
-                ));
-            }
-            (Err(cause), _) => {
-                return Err(Error::new(Kind::Network, format!("PE {own} lost its connection to PE {pe}: {cause}"))
-                    .blaming([pe]));
-            }
+            (Err(cause), _) if is_receive => return Err(lost(format!("a connection while it received: {cause}"))),
+            (Err(cause), _) => return Err(lost(format!("its connection to PE {pe}: {cause}")).blaming([pe])),
         }
         Ok(())
     }

@@ -128,27 +128,15 @@ fn pop(ring: Ring<Span<'_>>, take: impl FnOnce(Tag, &[u8]) -> bool) -> Result<bo
 
 impl Transport for Shm {
     #[inline]
-    fn try_send<'b>(
-        &mut self,
-        pe: u32,
-        channel: VirtualChannel,
-        tag: Tag,
-        body: impl Into<ConstSpan<'b>>,
-    ) -> Result<bool> {
+    fn try_send(&mut self, pe: u32, channel: VirtualChannel, tag: Tag, body: ConstSpan<'_>) -> Result<bool> {
         let rank = self.host.mapped(pe).expect("frames are routed here only for mapped PEs").rank;
         self.connect(rank);
         let receiver = &self.host.local_peers()[rank];
-        let sent = self.ring(receiver, self.host.own().rank, channel)?.try_push(tag, body.into())?;
+        let sent = self.ring(receiver, self.host.own().rank, channel)?.try_push(tag, body)?;
         if sent {
             receiver.ring_if_armed();
         }
         Ok(sent)
-    }
-
-    /// Rings need no driving, and `receive` finds their frames.
-    #[inline]
-    fn poll(&mut self) -> Result<bool> {
-        Ok(false)
     }
 
     #[inline]
