@@ -25,7 +25,7 @@ pub fn loss(engine: &Engine, gone: Vec<&LocalPeer>) -> Error {
     if !died.is_empty() {
         return departure(died, "ended");
     }
-    // A peer that left because of a failure sent a notice first, which names the real cause. It may lie many polls deep.
+    // A peer that left because of a failure first sent a notice that names the cause, perhaps behind many frames.
     let (mut backoff, mut queues) = (Backoff::new(LONGEST_ANNOUNCEMENT, false), engine.queues.lock());
     while engine.progress(&mut queues) && backoff.snooze(true) {}
     queues.failure().cloned().unwrap_or_else(|| departure(gone.iter().map(|peer| peer.pe).collect(), "left"))

@@ -41,17 +41,8 @@ impl Engine {
     pub fn new(queues: Queues, survivable: bool) -> Result<Engine> {
         let (watch, finishing, stopping, notifications) = Default::default();
         let (host, lease, main_thread) = (queues.host.clone(), Lease::new()?, (MainThread::AwaitsMessage as u8).into());
-        Ok(Engine {
-            queues: queues.into(),
-            host,
-            lease,
-            watch,
-            survivable,
-            finishing,
-            stopping,
-            main_thread,
-            notifications,
-        })
+        let queues = Mutex::new(queues);
+        Ok(Engine { queues, host, lease, watch, survivable, finishing, stopping, main_thread, notifications })
     }
 
     /// Polls the queues, and serves the requests that have come. True if anything happened.

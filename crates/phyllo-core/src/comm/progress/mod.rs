@@ -5,7 +5,6 @@ mod affinity;
 mod departure;
 mod engine;
 mod lease;
-mod sleep;
 mod thread;
 mod threads;
 mod watch;

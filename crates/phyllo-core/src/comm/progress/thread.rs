@@ -2,13 +2,16 @@
 //! has found no work for a while. It wakes a sleeping main thread, and notices the loss of a local peer.
 
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::activity::Activity;
 use super::affinity::Affinity;
+use super::departure;
 use super::engine::{Engine, MainThread};
 use super::lease::LEASE_TERM;
-use super::sleep::sleep;
 use crate::Result;
 use crate::comm::backoff::{polling_window, yield_if_due};
 use crate::transport::WaitOn;
@@ -89,7 +92,7 @@ impl<'a> ProgressThread<'a> {
         lease.clear();
         host.own().disarm();
         host.own().set_computing(false);
-        lease.with_timer(LEASE_TERM, |timer| sleep(self.engine, self.doorbell, Some(timer), None))?;
+        lease.with_timer(LEASE_TERM, |timer| self.wait(Some(timer), None))?;
         let Some(queues) = queues.try_lock() else { return Ok(()) };
         let unpolled = std::mem::replace(&mut self.polls, queues.polls) == queues.polls;
         self.ignores_lease = unpolled && now.elapsed() >= LEASE_TERM;
@@ -137,7 +140,7 @@ impl<'a> ProgressThread<'a> {
         }
         if now - self.last_peer_check >= PEER_CHECK_INTERVAL {
             self.last_peer_check = now;
-            sleep(self.engine, self.doorbell, None, Some(Duration::ZERO))?;
+            self.wait(None, Some(Duration::ZERO))?;
         }
         Ok(())
     }
@@ -158,7 +161,7 @@ impl<'a> ProgressThread<'a> {
             WaitOn::Descriptor(descriptor) => Some(unsafe { BorrowedFd::borrow_raw(descriptor) }),
             _ => None,
         };
-        let wait = || sleep(self.engine, self.doorbell, completions, timeouts.into_iter().flatten().min());
+        let wait = || self.wait(completions, timeouts.into_iter().flatten().min());
         let completed = if self.ignores_lease { wait() } else { lease.sleep_unless_held(wait).unwrap_or(Ok(false)) }?;
         self.last_peer_check = Instant::now();
         self.activity.note_pause();
@@ -167,5 +170,30 @@ impl<'a> ProgressThread<'a> {
             self.activity.note_work(self.last_peer_check);
         }
         Ok(())
+    }
+
+    /// The thread's one blocking call: a wait for its doorbell or `source`. True if `source` ended it.
+    /// Fails if a local peer has gone.
+    fn wait(&self, source: Option<BorrowedFd<'_>>, timeout: Option<Duration>) -> Result<bool> {
+        let (engine, doorbell) = (self.engine, self.doorbell);
+        let finishing = || engine.finishing.load(SeqCst);
+        let local_peers = if finishing() { &[] } else { engine.host.local_peers() };
+        let mut set: Vec<_> = local_peers.iter().map(|peer| PollFd::new(&peer.doorbell, PollFlags::empty())).collect();
+        set.push(PollFd::new(doorbell, PollFlags::IN));
+        set.extend(source.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)));
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        // A signal only ends the sleep early.
+        let _ = poll(&mut set, timeout.as_ref());
+
+        let shows = |place: usize, flag| set.get(place).is_some_and(|entry| entry.revents().contains(flag));
+        let gone: Vec<_> = local_peers.iter().filter(|peer| shows(peer.rank, PollFlags::ERR)).collect();
+        if !gone.is_empty() && !finishing() {
+            return Err(departure::loss(engine, gone));
+        }
+        if shows(local_peers.len(), PollFlags::IN) {
+            // Any bytes left in the pipe only end the next sleep early.
+            let _ = rustix::io::read(doorbell, &mut [0; 256]);
+        }
+        Ok(shows(local_peers.len() + 1, PollFlags::IN))
     }
 }
