@@ -198,7 +198,7 @@ test("the launcher answers any sequence of messages with valid ones, and then re
     const updated = () => ++updates > 10_000 && coordinator.retire();
     const coordinator = new Coordinator(pool, { updated, ended() {} });
     if (elastic) coordinator.openElastic(resolveLimits({}), (_, __, listener) => new LocalRegistry(listener));
-    else coordinator.openFixed();
+    else coordinator.openFixed(workers.length);
     for (const [i, line] of lines.entries()) {
       const [message, worker] = [parseMessage(TO_LAUNCHER, line), workers[senders[i]]];
       if (!pool.workers.has(worker)) continue;

@@ -48,9 +48,9 @@ export class Coordinator implements RegistryListener {
     return record.generation > 0 && this.view.job.members.includes(record.name);
   }
 
-  /** Makes the pool's workers the members of generation 0. */
-  openFixed(): void {
-    const members = [...this.pool.workers].map(({ record }) => record.name);
+  /** Makes PEs 0 to `size` - 1 the members of generation 0. If one could not be started, no fence completes. */
+  openFixed(size: number): void {
+    const members = Array.from({ length: size }, (_, pe) => `${pe}`);
     this.#registry = new LocalRegistry(this, { ...newJob(), members });
   }
 

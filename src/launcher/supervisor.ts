@@ -59,7 +59,7 @@ export class Supervisor {
     const [pool, coordinator] = [this.#pool, this.#coordinator];
     if (elastic) this.#makeElastic();
     while (pool.workers.size < this.#wanted && pool.start());
-    if (!elastic) coordinator.openFixed();
+    if (!elastic) coordinator.openFixed(this.#wanted);
     pool.signals.listen();
     await this.#done.promise;
     await Promise.all([coordinator.close(), pool.drained()]);

@@ -46,3 +46,9 @@ test.concurrent("doctor names a limit that binds", async () => {
   });
   expect(healthy).toBe(true);
 });
+
+test("if the launcher runs out of descriptors, the PEs that it did start pass no barrier without the rest", async () => {
+  const { exitCode, stdout, stderr } = await under("-n 26", "run", "-n", 16, programPath("launch-barrier"));
+  expect(stderr).toMatch(/^phyllo: could not start PE [1-9]: .*Raise `ulimit -n`.\n$/);
+  expect({ exitCode, stdout }).toEqual({ exitCode: 1, stdout: "" });
+});
