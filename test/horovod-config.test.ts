@@ -3,6 +3,7 @@ import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { resolveHorovodSettings } from "../src/horovod/config/settings.ts";
+import { resolveLimits } from "../src/launcher/limits.ts";
 
 const folder = mkdtempSync(join(tmpdir(), "phyllo-config-"));
 afterAll(() => rmSync(folder, { recursive: true }));
@@ -74,11 +75,18 @@ test("the JSON form, as an object or as a file saved on Windows", () => {
       maxWorkers: 8,
       initialWorkers: 3,
       healthCheckIntervalMs: 5000,
-      stateBroadcastTimeoutMs: 300_000,
+      stateBroadcastTimeoutMs: undefined,
     },
   });
   const text = `\ufeff// a comment\r\n${JSON.stringify(FULL, null, "\t").replaceAll("\n", "\r\n")}`;
   expect(settingsOf(saved("windows.json", text))).toEqual(settingsOf(FULL));
+});
+
+test("timeoutMs replaces state_broadcast_timeout's default at the start, but lengthens no limit that was given", () => {
+  const limitsOf = (elastic) =>
+    resolveLimits({}, { startTimeoutMs: 900_000, timeoutMs: settingsOf({ elastic }).elastic.stateBroadcastTimeoutMs });
+  expect(limitsOf({})).toMatchObject({ startTimeoutMs: 900_000, timeoutMs: 300_000, healthCheckMs: 30_000 });
+  expect(limitsOf({ state_broadcast_timeout: 60 })).toMatchObject({ startTimeoutMs: 60_000, timeoutMs: 60_000 });
 });
 
 test("Horovod's YAML, with a warning for what has no effect here", () => {

@@ -25,13 +25,14 @@ export interface TimelineSettings {
   includeMemory: boolean;
 }
 
+/** The launcher fills in the defaults, as a limit that was given weighs more than one that was not. */
 export interface ElasticSettings {
   minWorkers: number | undefined;
   maxWorkers: number | undefined;
   initialWorkers: number | undefined;
   discoveryServer: string | undefined;
-  healthCheckIntervalMs: number;
-  stateBroadcastTimeoutMs: number;
+  healthCheckIntervalMs: number | undefined;
+  stateBroadcastTimeoutMs: number | undefined;
 }
 
 export interface HorovodSettings {
@@ -178,8 +179,8 @@ function resolveElastic(section: NonNullable<Config["elastic"]>, source: string)
     maxWorkers: section.max_workers ?? undefined,
     initialWorkers: section.initial_workers ?? undefined,
     discoveryServer: section.discovery_server ?? undefined,
-    healthCheckIntervalMs: 1000 * (section.health_check_interval ?? 30),
-    stateBroadcastTimeoutMs: 1000 * (section.state_broadcast_timeout ?? 300),
+    healthCheckIntervalMs: section.health_check_interval ? 1000 * section.health_check_interval : undefined,
+    stateBroadcastTimeoutMs: section.state_broadcast_timeout ? 1000 * section.state_broadcast_timeout : undefined,
   };
 }
 
