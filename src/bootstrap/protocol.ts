@@ -31,7 +31,7 @@ const isConfiguration = shape({
 /** What a program's configuration says about its elastic job. */
 export type ElasticConfiguration = Checked<typeof isConfiguration>;
 
-export const isOutcome = shape({
+const isOutcome = shape({
   /** Absent if the job ended well. */
   failure: optional(isText),
   /** The job's exit status, if the workers are to be ended at once and not left to handle the failure. */

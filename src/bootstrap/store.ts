@@ -19,7 +19,7 @@ export interface Store {
   get(pe: number, key: string): Uint8Array | Promise<Uint8Array>;
   /** Has the other PEs ended. `cause` completes "PE 3 ...". It may run at exit, and so must not await. */
   abort(cause: string, exitCode: number): void;
-  /** Tells the launcher, at exit, that this PE finished cleanly. A store that has it gets `abort` for any other exit. */
+  /** Tells the launcher, at exit, that this PE finished cleanly. With it, any other exit calls `abort`. */
   finalize?(): void;
   /** The PEs that have not entered the fence in which this one waits. */
   absentees?(): Promise<number[]>;

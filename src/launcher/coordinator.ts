@@ -1,5 +1,5 @@
 // Passes between this host's workers and the registry: it publishes their records, tells them what each new view means
-// for them, and proposes the job's next state. In a fixed job, whose one generation is given, only fences remain of that.
+// for them, and proposes the job's next state. In a fixed job it only completes fences.
 import type { Outcome, ToLauncher } from "../bootstrap/protocol.ts";
 import type { Limits } from "./limits.ts";
 import { decide, decideAtTimeout, isFirstProgress, newJob, statusOf, type View, withoutEvicted } from "./membership.ts";
@@ -16,7 +16,7 @@ interface CoordinatorEvents {
 
 export class Coordinator implements RegistryListener {
   view: View = { job: newJob(), workers: new Map() };
-  /** An elastic job's, from when its first worker has brought the program's configuration. */
+  /** Set in an elastic job, once its first worker has brought the program's configuration. */
   limits: Limits | undefined;
   /** The outcome that this host has asked all hosts to end with. */
   proposed: Outcome | undefined;
@@ -26,7 +26,7 @@ export class Coordinator implements RegistryListener {
   #retired = false;
   #highestCommit = 0;
   #leaseUntil: number | undefined;
-  /** The wait for the generation after this one. Each eviction starts it anew, so that replacements can come. */
+  /** The time-out for the generation after `generation`. Each eviction starts it anew, so that replacements can come. */
   #wait: { generation: number; evictions: number; timer: Timer } | undefined;
 
   constructor(

@@ -12,6 +12,7 @@ const MAX_FRUITLESS_RESETS = 10;
 export interface WorkerRecord {
   /** As in "node7-1f2e3d4c/0": its machine, a random part for its launcher, and its number there. */
   name: string;
+  /** It has "arrived" in `init`, is "working" in a generation, or is "waiting" in `elastic` for the next one. */
   phase: "starting" | "arrived" | "waiting" | "working" | "finished";
   /** The last generation that it was told it is in, or 0. */
   generation: number;

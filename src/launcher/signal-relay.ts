@@ -101,7 +101,7 @@ export class SignalRelay {
     if (IGNORED_SIGNALS.includes(name)) for (const pe of this.#handlersOf(name)) pe.signal(name, "process");
     else if (name === "SIGTSTP") this.#suspend();
     else if (name === "SIGINT") this.#interrupt();
-    else this.#passOn(name);
+    else this.#deliver(name, this.#prepare(name));
   }
 
   #suspend(): void {
@@ -119,10 +119,6 @@ export class SignalRelay {
       this.#ctrlC = "passed on";
       this.#deliver("SIGINT", recipients);
     }, SAME_CTRL_C_MS);
-  }
-
-  #passOn(name: Signal): void {
-    this.#deliver(name, this.#prepare(name));
   }
 
   /** Starts the grace period or ends the job, if the signal asks for that. Returns the PEs that must still get it. */

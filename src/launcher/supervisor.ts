@@ -26,7 +26,7 @@ export class Supervisor {
   readonly #done = Promise.withResolvers<void>();
   /** How many workers this host keeps running. */
   #wanted: number;
-  /** Those that exited with status 0 before any had entered `elastic`, as in a program that never does. */
+  /** The workers that exited with status 0 before training began. That is a failure only if another waits in `init`. */
   readonly #departed: Worker[] = [];
   /** Whether a PE has begun to open a fixed job's world. */
   #metAsFixed = false;
@@ -112,7 +112,7 @@ export class Supervisor {
       // After a signal, only the exit status tells whether this is a failure.
       worker.failure ??= outcome.failure;
     } else if (!workers.values().some(({ process, record }) => process.disconnected && record.phase === "working")) {
-      // Otherwise this PE has noticed a peer's death before the launcher has, and that death is the cause.
+      // A peer that is disconnected but unfinished has died, and its exit will be reported as the cause instead.
       this.#end(outcome);
     }
   }

@@ -54,6 +54,7 @@ export class WorkerPool {
   #inherited: number[] = native.openFiles().filter((fd) => fd > 2);
   #placeholder: number | undefined;
   #started = 0;
+  /** How many workers in a row have died before entering a generation. */
   #falseStarts = 0;
 
   constructor(
