@@ -1,5 +1,4 @@
 // This host's processes, with their input, output and signals.
-import { fs } from "../base/builtins.ts";
 import type { Settings } from "../base/settings.ts";
 import { SETTINGS, variableOf } from "../base/settings-table.ts";
 import { ELASTIC_SETTINGS, type Program } from "../bootstrap/launch.ts";
@@ -138,7 +137,7 @@ export class WorkerPool {
       if (!inherited.includes(i + 3)) return "ignore";
       if (number === 0) return i + 3;
       // The others get a folder, on which reads and writes fail. Left free, the number would name one of Bun's files.
-      this.#placeholder ??= fs().openSync("/", "r");
+      this.#placeholder ??= native.openRoot();
       return this.#placeholder;
     });
     const share = 2 ** Math.floor(Math.log2(JOB_PIPE_BYTES / (2 * settings.pes)));

@@ -50,6 +50,11 @@ pub fn open_pipe(bytes: usize) -> Result<(OwnedFd, OwnedFd)> {
     Ok((reader, writer))
 }
 
+/// A close-on-exec descriptor of the root folder. Reading or writing it fails.
+pub fn open_root() -> Result<OwnedFd> {
+    fs::File::open("/").map(OwnedFd::from).map_err(|error| Error::system("open the root folder", error))
+}
+
 /// This process's descriptors that name a file, folder, pipe, socket or device. An event loop's epoll, event and timer
 /// descriptors have no file type, and are left out.
 pub fn open_files() -> Result<Vec<u32>> {

@@ -1,6 +1,6 @@
 //! CPU affinity, pipes, open files and signal dispositions, for the launcher and its PEs.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
 
 use napi::Result;
 use napi_derive::napi;
@@ -21,6 +21,12 @@ pub fn cores_of(cpus: Vec<u32>) -> Result<Vec<Vec<u32>>> {
 #[napi]
 pub fn bind_thread(cpus: Vec<u32>) -> Result<()> {
     guard(|| process::bind_thread(&cpus))
+}
+
+/// It stays open until the process exits. Opening it with node:fs would add milliseconds to the start of a job.
+#[napi]
+pub fn open_root() -> Result<i32> {
+    guard(|| process::open_root().map(IntoRawFd::into_raw_fd))
 }
 
 /// This process's descriptors, without those of its event loop.
