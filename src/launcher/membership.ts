@@ -58,6 +58,7 @@ export function newJob(generation = 0): Job {
 
 /** The view without the evicted workers, which is what the other rules go by. */
 export function withoutEvicted({ job, workers }: View): View {
+  if (job.evicted.length === 0) return { job, workers };
   return { job, workers: new Map(workers.entries().filter(([name]) => !job.evicted.includes(name))) };
 }
 
