@@ -52,7 +52,7 @@ function spawn(program: Program, { title, stdin, descriptors }: SpawnOptions, pi
 /** The operating system's side of one PE. It dies with the launcher, however that ends, and its children die with it. */
 export class PeProcess {
   /** Its standard output and error. `Bun.spawn` would make sockets, which Linux cannot open as /dev/stdout. */
-  readonly pipes: Pipe[];
+  readonly pipes: Pipe[] = [];
   readonly exited: Promise<void>;
   /** Whether its socket has closed, which the launcher may see before its exit. */
   disconnected = false;
@@ -62,9 +62,12 @@ export class PeProcess {
 
   /** Call it on the main thread: the parent-death signal follows the thread that spawned. */
   constructor(program: Program, options: SpawnOptions) {
-    this.pipes = [new native.Pipe(options.pipeBytes), new native.Pipe(options.pipeBytes)];
     try {
+      while (this.pipes.length < 2) this.pipes.push(new native.Pipe(options.pipeBytes));
       this.#child = spawn(program, options, this.pipes);
+    } catch (error) {
+      for (const pipe of this.pipes) pipe.closeReader();
+      throw error;
     } finally {
       for (const pipe of this.pipes) pipe.closeWriter();
     }

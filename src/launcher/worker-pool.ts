@@ -162,9 +162,12 @@ export class WorkerPool {
       else if (message.type === "exiting") this.signals.holdExit(process, message.status);
       else this.events.heard(worker, message);
     });
-    const relays = process.pipes.map(async (pipe, i) => {
-      await this.output.relay(Bun.file(pipe.descriptors()[0]).stream(), i === 0 ? 1 : 2, worker, process.exited);
+    const relays = process.pipes.map((pipe, i) => {
+      const stream = Bun.file(pipe.descriptors()[0]).stream();
+      const relay = this.output.relay(stream, i === 0 ? 1 : 2, worker, process.exited);
+      // Bun duplicates the descriptor as the relay takes the stream's reader. Keeping both could exceed `ulimit -n`.
       pipe.closeReader();
+      return relay;
     });
     const drained = Promise.all(relays);
     this.#draining.add(drained);
