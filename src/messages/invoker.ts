@@ -1,5 +1,5 @@
 import { type Borrowed, deserialize, type RunReader, serializeThrown } from "../codec/index.ts";
-import { enterCallback } from "../runtime/callback.ts";
+import { callbackScope, enterCallback } from "../runtime/callback.ts";
 import type { Runtime } from "../runtime/runtime.ts";
 import { releaseBorrowed } from "./calls.ts";
 import { footprint, HANDLER_BYTES } from "./footprint.ts";
@@ -36,11 +36,19 @@ export class Invoker {
 
   /** Starts a call whose arguments are numbers. */
   startCall(from: Binding, call: number, words: Float64Array, start: number, count: number): void {
+    const { handler } = from;
     let result: unknown;
-    enterCallback(from.handler.callback);
+    handler.scope ??= callbackScope(handler.callback);
     this.started++;
     try {
-      result = applyToNumbers(from.handler.run as HandlerFunction, words, start, count);
+      result = handler.scope.runInAsyncScope(
+        applyToNumbers,
+        undefined,
+        handler.run as HandlerFunction,
+        words,
+        start,
+        count,
+      );
     } catch (error) {
       this.fail(from, call, error);
       return;

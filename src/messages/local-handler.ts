@@ -1,4 +1,5 @@
 // The receiving end of active messages: the entries of the handler table, and the records that refer to them.
+import type { AsyncResource } from "node:async_hooks";
 import type { TeamContext } from "../runtime/team-context.ts";
 import { type Barrier, isPassed } from "./barrier-order.ts";
 
@@ -46,6 +47,8 @@ export class LocalHandler {
   readonly title: string;
   /** The name under which it runs as a callback of the program. The runtime's own handlers have none. */
   readonly callback: string | undefined;
+  /** The async context of its calls, from the first one on. */
+  scope: AsyncResource | undefined;
 
   constructor(
     readonly team: TeamContext,

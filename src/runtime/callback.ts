@@ -1,6 +1,6 @@
 // Which of the program's callbacks is running: a handler, say. The name follows it through awaits and timers, so that a
 // collective can be refused however deep in async calls it is made.
-import type { AsyncLocalStorage } from "node:async_hooks";
+import type { AsyncLocalStorage, AsyncResource } from "node:async_hooks";
 
 let storage: AsyncLocalStorage<string | undefined> | undefined;
 
@@ -23,4 +23,9 @@ export function asCallback<T>(title: string | undefined, work: () => T): T {
 /** As `asCallback`, but from here on, so that a series of messages for one handler pays for only one change. */
 export function enterCallback(title: string | undefined): void {
   if (currentCallback() !== title) load().enterWith(title);
+}
+
+/** For a callback that starts often: `runInAsyncScope` on this does what `asCallback` does, but allocates nothing. */
+export function callbackScope(title: string | undefined): AsyncResource {
+  return asCallback(title, () => new (require("node:async_hooks").AsyncResource)("PhylloCallback"));
 }
