@@ -39,6 +39,14 @@ describeScenarios((run) => {
     });
   }
 
+  check("times out from its start as a barrier whose rounds are slow", async () => {
+    const { exitCode, errorsOf } = await run("slow", { timeoutMs: 2000 });
+    const sent = Number(/messages kept coming: (\d+) were sent/.exec(errorsOf(0)[0].message)[1]);
+    // Each of the 3 PEs sends one message in half a second.
+    expect(sent).toBeLessThan(3 * 9);
+    expect(exitCode).toBe(0);
+  });
+
   check("that is queued behind a forEach whose body awaits it is reported, and times out", async () => {
     const { exitCode, stderr, errorsOf } = await run("nested", { stallWarningMs: 200, timeoutMs: 1500 });
     const wait = /allreduce waits for the callbacks of forEach #2 on team "world\/1:0"/;

@@ -35,18 +35,17 @@ export function barrier(stepper: Stepper, tally: Tally | undefined): Soon<void> 
 
 async function takeRounds(stepper: Stepper, work: Tally, last: Sums, first: Soon<boolean>): Promise<void> {
   const { progress, settings, stalls } = stepper.runtime;
-  // The stall timer only raises these. Acting on them between rounds keeps the members in step.
-  let [rounds, mustWarn, timedOut] = [0, false, false];
+  // Acting on a stall or a time-out only between rounds keeps the members in step.
+  const deadline = performance.now() + settings.timeoutMs;
+  let [rounds, mustWarn] = [0, false];
   let stopWatch: (() => void) | undefined;
   try {
     for (let over = await first; !over || runQuiescentWork(work, last); over = await round(stepper, work, last)) {
       await progress.nextPass();
-      if (++rounds === USUAL_ROUNDS) {
-        stopWatch = stalls.watch({ warn: () => (mustWarn = true), timeOut: () => (timedOut = true) });
-      }
+      if (++rounds === USUAL_ROUNDS) stopWatch = stalls.watch({ warn: () => (mustWarn = true) });
       if (mustWarn) stalls.warn(settings.stallWarningMs, `${stepper.title()} could not end, as ${restless(last)}`);
       mustWarn = false;
-      if (timedOut) {
+      if (performance.now() > deadline) {
         await stepper.refuse(new DistributedError("communication", `timed out (timeoutMs) while ${restless(last)}`));
       }
     }

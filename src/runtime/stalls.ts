@@ -36,7 +36,7 @@ export interface Watch {
   since?(): number | undefined;
   warn(waitedMs: number): unknown;
   /** Called at every sample past the limit, until the watch is stopped. */
-  timeOut(): unknown;
+  timeOut?(): unknown;
 }
 
 interface WatchState {
@@ -150,7 +150,7 @@ export class StallTimer {
         if (!this.#watches.has(watch)) return;
         state.warnedAt = now;
         state.reporting = true;
-        await (timedOut ? watch.timeOut() : watch.warn(now - since));
+        await (timedOut ? watch.timeOut?.() : watch.warn(now - since));
         state.reporting = false;
       });
     }

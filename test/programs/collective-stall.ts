@@ -42,6 +42,16 @@ const scenarios = {
     await team.barrier().catch(print);
     stop = true;
   },
+  async slow() {
+    let stop = false;
+    const bounce = activeMessage(team, "bounce", async () => {
+      await Bun.sleep(500);
+      if (!stop) bounce.send((team.pe + 1) % team.size);
+    });
+    bounce.send((team.pe + 1) % team.size);
+    await team.barrier().catch(print);
+    stop = true;
+  },
   async polling() {
     let stop = false;
     const ask = activeMessage(team, "ask", () => {});
