@@ -5,6 +5,9 @@ import { formatPes, show } from "../../base/format.ts";
 import { LEFT_ADVICE } from "../../training/departures.ts";
 import { describeBeside, needsOwnData, type Request, sameRequest } from "./request.ts";
 
+/** An error that ends the engine on all ranks. */
+export type Failure = [kind: ErrorKind, message: string, pes: readonly number[]];
+
 /** What one rank sends in a negotiation that the response cache cannot settle. */
 export interface RequestList {
   requests: Request[];
@@ -12,6 +15,8 @@ export interface RequestList {
   joined: { after: number; waitedMs: number } | undefined;
   /** The rank will submit nothing more. */
   stopping: boolean;
+  /** Why it is stopping, if the engine has failed. A round may overtake the message that announces this. */
+  failure: Failure | undefined;
   /** The rank has left a step coordinator's loop, and submits nothing until the others have left theirs. */
   departing: boolean;
 }
@@ -23,6 +28,7 @@ export interface ResponseList {
   join: number | DistributedError | undefined;
   /** Every rank is stopping. */
   finished: boolean;
+  failure?: Failure;
 }
 
 export function dataParallelError(kind: ErrorKind, message: string, pes: readonly number[]): DistributedError {
@@ -71,7 +77,8 @@ export function coordinate(lists: RequestList[], worldPes: readonly number[]): R
   else if (active.every((rank) => lists[rank].stopping) && active.length < lists.length) {
     join = blame("parallelism", active, (who) => `${who} ended without calling join()`);
   }
-  return { agreed, refused, join, finished: lists.every((list) => list.stopping) };
+  const failure = lists.find((list) => list.failure)?.failure;
+  return { agreed, refused, join, finished: lists.every((list) => list.stopping), failure };
 }
 
 type Blame = (kind: ErrorKind, ranks: number[], message: (who: string) => string) => DistributedError;

@@ -1,6 +1,6 @@
 // Horovod's background loop for one set of ranks. Each cycle collects submissions, negotiates which of them all ranks
 // have, and exchanges their data.
-import { DistributedError, type ErrorKind } from "../../base/errors.ts";
+import { DistributedError } from "../../base/errors.ts";
 import { show } from "../../base/format.ts";
 import { setHierarchy } from "../../collectives/hierarchy.ts";
 import type { Team } from "../../collectives/team.ts";
@@ -11,7 +11,7 @@ import type { HorovodSettings } from "../config/settings.ts";
 import type { OptimizerStates } from "../optimizer-states.ts";
 import type { Counters } from "../stats.ts";
 import type { Timeline } from "../timeline.ts";
-import { dataParallelError } from "./coordinator.ts";
+import { dataParallelError, type Failure } from "./coordinator.ts";
 import { TensorExchange } from "./exchange.ts";
 import { failureOn, isMismatch, shareFailure } from "./failure.ts";
 import { Negotiation, type RankState, type Round } from "./negotiation.ts";
@@ -58,7 +58,7 @@ export class Engine {
   readonly #stalls: StallInspector;
   readonly #schedule = new Schedule(() => this.#cycle());
   readonly #steady = new SteadySteps();
-  readonly #announceFailure: ActiveMessage<[ErrorKind, string, readonly number[]], void>;
+  readonly #announceFailure: ActiveMessage<Failure, void>;
   readonly #ended = Promise.withResolvers<void>();
   #join: PromiseWithResolvers<number> | undefined;
   #failure: { error: unknown } | undefined;
@@ -76,9 +76,7 @@ export class Engine {
     this.#exchange = new TensorExchange(team, settings, counters, (name) =>
       optimizerStates.countExchange(label + name),
     );
-    this.#announceFailure = activeMessage(team, "horovod.failure", (kind, message, pes) =>
-      this.#failAndDrain(new DistributedError(kind, message, { pes })),
-    );
+    this.#announceFailure = activeMessage(team, "horovod.failure", (...failure) => this.#adopt(failure));
     this.#stalls = new StallInspector(team, this.#state, settings.stall, (error) => this.#failOnAll(error));
     departures.ownTeams.add(contextOf(team));
     departures.listeners.add(this.#releaseOthers);
@@ -171,6 +169,7 @@ export class Engine {
     try {
       const start = performance.now();
       const round = await this.#negotiation.round();
+      if (round.failure) this.#adopt(round.failure);
       this.#operations += round.ready.length;
       await this.#exchange.run(round.ready, this.#timeline.cycle(this.label, start, round.ready));
       this.#settle(round);
@@ -223,6 +222,10 @@ export class Engine {
     this.#failAndDrain(error);
   }
 
+  #adopt([kind, message, pes]: Failure): void {
+    this.#failAndDrain(new DistributedError(kind, message, { pes }));
+  }
+
   /** Fails like `abandon`, but finishes the outstanding round, so that the world can still shut down. */
   #failAndDrain(error: DistributedError): void {
     if (this.#failure) return;
@@ -232,6 +235,7 @@ export class Engine {
       if (!submission.agreed) for (const tensor of submission.tensors) tensor.data = tensor.data.slice();
     }
     this.#state.joined = undefined;
+    this.#state.failure = [error.kind, error.message, error.pes ?? []];
     this.stop();
   }
 

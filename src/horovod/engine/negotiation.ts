@@ -3,7 +3,7 @@
 import type { Team } from "../../collectives/team.ts";
 import { departures } from "../../training/departures.ts";
 import type { Counters } from "../stats.ts";
-import { coordinate, type RequestList, type ResponseList } from "./coordinator.ts";
+import { coordinate, type Failure, type RequestList, type ResponseList } from "./coordinator.ts";
 import { needsOwnData, type Request, requestOf } from "./request.ts";
 import { type CachedResponse, ResponseCache } from "./response-cache.ts";
 import { identitySubmission, type Submission, type TableEntry, type TensorTable } from "./tensor-table.ts";
@@ -18,6 +18,7 @@ export interface RankState {
   readonly table: TensorTable;
   joined: { after: number; at: number } | undefined;
   stopping: boolean;
+  failure?: Failure;
 }
 
 export interface Round extends Omit<ResponseList, "agreed"> {
@@ -100,11 +101,12 @@ function claim(entry: TableEntry, request: Request): Submission {
   return submission;
 }
 
-function requestListOf({ table, joined, stopping }: RankState): RequestList {
+function requestListOf({ table, joined, stopping, failure }: RankState): RequestList {
   return {
     requests: table.pending.filter((submission) => !submission.agreed).map(requestOf),
     joined: joined && { after: joined.after, waitedMs: performance.now() - joined.at },
     stopping,
+    failure,
     departing: departures.underWay,
   };
 }
