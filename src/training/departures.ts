@@ -132,7 +132,6 @@ export class Votes {
       repeats: true,
       // A lost rank is reported by the vote.
       warn: () => void probeAll().catch(() => {}),
-      timeOut() {},
     });
     this.cast(() => vote(hold(this.#context)))
       .finally(() => {

@@ -39,7 +39,7 @@ export class RendezvousClient {
       else if (!this.#channel) this.#warn(this.#absence([0], 0));
     };
     const timer = new StallTimer(this.plan.rank, { stallWarningMs: this.plan.stallWarningMs, timeoutMs: Infinity });
-    timer.watch({ warn, timeOut() {}, repeats: true });
+    timer.watch({ warn, repeats: true });
     try {
       for (let pauseMs = 5; this.#remainingMs > 0; pauseMs = Math.min(2 * pauseMs, 250)) {
         const address = this.own?.address ?? (await this.#locateMaster());

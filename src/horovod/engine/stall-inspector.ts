@@ -105,7 +105,7 @@ export class StallInspector {
       this.#failOnAll(dataParallelError("parallelism", `${what}. Commit before any joins, or after the join.`, stuck));
     };
     const limits = { stallWarningMs: FIRST_JOIN_CHECK_MS, timeoutMs: Infinity };
-    const stop = this.#timer.watch({ limits, repeats: true, warn: check, timeOut() {} });
+    const stop = this.#timer.watch({ limits, repeats: true, warn: check });
     return () => {
       waiting = false;
       stop();
